@@ -1,0 +1,31 @@
+"""Expected failures. Each message is a sentence or two with the cause and the remedy."""
+
+
+class OnwardError(Exception):
+    """The job failed."""
+
+    exit_status = 1
+    run: str | None = None
+    """The id of the run that it stopped, if one had begun."""
+
+
+class UsageError(OnwardError):
+    """The caller's flags, files or commands are wrong."""
+
+    exit_status = 2
+
+
+class Paused(OnwardError):
+    """Something outside the run is down or full. The run can be resumed once it is back."""
+
+
+class ContextOverflow(OnwardError):
+    """A prompt did not fit the model."""
+
+
+class BudgetReached(Exception):
+    """A limit forbids the next paid action. It ends a run normally, so it is no `OnwardError`."""
+
+
+class ToolError(Exception):
+    """A tool call cannot be carried out. The message goes to the model, and the run goes on."""

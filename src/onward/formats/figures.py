@@ -1,0 +1,23 @@
+"""Numbers as people read them."""
+
+
+def figure(value: float | None, digits: int = 5) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{figure(seconds, 2)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "-"
+    return f"${amount:.2f}" if amount >= 1 else f"${amount:.4f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,34 @@
+"""How a job tells whoever is watching what it is doing."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+_log = logging.getLogger("onward")
+
+
+class Progress:
+    """Reports to the `onward` logger. The command line overrides it with a live display."""
+
+    def note(self, text: str) -> None:
+        _log.info(text)
+
+    def warn(self, text: str) -> None:
+        _log.warning(text)
+
+    def doing(self, text: str) -> None:
+        """What is happening now. It holds until the next call."""
+        _log.debug(text)
+
+    def row(self, **cells: str) -> None:
+        """One row of the job's table of results."""
+        _log.info("  ".join(filter(None, cells.values())))
+
+    def advance(self, text: str, done: float, total: float) -> None:
+        """How far a long task, such as a download, has come."""
+
+    def track(self, text: str, items: Sequence[T]) -> Iterable[T]:
+        for done, item in enumerate(items, 1):
+            yield item
+            self.advance(text, done, len(items))

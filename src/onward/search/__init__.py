@@ -1,0 +1,1 @@
+"""Full-text search on SQLite FTS5."""

@@ -1,0 +1,90 @@
+"""Where Onward keeps its files, and the typed settings that every job shares."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+
+
+def home() -> Path:
+    """The folder of the journal and of each run's private store."""
+    return Path(os.environ.get("ONWARD_HOME") or platformdirs.user_data_dir("onward")).expanduser().resolve()
+
+
+def model_cache() -> Path:
+    return platformdirs.user_cache_path("onward") / "models"
+
+
+def _with_units(units: dict[str, float], examples: str) -> BeforeValidator:
+    term = re.compile(rf"(\d+(?:\.\d+)?)\s*({'|'.join(sorted(units, key=len, reverse=True))})\s*")
+
+    def parse(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = value.strip().lower()
+        try:
+            return float(text)
+        except ValueError:
+            if not text or term.sub("", text):
+                raise ValueError(f"write it like {examples}") from None
+        return sum(float(number) * units[unit] for number, unit in term.findall(text))
+
+    return BeforeValidator(parse)
+
+
+Seconds = Annotated[
+    float, Field(gt=0), _with_units({"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}, "90, 90s, 20m or 1h30m")
+]
+Megabytes = Annotated[float, Field(gt=0), _with_units({"m": 1, "mb": 1, "g": 1024, "gb": 1024}, "500, 500MB or 8GB")]
+Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Limits(Settings):
+    """What a run may spend. `None` sets no limit, unless said otherwise."""
+
+    context_tokens: int | None = Field(None, ge=500)
+    """The ceiling on each prompt, tool schemas included. By default 32,000, or what the model allows."""
+    max_steps: int | None = Field(None, ge=0)
+    token_budget: int | None = Field(None, ge=0)
+    max_cost: float | None = Field(None, ge=0)
+    """In dollars. A priced model has a default, so that a forgotten run cannot spend without end."""
+    max_time: Seconds | None = None
+    """Counts only the time for which the run was being driven, so a pause costs nothing."""
+
+
+class ModelSettings(Settings):
+    model: str | None = None
+    """PROVIDER:NAME. With none, the embedded model."""
+    base_url: str | None = None
+    api_key_env: str | None = None
+    """The variable that holds the key, where it is not the provider's usual one."""
+    model_options: dict[str, JsonValue] = Field(default_factory=dict)
+    tool_calls: Literal["auto", "native", "prompted"] = "auto"
+    price: Annotated[
+        tuple[Annotated[float, Field(ge=0)], Annotated[float, Field(ge=0)]] | None,
+        BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value),
+    ] = None
+    """Dollars per million input and output tokens, for a model that the price list lacks."""
+
+
+class JobSettings(Limits, ModelSettings):
+    """What every job takes."""
+
+
+class SandboxSettings(Settings):
+    sandbox: bool = True
+    network: bool = False
+    readable: Texts = ()
+    writable: Texts = ()
+    env: Texts = ()
+    """NAME passes a variable on, and NAME=VALUE sets it."""
+    max_memory: Megabytes | None = None
+    max_disk: Megabytes | None = None
+    """With `max_memory`, a cap on each command. By default a job derives both from its baseline."""

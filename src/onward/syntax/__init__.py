@@ -1,0 +1,1 @@
+"""The structure of source files, from tree-sitter."""
