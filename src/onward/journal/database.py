@@ -1,0 +1,81 @@
+"""The journal's SQLite file: opening it, migrating it, and writing to it from several processes."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from onward.errors import OnwardError, UsageError
+from onward.formats.text import encodable
+
+MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
+_BUSY_SECONDS = 60
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._lock = threading.RLock()
+        try:
+            self._connection = sqlite3.connect(
+                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            self._connection.row_factory = sqlite3.Row
+            self._migrate(path)
+            self._connection.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;")
+        except sqlite3.DatabaseError as error:
+            raise OnwardError(
+                f"Cannot open the journal {path}: {error}. Move it aside, or set ONWARD_HOME to another folder."
+            ) from None
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def rows(self, sql: str, *values: Any) -> list[sqlite3.Row]:
+        with self._lock:
+            storable = [encodable(value) if isinstance(value, str) else value for value in values]
+            return self._connection.execute(sql, storable).fetchall()
+
+    def row(self, sql: str, *values: Any) -> sqlite3.Row | None:
+        return next(iter(self.rows(sql, *values)), None)
+
+    def value(self, sql: str, *values: Any) -> Any:
+        row = self.row(sql, *values)
+        return None if row is None else row[0]
+
+    def insert(self, table: str, **columns: Any) -> int:
+        """Add a row, and return its rowid."""
+        places = ", ".join("?" * len(columns))
+        with self._lock:
+            self.rows(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({places})", *columns.values())
+            return int(self.value("SELECT last_insert_rowid()"))
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All of the writes inside, or none. One that is nested joins the outer one."""
+        with self._lock:
+            if self._connection.in_transaction:
+                yield
+                return
+            with self._connection:
+                # A deferred transaction fails at once, without waiting, if another run writes first.
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield
+
+    def _migrate(self, path: Path) -> None:
+        if self.value("PRAGMA user_version") == len(MIGRATIONS):
+            return
+        with FileLock(path.with_suffix(".lock")):  # The switch to WAL does not wait for other processes.
+            version = self.value("PRAGMA user_version")
+            if version > len(MIGRATIONS):
+                raise UsageError(
+                    f"The journal {path} was written by a newer Onward (format {version}; this one reads up "
+                    f"to {len(MIGRATIONS)}). Upgrade Onward, or set ONWARD_HOME to another folder."
+                )
+            self._connection.execute("PRAGMA journal_mode = WAL")
+            for number, migration in enumerate(MIGRATIONS[version:], version + 1):
+                script = migration.read_text()
+                self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")

@@ -1,0 +1,89 @@
+"""One run's experiments and evaluations."""
+
+import json
+from dataclasses import asdict, fields
+from sqlite3 import Row
+
+from onward.journal.database import Database
+from onward.journal.records import Evaluation, Experiment
+from onward.search.query import match_any
+
+
+class Ledger:
+    def __init__(self, database: Database, run_id: str) -> None:
+        self._db = database
+        self._run = run_id
+
+    def add_experiment(self, experiment: Experiment) -> None:
+        columns = asdict(experiment) | {"targets": json.dumps(experiment.targets)}
+        self._db.insert("experiments", run_id=self._run, **columns)
+
+    def experiments(self) -> list[Experiment]:
+        rows = self._db.rows("SELECT * FROM experiments WHERE run_id = ? ORDER BY number", self._run)
+        return [_experiment(row) for row in rows]
+
+    def search(self, text: str, limit: int) -> list[Experiment]:
+        """The experiments that best match any text."""
+        if (query := match_any(text)) is None:
+            return []
+        rows = self._db.rows(
+            "SELECT experiments.* FROM experiments_text JOIN experiments ON id = experiments_text.rowid "
+            "WHERE experiments_text MATCH ? AND run_id = ? ORDER BY rank LIMIT ?",
+            query,
+            self._run,
+            limit,
+        )
+        return [_experiment(row) for row in rows]
+
+    def add_evaluation(self, label: str, experiment: int | None, evaluation: Evaluation) -> None:
+        encoded = {"metrics": json.dumps(evaluation.metrics), "details": json.dumps(evaluation.details)}
+        self._db.insert(
+            "evaluations", run_id=self._run, label=label, experiment=experiment, **asdict(evaluation) | encoded
+        )
+
+    def set_aside(self, label: str) -> None:
+        """Free a label for another try. The evaluation stays on record, and its cost still counts."""
+        self._db.rows(
+            "UPDATE evaluations SET label = label || '/set aside ' || id WHERE run_id = ? AND label = ?",
+            self._run,
+            label,
+        )
+
+    def evaluation(self, label: str) -> Evaluation | None:
+        row = self._db.row("SELECT * FROM evaluations WHERE run_id = ? AND label = ?", self._run, label)
+        return None if row is None else _evaluation(row)
+
+    def evaluations(self, experiment: int) -> list[Evaluation]:
+        rows = self._db.rows(
+            "SELECT * FROM evaluations WHERE run_id = ? AND experiment = ? ORDER BY id", self._run, experiment
+        )
+        return [_evaluation(row) for row in rows]
+
+    def log(self, experiment: Experiment) -> str:
+        """What tells the most about an experiment: the log of its failure, or else of its first evaluation."""
+        own = [each for each in self.evaluations(experiment.number) if each.tree == experiment.tree]
+        telling = [each for each in reversed(own) if each.failure and each.command != "profile"] + own
+        return telling[0].log if telling else ""
+
+    def count_evaluations(self) -> int:
+        """How often the user's `--run` command was executed."""
+        return int(
+            self._db.value(
+                "SELECT count(*) FROM evaluations WHERE run_id = ? AND command IN ('run', 'profile')", self._run
+            )
+        )
+
+    def cost_usd(self) -> float:
+        """What the evaluations themselves reported spending."""
+        return float(self._db.value("SELECT total(cost_usd) FROM evaluations WHERE run_id = ?", self._run))
+
+
+def _experiment(row: Row) -> Experiment:
+    columns = {field.name: row[field.name] for field in fields(Experiment)}
+    columns.update(targets=tuple(json.loads(row["targets"])), tested=bool(row["tested"]))
+    return Experiment(**columns)
+
+
+def _evaluation(row: Row) -> Evaluation:
+    columns = {field.name: row[field.name] for field in fields(Evaluation)}
+    return Evaluation(**columns | {name: json.loads(row[name]) for name in ("metrics", "details")})

@@ -1,0 +1,145 @@
+"""The frozen records that the journal stores and returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from onward.formats.text import clip, encodable
+
+Status = Literal["running", "paused", "interrupted", "finished", "failed"]
+Verdict = Literal["kept", "discarded", "failed", "refused"]
+Command = Literal["run", "check", "holdout", "profile"]
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    parent_id: str | None
+    job: str
+    status: Status
+    reason: str
+    path: str | None
+    settings: Mapping[str, Any]
+    facts: Mapping[str, Any]
+    started_at: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any] | str
+    """A string when the model wrote something other than a JSON object."""
+    call_id: str = ""
+    id: int | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None
+    is_error: bool = False
+    native: Mapping[str, Any] | None = None
+    """What the provider wants back unchanged within a conversation, such as signed thinking."""
+    shown_chars: int | None = None
+    id: int | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", encodable(self.text))
+
+    @property
+    def shown(self) -> str:
+        """The text as a prompt has it. The journal keeps it whole."""
+        return self.text if self.shown_chars is None else clip(self.text, self.shown_chars)
+
+
+@dataclass(frozen=True)
+class Conversation:
+    id: int
+    topic: str
+    stable: int
+    opening: int
+    messages: tuple[Message, ...]
+
+
+@dataclass(frozen=True)
+class Usage:
+    uncached_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    """`None` when no price is known."""
+
+    @property
+    def input_tokens(self) -> int:
+        return self.uncached_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Usage(
+            self.uncached_tokens + other.uncached_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.output_tokens + other.output_tokens,
+            sum(costs) if costs else None,
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "input_tokens": self.input_tokens,
+            "cached_tokens": self.cache_read_tokens,
+            "cache_write_tokens": self.cache_write_tokens,
+            "output_tokens": self.output_tokens,
+            "cost_usd": self.cost_usd,
+        }
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Message
+    usage: Usage = Usage()
+    truncated: bool = False
+    """Whether the model ran out of output tokens."""
+    token_ids: tuple[int, ...] | None = None
+    logprobs: tuple[float, ...] | None = None
+    """With `token_ids`, what was really sampled, from a model that is being trained. Not journalled."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    number: int
+    hypothesis: str
+    verdict: Verdict
+    reason: str
+    value: float | None = None
+    parent: int | None = None
+    tree: str | None = None
+    targets: tuple[str, ...] = ()
+    notes: str = ""
+    patch: str = ""
+    tested: bool = False
+    tool_call_id: int | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    command: Command
+    tree: str
+    seed: int
+    value: float | None = None
+    failure: str | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    cost_usd: float = 0.0
+    details: Mapping[str, Any] = field(default_factory=dict)
+    log: str = ""
+
+    @property
+    def seconds(self) -> float:
+        return self.metrics.get("wall_seconds", 0.0)

@@ -1,0 +1,127 @@
+"""The list of runs, and the lock that lets only one process drive each."""
+
+import fcntl
+import json
+import secrets
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from sqlite3 import Row
+from typing import Any, Self
+
+from onward import settings
+from onward.errors import UsageError
+from onward.journal.database import Database
+from onward.journal.records import Run, Status
+
+
+class Journal:
+    def __init__(self, home: Path | None = None) -> None:
+        self.home = home or settings.home()
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot create {self.home}: {error.strerror}. Set ONWARD_HOME to a folder that you can write."
+            ) from None
+        self.database = Database(self.home / "journal.sqlite")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.database.close()
+
+    def folder(self, run_id: str) -> Path:
+        return self.home / "runs" / run_id
+
+    def create(
+        self, job: str, settings: Mapping[str, Any], path: Path | None = None, parent_id: str | None = None
+    ) -> Run:
+        run_id = secrets.token_hex(4)
+        self.database.insert(
+            "runs",
+            id=run_id,
+            parent_id=parent_id,
+            job=job,
+            status="running",
+            path=path and str(path),
+            settings=json.dumps(settings),
+            started_at=time.time(),
+        )
+        return self.find(run_id)
+
+    def find(self, prefix: str) -> Run:
+        """The run whose id is `prefix`, or starts with it."""
+        rows = self.database.rows("SELECT * FROM runs WHERE instr(id, ?) = 1 LIMIT 2", prefix)
+        if not rows or not prefix:
+            raise UsageError(f"There is no run {prefix!r}. List the runs with `onward runs`.")
+        if len(rows) > 1:
+            raise UsageError(f"Several runs start with {prefix!r}. Give more of the id.")
+        return self._run(rows[0])
+
+    def runs(self) -> list[Run]:
+        """Newest first, without those that are part of another run."""
+        rows = self.database.rows("SELECT * FROM runs WHERE parent_id IS NULL ORDER BY rowid DESC")
+        return [self._run(row) for row in rows]
+
+    def set_status(self, run_id: str, status: Status, reason: str = "") -> None:
+        self.database.rows("UPDATE runs SET status = ?, reason = ? WHERE id = ?", status, reason, run_id)
+
+    def set_seconds(self, run_id: str, seconds: float) -> None:
+        self.database.rows("UPDATE runs SET seconds = ? WHERE id = ?", seconds, run_id)
+
+    def set_settings(self, run_id: str, settings: Mapping[str, Any]) -> None:
+        self.database.rows("UPDATE runs SET settings = ? WHERE id = ?", json.dumps(settings), run_id)
+
+    def add_facts(self, run_id: str, **facts: Any) -> None:
+        with self.database.transaction():
+            known = json.loads(self.database.value("SELECT facts FROM runs WHERE id = ?", run_id))
+            self.database.rows("UPDATE runs SET facts = ? WHERE id = ?", json.dumps(known | facts), run_id)
+
+    def tell(self, run_id: str, text: str) -> None:
+        self.database.insert("instructions", run_id=run_id, text=text, told_at=time.time())
+
+    def delete(self, run_id: str) -> None:
+        with self.claim(run_id):
+            for child in self.database.rows("SELECT id FROM runs WHERE parent_id = ?", run_id):
+                self.delete(child["id"])
+            self.database.rows("DELETE FROM runs WHERE id = ?", run_id)
+            shutil.rmtree(self.folder(run_id))
+
+    @contextmanager
+    def claim(self, run_id: str) -> Iterator[None]:
+        """Be the only driver of a run. The system lets go of the lock however the process ends."""
+        self.folder(run_id).mkdir(parents=True, exist_ok=True)
+        with (self.folder(run_id) / "lock").open("a") as lock:
+            for _ in range(10):  # Someone who only looks holds the lock for a moment.
+                if _try_lock(lock.fileno(), fcntl.LOCK_EX):
+                    break
+                time.sleep(0.02)
+            else:
+                raise UsageError(f"Run {run_id} is running in another process. Wait for it, or stop it first.")
+            yield
+
+    def _is_driven(self, run_id: str) -> bool:
+        try:
+            with (self.folder(run_id) / "lock").open() as lock:
+                return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+    def _run(self, row: Row) -> Run:
+        run = Run(**dict(row) | {"settings": json.loads(row["settings"]), "facts": json.loads(row["facts"])})
+        if run.status == "running" and not self._is_driven(run.id):
+            return replace(run, status="interrupted", reason="its process ended")
+        return run
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

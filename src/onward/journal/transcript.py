@@ -1,0 +1,216 @@
+"""One run's messages, conversations, steps, model calls and tool calls."""
+
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from onward.journal.database import Database
+from onward.journal.records import Conversation, Message, Reply, ToolCall, Usage
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    reply: Message
+    finished: bool
+
+
+class Transcript:
+    def __init__(self, database: Database, run_id: str) -> None:
+        self._db = database
+        self._run = run_id
+        self.transaction = database.transaction
+
+    def save(self, message: Message) -> Message:
+        """The message with its id. Text that the run has sent before keeps the id that it had then."""
+        if message.id is not None:
+            return message
+        digest = None
+        if message.role in ("system", "user"):
+            digest = hashlib.sha256(f"{message.role} {message.shown_chars} {message.text}".encode()).digest()
+            if known := self._db.value("SELECT id FROM messages WHERE run_id = ? AND digest = ?", self._run, digest):
+                return replace(message, id=known)
+        with self.transaction():
+            message_id = self._db.insert(
+                "messages",
+                run_id=self._run,
+                role=message.role,
+                text=message.text,
+                shown_chars=message.shown_chars,
+                call_id=message.call_id,
+                is_error=message.is_error,
+                native=json.dumps(message.native) if message.native else None,
+                digest=digest,
+            )
+            for position, call in enumerate(message.tool_calls):
+                self._db.insert(
+                    "tool_calls",
+                    run_id=self._run,
+                    message_id=message_id,
+                    call_id=call.call_id or f"call_{message_id}_{position}",
+                    name=call.name,
+                    arguments=json.dumps(call.arguments),
+                )
+        return self.message(message_id)
+
+    def message(self, message_id: int) -> Message:
+        (row,) = self._db.rows("SELECT * FROM messages WHERE id = ?", message_id)
+        return Message(
+            row["role"],
+            row["text"],
+            self._calls("message_id = ? ORDER BY id", message_id) if row["role"] == "assistant" else (),
+            row["call_id"],
+            bool(row["is_error"]),
+            row["native"] and json.loads(row["native"]),
+            row["shown_chars"],
+            message_id,
+        )
+
+    def instructions(self) -> list[str]:
+        rows = self._db.rows("SELECT text FROM instructions WHERE run_id = ? ORDER BY id", self._run)
+        return [row["text"] for row in rows]
+
+    def open_conversation(self, topic: str, messages: Sequence[Message], stable: int) -> Conversation:
+        with self.transaction():
+            self._db.insert("conversations", run_id=self._run, topic=topic, stable=stable, opening=len(messages))
+            for message in messages:
+                self.append(message)
+        conversation = self.conversation()
+        assert conversation is not None
+        return conversation
+
+    def conversation(self) -> Conversation | None:
+        """The latest one."""
+        row = self._db.row("SELECT * FROM conversations WHERE id = ?", self._conversation_id())
+        if row is None:
+            return None
+        members = self._db.rows(
+            "SELECT message_id FROM conversation_messages WHERE conversation_id = ? ORDER BY position", row["id"]
+        )
+        messages = [self.message(member["message_id"]) for member in members]
+        # Thinking is signed together with everything before it, so it cannot move to a new conversation.
+        messages[: row["opening"]] = [replace(each, native=None) for each in messages[: row["opening"]]]
+        return Conversation(row["id"], row["topic"], row["stable"], row["opening"], tuple(messages))
+
+    def append(self, message: Message) -> Message:
+        """Add a message to the end of the latest conversation."""
+        with self.transaction():
+            message = self.save(message)
+            self._db.rows(
+                "INSERT INTO conversation_messages "
+                "SELECT ?1, count(*), ?2 FROM conversation_messages WHERE conversation_id = ?1",
+                self._conversation_id(),
+                message.id,
+            )
+        return message
+
+    def add_step(self, number: int, reply: Message) -> None:
+        with self.transaction():
+            self._db.insert(
+                "steps",
+                run_id=self._run,
+                number=number,
+                conversation_id=self._conversation_id(),
+                reply_id=self.append(reply).id,
+            )
+
+    def finish_step(self, number: int) -> None:
+        self._db.rows("UPDATE steps SET finished = 1 WHERE run_id = ? AND number = ?", self._run, number)
+
+    def last_steps(self, count: int) -> list[Step]:
+        """Oldest first."""
+        rows = self._db.rows("SELECT * FROM steps WHERE run_id = ? ORDER BY number DESC LIMIT ?", self._run, count)
+        return [Step(row["number"], self.message(row["reply_id"]), bool(row["finished"])) for row in rows[::-1]]
+
+    def last_step(self) -> Step | None:
+        return next(iter(self.last_steps(1)), None)
+
+    def steps_so_far(self) -> int:
+        return int(self._db.value("SELECT max(number) FROM steps WHERE run_id = ?", self._run) or 0)
+
+    def unanswered(self, reply: Message) -> tuple[ToolCall, ...]:
+        return self._calls("message_id = ? AND result_id IS NULL ORDER BY id", reply.id)
+
+    def recent_calls(self, name: str, count: int) -> tuple[ToolCall, ...]:
+        """Newest first."""
+        return self._calls("run_id = ? AND name = ? ORDER BY id DESC LIMIT ?", self._run, name, count)
+
+    def was_started(self, call: ToolCall) -> bool:
+        return self._db.value("SELECT started_at FROM tool_calls WHERE id = ?", call.id) is not None
+
+    def start_call(self, call: ToolCall) -> None:
+        self._db.rows("UPDATE tool_calls SET started_at = ? WHERE id = ?", time.time(), call.id)
+
+    def answer(self, call: ToolCall, result: Message) -> None:
+        with self.transaction():
+            self._db.rows(
+                "UPDATE tool_calls SET result_id = ?, seconds = ? - started_at WHERE id = ?",
+                self.append(result).id,
+                time.time(),
+                call.id,
+            )
+
+    def result(self, call: ToolCall) -> Message | None:
+        result_id = self._db.value("SELECT result_id FROM tool_calls WHERE id = ?", call.id)
+        return None if result_id is None else self.message(result_id)
+
+    def add_model_call(
+        self,
+        *,
+        step: int,
+        role: str,
+        model: str,
+        shown: Sequence[Message],
+        schemas: str | None,
+        reply: Reply,
+        started_at: float,
+    ) -> Reply:
+        """Record a call, and return its reply with ids."""
+        with self.transaction():
+            shown_ids = [self.save(message).id for message in shown]
+            tools_id = self.save(Message("system", schemas)).id if schemas else None
+            message = self.save(reply.message)
+            self._db.insert(
+                "model_calls",
+                run_id=self._run,
+                step=step,
+                role=role,
+                model=model,
+                shown=json.dumps(shown_ids),
+                tools_id=tools_id,
+                reply_id=message.id,
+                truncated=reply.truncated,
+                **asdict(reply.usage),
+                started_at=started_at,
+                seconds=time.time() - started_at,
+            )
+        return replace(reply, message=message)
+
+    def paid_reply(self, step: int, role: str, shown: Sequence[Message]) -> Reply | None:
+        """The reply that this very prompt has already had in this step."""
+        rows = self._db.rows(
+            "SELECT * FROM model_calls WHERE run_id = ? AND step = ? AND role = ?", self._run, step, role
+        )
+        for row in rows:
+            if json.loads(row["shown"]) == [self.save(message).id for message in shown]:
+                return Reply(self.message(row["reply_id"]), truncated=bool(row["truncated"]))
+        return None
+
+    def usage(self) -> Usage:
+        """The total of the run's model calls."""
+        (row,) = self._db.rows(
+            "SELECT total(uncached_tokens), total(cache_read_tokens), total(cache_write_tokens), "
+            "total(output_tokens), sum(cost_usd) FROM model_calls WHERE run_id = ?",
+            self._run,
+        )
+        return Usage(int(row[0]), int(row[1]), int(row[2]), int(row[3]), row[4])
+
+    def _conversation_id(self) -> int | None:
+        latest: int | None = self._db.value("SELECT max(id) FROM conversations WHERE run_id = ?", self._run)
+        return latest
+
+    def _calls(self, where: str, *values: object) -> tuple[ToolCall, ...]:
+        rows = self._db.rows(f"SELECT * FROM tool_calls WHERE {where}", *values)
+        return tuple(ToolCall(row["name"], json.loads(row["arguments"]), row["call_id"], row["id"]) for row in rows)
