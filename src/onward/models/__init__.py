@@ -1,0 +1,1 @@
+"""Models: providers, the embedded model, metering, and tool calls for models that have none."""

@@ -1,0 +1,103 @@
+"""Starts the embedded model's server for the length of a run, and stops it."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import psutil
+
+from onward.errors import OnwardError, UsageError
+from onward.formats.text import one_line
+from onward.models.chat import ChatModel
+from onward.models.compatible import ChatCompatible
+from onward.models.protocol import ModelInfo
+from onward.progress import Progress
+from onward.settings import ModelSettings
+
+_REPLY_TOKENS = 2048
+_TIMEOUT_SECONDS = 3600  # A long prompt takes a CPU many minutes.
+_SERVE = Path(__file__).with_name("serve.py")
+
+
+@contextmanager
+def serve(name: str, settings: ModelSettings, context_tokens: int, progress: Progress) -> Iterator[ChatModel]:
+    if not all(map(find_spec, ("xllamacpp", "gguf", "huggingface_hub"))):
+        raise UsageError(
+            "The embedded model is not installed. In Onward's checkout run `pip install '.[local]'`, "
+            "or choose a hosted model with --model."
+        )
+    from onward.models.embedded.fetch import gguf_file
+
+    path = gguf_file(name, progress)
+    progress.doing("Starting the embedded model")
+    sampling: dict[str, Any] = {"temperature": 0.8, "max_tokens": _REPLY_TOKENS, **settings.model_options}
+    key = secrets.token_urlsafe()
+    launch = {
+        "path": str(path),
+        "context": context_tokens + _REPLY_TOKENS,
+        "threads": sampling.pop("threads", _cores()),
+        "key": key,
+    }
+    # trust_env is off because a proxy from the environment has no business with loopback.
+    with _process(launch) as url, httpx2.Client(trust_env=False) as client:
+        properties = client.get(f"{url}/props", headers={"Authorization": f"Bearer {key}"}, timeout=60).json()
+        window = properties["default_generation_settings"]["n_ctx"]
+        info = ModelInfo(
+            f"local:{name}",
+            window=window - min(_REPLY_TOKENS, window // 4),
+            native_tools=properties["chat_template_caps"]["supports_tools"],
+            retries=1,
+        )
+        options: dict[str, Any] = {"api_key": key, "timeout": _TIMEOUT_SECONDS, "max_retries": 0}
+        chat = ChatCompatible(model=name, base_url=f"{url}/v1", http_client=client, extra_body=sampling, **options)
+        yield ChatModel(chat, info, "compatible")
+
+
+@contextmanager
+def _process(launch: dict[str, Any]) -> Iterator[str]:
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            [sys.executable, "-P", _SERVE],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            start_new_session=True,
+        ) as child,
+    ):
+        assert child.stdin
+        assert child.stdout
+        try:
+            print(json.dumps(launch), file=child.stdin, flush=True)
+            url = next((line.split()[1] for line in child.stdout if line.startswith("listening ")), None)
+            if url is None:
+                log.seek(0)
+                said = one_line(log.read().decode(errors="replace").strip().rpartition("\n")[2], 200)
+                raise OnwardError(
+                    f"llama.cpp cannot load {launch['path']} ({said or 'it ended'}). "
+                    "Check that it is a whole GGUF file, and that it fits in memory."
+                )
+            yield url
+        finally:
+            child.kill()
+
+
+def _cores() -> int:
+    """Physical cores that this process may use: llama.cpp slows down badly with more threads than that."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        allowed = min(allowed, max(1, int(quota) // int(period)))
+    except (OSError, ValueError):
+        pass  # No container limit.
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)

@@ -1,0 +1,162 @@
+"""Sets up hosted models through LangChain, with the time-outs and caching that its clients lack."""
+
+import os
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+from langchain_core.language_models import BaseChatModel
+
+from onward.errors import OnwardError, UsageError
+from onward.formats.secrets import is_secret, redact
+from onward.formats.text import one_line
+from onward.models.chat import ChatModel
+from onward.models.failures import explain, is_unreachable
+from onward.models.prices import listed_price
+from onward.models.protocol import ModelInfo
+from onward.models.wire import CacheMarker
+from onward.settings import ModelSettings
+
+TIMEOUT_SECONDS = 600
+_PROBE_SECONDS = 10
+_MOST_OUTPUT_TOKENS = 32_000
+_OLLAMA_REPLY_TOKENS = 4096
+_KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
+
+
+def connect(provider: str, name: str, settings: ModelSettings, context_tokens: int) -> ChatModel:
+    """A client for PROVIDER:NAME. It has been tried in a way that costs nothing, where there is one."""
+    options: dict[str, Any] = dict(settings.model_options)
+    retries = options.pop("max_retries", ModelInfo.retries)
+    if not isinstance(retries, int) or retries < 0:
+        raise UsageError("The model option max_retries must be a whole number. Try max_retries=20.")
+    if url := _base_url(provider, settings):
+        options["base_url"] = url
+    key_variable = settings.api_key_env or _KEY_VARIABLES.get(provider)
+    if key_variable and "api_key" not in options:
+        options |= _key(provider, key_variable, required=bool(settings.api_key_env) or not url)
+    secrets = [str(value) for option, value in options.items() if is_secret(option, value)]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # LangChain warns about each option that it merely passes on.
+            chat = _client(provider, name, options, context_tokens)
+    except ImportError as error:
+        package = (getattr(error.__cause__, "name", None) or f"langchain-{provider}").replace("_", "-")
+        raise UsageError(f"The provider {provider} is not installed. Run `pip install {package}`.") from None
+    except (ValueError, TypeError) as error:
+        if "Unsupported provider" in str(error):
+            raise UsageError(
+                f"{provider!r} is no provider. Use openai:, anthropic:, ollama:, local:, or another that "
+                "LangChain knows."
+            ) from None
+        said = one_line(redact(str(error), secrets), 240)
+        raise UsageError(f"Cannot set up {provider}:{name} ({said}). Check --model-option.") from None
+
+    model = wrap(chat, f"{provider}:{name}", provider)
+    info = replace(model.info, retries=retries, billed=provider != "ollama" and not url)
+    model = replace(model, info=info, key_variable=key_variable, secrets=secrets)
+    return _probe(model, name, url)
+
+
+def wrap(chat: BaseChatModel, label: str | None = None, provider: str | None = None) -> ChatModel:
+    """A model around a LangChain client that is already set up."""
+    identity = chat._get_ls_params()
+    provider = provider or identity.get("ls_provider", "langchain")
+    name = identity.get("ls_model_name") or type(chat).__name__
+    profile: dict[str, Any] = dict(chat.profile or {})
+    kind = "compatible" if provider == "openai" and getattr(chat, "openai_api_base", None) else provider
+    info = ModelInfo(
+        label or f"{provider}:{name}",
+        window=profile.get("max_input_tokens"),
+        native_tools=type(chat).bind_tools is not BaseChatModel.bind_tools,
+        price=None if provider == "ollama" else listed_price(provider, name),
+    )
+    return ChatModel(chat, info, kind, _cache_marker(kind, profile))
+
+
+def _base_url(provider: str, settings: ModelSettings) -> str | None:
+    url = settings.base_url
+    if provider == "openai":
+        url = url or os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE")
+    if url and not url.startswith(("http://", "https://")):
+        raise UsageError(f"{redact(url)!r} is no URL. Write it in full, like http://localhost:8000/v1.")
+    if url and provider == "anthropic":
+        return url.rstrip("/").removesuffix("/v1")  # Its client adds that.
+    return url
+
+
+def _key(provider: str, variable: str, required: bool) -> dict[str, str]:
+    if key := os.environ.get(variable, "").strip():
+        return {"api_key": key}
+    if variable == "ANTHROPIC_API_KEY" and os.environ.get("ANTHROPIC_AUTH_TOKEN"):
+        return {}
+    if required:
+        raise UsageError(f"{provider}: needs a key. Set {variable}, or leave out --model to use the embedded one.")
+    return {"api_key": "none"}  # The clients insist on one, even for a server that has none.
+
+
+def _client(provider: str, name: str, options: dict[str, Any], context_tokens: int) -> BaseChatModel:
+    from langchain.chat_models import init_chat_model
+
+    if provider == "ollama":
+        # Ollama silently drops the start of a prompt that exceeds its small default window.
+        defaults: dict[str, Any] = {
+            "num_ctx": context_tokens + _OLLAMA_REPLY_TOKENS,
+            "client_kwargs": {"timeout": options.pop("timeout", TIMEOUT_SECONDS)},
+        }
+    else:
+        defaults = {"timeout": TIMEOUT_SECONDS, "max_retries": 0}  # The meter retries, within the budget.
+    if provider == "openai" and "base_url" in options:
+        from onward.models.compatible import ChatCompatible
+
+        return ChatCompatible(model=name, **defaults | options)
+    if provider == "openai":
+        defaults["model_kwargs"] = {"prompt_cache_key": "onward"}
+    chat: BaseChatModel = init_chat_model(name, model_provider=provider, **defaults | options)
+    if provider == "anthropic" and "max_tokens" not in options:
+        # The default is the model's maximum, which no reply reaches within the time-out.
+        most = min(getattr(chat, "max_tokens", _MOST_OUTPUT_TOKENS), _MOST_OUTPUT_TOKENS)
+        chat = chat.model_copy(update={"max_tokens": most})
+    return chat
+
+
+def _cache_marker(provider: str, profile: dict[str, Any]) -> CacheMarker | None:
+    if provider == "anthropic":
+        # The default lifetime of five minutes runs from the start of a call, so it also covers the reply.
+        return lambda seconds: {"cache_control": {"type": "ephemeral"} | ({"ttl": "1h"} if seconds > 180 else {})}
+    if provider == "openai" and "explicit" in profile.get("cache", {}):
+        # These models cache the whole prompt by themselves, but a shorter prefix only where it is marked.
+        return lambda seconds: {"prompt_cache_breakpoint": {"mode": "explicit"}} if seconds else {}
+    return None
+
+
+def _probe(model: ChatModel, name: str, url: str | None) -> ChatModel:
+    """Find a bad key, name or URL now, and not after an hour of baseline."""
+    chat: Any = model.chat
+    try:
+        if model.provider == "ollama":
+            capabilities = chat._client.show(name).capabilities
+            return replace(model, info=replace(model.info, native_tools="tools" in (capabilities or ["tools"])))
+        if model.provider == "anthropic":
+            chat._client.models.retrieve(name, timeout=_PROBE_SECONDS)
+        elif model.provider == "openai":
+            chat.root_client.models.retrieve(name, timeout=_PROBE_SECONDS)
+        elif model.provider == "compatible":
+            chat.root_client.models.list(timeout=_PROBE_SECONDS)
+    except Exception as error:
+        status = getattr(error, "status_code", None)
+        # A gateway may lack this route, and a restricted key may lack the right to it.
+        bad_key = status == 401 and "scope" not in str(error)
+        bad_name = status == 404 and (name in str(error) if model.provider == "ollama" else not url)
+        if bad_key or bad_name:
+            raise explain(error, model.info.name, model.key_variable, model.secrets) from None
+        if is_unreachable(error) and "Connect" in type(error).__name__:
+            where = url or "its usual address"
+            with suppress(ValueError):
+                where = urlsplit(where).netloc.rpartition("@")[2] or where
+            raise OnwardError(
+                f"Cannot reach {model.info.name} at {where}. Check that it is up, and check --base-url."
+            ) from None
+    return model

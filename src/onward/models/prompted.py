@@ -1,0 +1,91 @@
+"""Tool calls from a model that has none of its own.
+
+An action comes as JSON under a schema. Code comes as a fenced block from a minimal prompt, since a small
+model is misled by more context and writes worse code inside JSON.
+"""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onward.formats.templates import render
+from onward.journal.records import Message, Reply, ToolCall
+from onward.models.protocol import Model, ModelInfo, Request, Rewrite, ToolSchema
+
+_MOST_ACTION_TOKENS = 1024
+_FENCED = re.compile(r"^[ \t]*(`{3,})[^\n`]*\n(.*?)(?:^[ \t]*\1|\Z)", re.DOTALL | re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class PromptedTools:
+    model: Model
+
+    @property
+    def info(self) -> ModelInfo:
+        return self.model.info
+
+    def reply(self, request: Request) -> Reply:
+        if not request.tools:
+            return self.model.reply(request)
+        if request.rewrite and (rewrite := request.rewrite()):
+            return self._rewrite(rewrite)
+        return self._act(request)
+
+    def _rewrite(self, rewrite: Rewrite) -> Reply:
+        prompt = render(
+            __package__, "rewrite", instruction=rewrite.instruction, code=rewrite.code, language=rewrite.language
+        )
+        reply = self.model.reply(
+            Request(
+                (Message("user", prompt),),
+                max_tokens=200 + len(rewrite.code) // 2,
+                # What follows the block is only an explanation.
+                stop=() if "```" in rewrite.code else ("\n```\n\n",),
+            )
+        )
+        block = _FENCED.search(reply.message.text)
+        code = block[2] if block else reply.message.text
+        return replace(reply, message=Message("assistant", "", (rewrite.as_call(code),)), truncated=False)
+
+    def _act(self, request: Request) -> Reply:
+        actions = Message("system", render(__package__, "actions", tools=request.tools))
+        history = [_as_text(message) for message in request.messages]
+        history.insert(sum(message.role == "system" for message in history), actions)
+        reply = self.model.reply(
+            Request(tuple(history), reply_schema=_schema(request.tools), max_tokens=_MOST_ACTION_TOKENS)
+        )
+        match _json_object(reply.message.text):
+            case {"tool": str(name), **rest}:
+                arguments = rest.get("arguments", {})
+                call = ToolCall(name, arguments if isinstance(arguments, dict) else json.dumps(arguments))
+                return replace(reply, message=Message("assistant", "", (call,)))
+            case {"answer": answer}:
+                return replace(reply, message=Message("assistant", str(answer)))
+        return reply
+
+
+def _as_text(message: Message) -> Message:
+    """The same message, under the same id, in the roles that every chat template knows."""
+    if message.role == "tool":
+        return replace(message, role="user", text=f"Tool result: {message.shown}", shown_chars=None)
+    if message.tool_calls:
+        calls = (json.dumps({"tool": call.name, "arguments": call.arguments}) for call in message.tool_calls)
+        return replace(message, text="\n".join(calls), tool_calls=(), native=None)
+    return message
+
+
+def _schema(tools: tuple[ToolSchema, ...]) -> dict[str, Any]:
+    def exactly(**properties: Any) -> dict[str, Any]:
+        return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+    calls = [exactly(tool={"const": tool.name}, arguments=tool.parameters) for tool in tools]
+    return {"anyOf": [*calls, exactly(answer={"type": "string"})]}
+
+
+def _json_object(text: str) -> Any:
+    """The first JSON object in `text`, since a server that ignores the schema may put prose around it."""
+    try:
+        return json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0]
+    except (ValueError, RecursionError):
+        return None

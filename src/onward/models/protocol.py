@@ -1,0 +1,75 @@
+"""What a model is to the rest of Onward."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from onward.errors import OnwardError
+from onward.journal.records import Message, Reply, ToolCall
+from onward.models.prices import Price
+
+
+@dataclass(frozen=True)
+class ToolSchema:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """The job's next move reduced to one piece of code, for a model that cannot steer by itself."""
+
+    instruction: str
+    code: str
+    language: str
+    as_call: Callable[[str], ToolCall]
+    """Turns the rewritten code into the tool call that a strong model would have made."""
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSchema, ...] = ()
+    reply_schema: dict[str, Any] | None = None
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    stable: int = 0
+    """How many of the first messages will also open later conversations, and so are worth caching."""
+    pause_seconds: float = 0
+    """How long it may be until the next request, which decides how long the cache must live."""
+    rewrite: Callable[[], Rewrite | None] | None = None
+
+    def schemas(self) -> str | None:
+        """The schemas that go with the messages, as JSON."""
+        schemas = [asdict(tool) for tool in self.tools] or self.reply_schema
+        return json.dumps(schemas) if schemas else None
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    window: int | None = None
+    """The largest prompt that leaves room for a reply."""
+    native_tools: bool = True
+    price: Price | None = None
+    billed: bool = False
+    """Whether calls cost money even if no price is known."""
+    retries: int = 8
+
+
+@runtime_checkable
+class Model(Protocol):
+    @property
+    def info(self) -> ModelInfo: ...
+
+    def reply(self, request: Request) -> Reply: ...
+
+
+class Unavailable(OnwardError):
+    """A call failed in a way that a later one may not."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
