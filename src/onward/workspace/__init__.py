@@ -1,0 +1,1 @@
+"""The private copy of a project: its snapshot, edits to it, the sandbox, and the way back."""

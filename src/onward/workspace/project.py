@@ -1,0 +1,74 @@
+"""A project's snapshot and its candidates, as the model may see and change them."""
+
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+
+from onward.formats.text import Decoded, decode
+from onward.workspace.git import GitError
+from onward.workspace.globs import Globs
+from onward.workspace.store import SYMLINK, Entry, File, Store
+
+
+class Project:
+    def __init__(self, root: Path, store: Store, original: str, editable: Globs, hidden: Globs) -> None:
+        self.root = root
+        self.store = store
+        self.original = original
+        self.editable = editable
+        self.hidden = hidden
+        self.snapshot = store.entries(original)
+        self._visible = {
+            path: entry
+            for path, entry in self.snapshot.items()
+            if entry.mode != SYMLINK and not (hidden and path in hidden)
+        }
+        self._editable = [path for path in self._visible if path in editable]
+        self.changes = lru_cache(maxsize=16)(self._changes)
+        self._decoded = lru_cache(maxsize=256)(self._decode)
+
+    def paths(self, tree: str) -> list[str]:
+        """The files that the model may read."""
+        return sorted(self._visible.keys() | self.changes(tree).keys())
+
+    def editable_paths(self, tree: str) -> list[str]:
+        return sorted({*self._editable, *self.changes(tree)})
+
+    def entry(self, tree: str, path: str) -> Entry | None:
+        return self.changes(tree).get(path) or self._visible.get(path)
+
+    def decoded(self, tree: str, path: str) -> Decoded | None:
+        """`None` for a file that is missing, hidden or binary."""
+        entry = self.entry(tree, path)
+        return self._decoded(entry) if entry else None
+
+    def text(self, tree: str, path: str) -> str | None:
+        decoded = self.decoded(tree, path)
+        return decoded.text.replace("\r\n", "\n") if decoded else None
+
+    def with_files(self, tree: str, files: Mapping[str, File | None]) -> str:
+        return self.store.write(files.items(), on_top_of=tree)
+
+    def diff(self, old: str, new: str) -> str:
+        """For reading, not for applying."""
+        lines = self.store.diff(old, new).decode(errors="replace").replace("\r\n", "\n").split("\n")
+        return "\n".join(line for line in lines if not line.startswith(("diff --git ", "index ")))
+
+    def grep(self, tree: str, pattern: str, most_per_file: int) -> list[tuple[str, int, str]]:
+        """The path, number and text of the lines that match an extended regular expression."""
+        try:
+            found = self.store.git("grep", "-nIzE", f"--max-count={most_per_file}", "-e", pattern, tree)
+        except GitError as error:
+            if error.status == 1:
+                return []
+            raise
+        rows = (line.removeprefix(f"{tree}:".encode()).split(b"\0", 2) for line in found.split(b"\n"))
+        lines = ((os.fsdecode(row[0]), row[1], row[2]) for row in rows if len(row) == 3)
+        return [(path, int(n), text.decode(errors="replace")) for path, n, text in lines if self.entry(tree, path)]
+
+    def _changes(self, tree: str) -> dict[str, Entry]:
+        return self.store.changes(self.original, tree)
+
+    def _decode(self, entry: Entry) -> Decoded | None:
+        return decode(self.store.git("cat-file", "blob", entry.blob))

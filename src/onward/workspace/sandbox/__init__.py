@@ -1,0 +1,1 @@
+"""Runs commands on a candidate so that nothing they do lasts."""

@@ -1,0 +1,45 @@
+"""Walks and removes folders that commands have written to, whatever they left there."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def walk(folder: Path, prefix: str = "", *, unlock: bool = False) -> Iterator[tuple[str, os.stat_result]]:
+    """Everything below `folder`, parents first, with links not followed. `unlock` opens closed folders."""
+    pending = [(str(folder), prefix)]
+    while pending:
+        path, lead = pending.pop()
+        with suppress(OSError), os.scandir(path) as entries:
+            for entry in list(entries):
+                with suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    if stat.S_ISDIR(status.st_mode):
+                        if unlock and status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+                            os.chmod(entry.path, status.st_mode | stat.S_IRWXU)
+                        pending.append((entry.path, f"{lead}{entry.name}/"))
+                    yield lead + entry.name, status
+
+
+def remove(path: Path) -> None:
+    """Like `rm -rf`, also where folders are closed, as an overlay's work folder is."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    path.chmod(stat.S_IRWXU)
+    for name, status in reversed(list(walk(path, unlock=True))):
+        with suppress(OSError):
+            (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(path / name)
+    with suppress(OSError):
+        path.rmdir()
+
+
+def megabytes(folder: Path) -> float:
+    return sum(status.st_blocks for _, status in walk(folder)) / 2048
+
+
+def signature(status: os.stat_result) -> tuple[int, ...]:
+    """Changes with any write, since no program can set a file's ctime."""
+    return status.st_ino, status.st_size, status.st_mode, status.st_ctime_ns

@@ -1,0 +1,57 @@
+"""The part of the user's folder that is outside the snapshot: ignored files, data and dependencies."""
+
+import os
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from onward.workspace.project import Project
+from onward.workspace.sandbox.files import walk
+from onward.workspace.snapshot import CACHES, is_credential, is_dependency
+
+
+@dataclass(frozen=True)
+class Outside:
+    entries: list[str]
+    """The topmost files and folders that commands may use."""
+    secret: set[str]
+    """What no command sees."""
+    held_out: set[str]
+    """What only the holdout command sees, whether in the snapshot or not."""
+
+
+def survey_outside(project: Project, granted: list[Path], private: Path) -> Outside:
+    root = project.root
+    folders = {str(parent) for path in project.snapshot for parent in PurePosixPath(path).parents}
+    listed = [
+        str(PurePosixPath(folder, name))
+        for folder in folders
+        if os.path.isdir(root / folder) and not os.path.islink(root / folder)
+        for name in os.listdir(root / folder)
+    ]
+    entries = sorted(set(listed) - folders - project.snapshot.keys())
+    secret = {name for name in entries if is_credential(root / name) and root / name not in granted}
+    if private.is_relative_to(root):
+        secret.add(private.relative_to(root).as_posix())
+    if _has_login(root / ".git/config"):
+        secret.add(".git/config")
+    return Outside([name for name in entries if name not in secret], secret, _held_out(project, entries))
+
+
+def _has_login(config: Path) -> bool:
+    return os.path.isfile(config) and bool(re.search(rb"(?i)extraheader|https?://[^/\s]+@", config.read_bytes()))
+
+
+def _held_out(project: Project, entries: list[str]) -> set[str]:
+    if not project.hidden:
+        return set()
+    paths = [*project.snapshot, *entries]
+    for name in entries:
+        folder = project.root / name
+        if folder.name not in (".git", *CACHES) and not folder.is_symlink() and not is_dependency(folder):
+            paths += [path for path, status in walk(folder, f"{name}/") if not stat.S_ISDIR(status.st_mode)]
+    hidden = {path for path in paths if path in project.hidden}
+    # The history and the bytecode hold the same files.
+    bytecode = {str(PurePosixPath(path).with_name("__pycache__")) for path in hidden if path.endswith(".py")}
+    return hidden | bytecode | {".git"}

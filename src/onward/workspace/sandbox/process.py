@@ -1,0 +1,181 @@
+"""Runs one command under the supervisor, and holds it to its caps."""
+
+import os
+import selectors
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from onward.formats.text import without_colour
+
+MOST_OUTPUT = 64 << 20
+SUPERVISOR = Path(__file__).with_name("supervisor.py")
+PYTHON = Path(sys.executable).resolve()
+_MB = 1 << 20
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Caps:
+    seconds: float
+    memory_mb: float
+    disk_mb: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int | None
+    """`None` if the command did not end by itself."""
+    failure: str | None
+    seconds: float
+    peak_mb: float
+    stdout: str
+    stderr: str
+
+
+def execute(
+    command: str,
+    *,
+    prefix: Sequence[str],
+    folder: Path,
+    env: dict[str, str],
+    caps: Caps,
+    written_mb: Callable[[], float],
+) -> Outcome:
+    """Run `command` in a shell, behind the sandbox's `prefix`. No process of it is left on return."""
+    shell = shutil.which("bash") or "/bin/sh"
+    report, to_report = os.pipe()
+    with open(report, "rb") as reported:
+        try:
+            process = subprocess.Popen(
+                [*prefix, PYTHON, "-I", "-S", SUPERVISOR, str(to_report), shell, command],
+                cwd=folder,
+                env=env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[to_report],
+                start_new_session=True,
+            )
+        finally:
+            os.close(to_report)
+        watch = _Watch(process.pid, 2 if prefix else 1, caps, folder, written_mb)
+        with process:
+            try:
+                stdout, stderr, breach = _collect(process, watch)
+            finally:
+                _stop(process, watch)
+        figures = reported.read().split()
+
+    output = [without_colour(each.decode(errors="replace")) for each in (stdout, stderr)]
+    if breach or not figures:
+        return Outcome(None, breach or "was killed", watch.elapsed(), watch.peak_mb, *output)
+    status, seconds = int(figures[0]), float(figures[1])
+    peak_mb = max(int(figures[2]) / _MB, watch.peak_mb)
+    failure = watch.over_memory(peak_mb) or watch.over_disk()
+    if status:
+        failure = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+    return Outcome(status, failure, seconds, peak_mb, *output)
+
+
+class _Watch:
+    """Memory is polled, because RLIMIT_AS breaks Java, numpy and threads."""
+
+    def __init__(self, pid: int, own: int, caps: Caps, folder: Path, written_mb: Callable[[], float]) -> None:
+        self._root = psutil.Process(pid)
+        self._own = own  # How many processes at the top are the sandbox's and not the command's.
+        self._caps = caps
+        self._folder = folder
+        self._written_mb = written_mb
+        self._free = shutil.disk_usage(folder).free
+        self._started = time.monotonic()
+        self._due = self._started + _POLL_SECONDS
+        self.peak_mb = 0.0
+        self.seen: set[psutil.Process] = set()
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def breach(self) -> str | None:
+        now = time.monotonic()
+        if now < self._due:
+            return None
+        if self.elapsed() > self._caps.seconds:
+            return f"timed out after {self._caps.seconds:.3g} s (--timeout)"
+        memory = self._memory_mb()
+        self.peak_mb = max(self.peak_mb, memory)
+        # Looking must take only a sliver of the machine, or it would disturb the timings.
+        self._due = now + max(_POLL_SECONDS, min(40 * (time.monotonic() - now), 1))
+        return self.over_memory(memory) or self.over_disk()
+
+    def over_memory(self, megabytes: float) -> str | None:
+        if megabytes > self._caps.memory_mb:
+            return f"used more than {self._caps.memory_mb:,.0f} MB of memory (--max-memory)"
+        return None
+
+    def over_disk(self) -> str | None:
+        # Free space is cheap to read but others use it too, so it only decides when to count.
+        lost_mb = (self._free - shutil.disk_usage(self._folder).free) / _MB
+        if lost_mb > self._caps.disk_mb / 2 and self._written_mb() > self._caps.disk_mb:
+            return f"wrote more than {self._caps.disk_mb:,.0f} MB to disk (--max-disk)"
+        return None
+
+    def _memory_mb(self) -> float:
+        try:
+            tree = [self._root, *self._root.children(recursive=True)][self._own :]
+        except psutil.Error:
+            return 0.0
+        self.seen = {each for each in self.seen - set(tree) if each.is_running()} | set(tree)
+        total = _sum_mb(tree, lambda each: each.memory_info().rss)
+        if len(tree) > 1 and total > self._caps.memory_mb and sys.platform == "linux":
+            return _sum_mb(tree, lambda each: each.memory_full_info().pss)  # Forked workers share pages.
+        return total
+
+
+def _sum_mb(processes: list[psutil.Process], size: Callable[[psutil.Process], int]) -> float:
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += size(process)
+    return total / _MB
+
+
+def _collect(process: subprocess.Popen[bytes], watch: _Watch) -> tuple[bytearray, bytearray, str | None]:
+    assert process.stdout
+    assert process.stderr
+    stdout, stderr, breach = bytearray(), bytearray(), None
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdout, selectors.EVENT_READ, stdout)
+        selector.register(process.stderr, selectors.EVENT_READ, stderr)
+        while selector.get_map() and not breach:
+            ready = selector.select(_POLL_SECONDS)
+            if not ready and process.poll() is not None:
+                break  # Something that escaped the supervisor holds the pipes open.
+            for key, _ in ready:
+                if chunk := os.read(key.fd, _MB):
+                    key.data.extend(chunk)
+                else:
+                    selector.unregister(key.fileobj)
+            too_much = len(stdout) + len(stderr) > MOST_OUTPUT
+            breach = f"printed more than {MOST_OUTPUT >> 20} MiB" if too_much else watch.breach()
+    return stdout, stderr, breach
+
+
+def _stop(process: subprocess.Popen[bytes], watch: _Watch) -> None:
+    assert process.stdin
+    process.stdin.close()
+    try:
+        process.wait(_GRACE_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+    for stray in watch.seen:  # For systems without subreapers, and for a supervisor that was killed.
+        with suppress(psutil.Error):
+            stray.kill()

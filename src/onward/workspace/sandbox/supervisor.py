@@ -1,0 +1,82 @@
+"""The parent of each command: `supervisor.py REPORT_FD SHELL COMMAND`.
+
+It times the command, and ends every descendant when the command ends or when its own stdin closes, as it
+does on a time-out and when Onward is killed. It starts before every evaluation, so it imports very little.
+Being small also matters to `peak_mb`, since a child's peak memory starts at that of its parent.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _thread
+import os
+import sys
+import time
+
+_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
+
+
+def main(report: int, shell: str, command: str) -> None:
+    os.set_inheritable(report, False)
+    if sys.platform == "linux":
+        import ctypes
+
+        prctl = ctypes.CDLL(None).prctl
+        prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A process that detaches itself becomes our child.
+        prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # The command cannot reach the report through /proc.
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # As process 1, we then get no signal from inside.
+    started = time.perf_counter()
+    child = os.posix_spawn(
+        shell,
+        [shell, "-c", command],
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+        setpgroup=0,
+        setsigdef=(_signal.SIGPIPE, _signal.SIGXFSZ),
+    )
+    _thread.start_new_thread(_end_with_stdin, (child,))
+    ended = None
+    while ended != child:
+        ended, status, usage = os.wait4(-1, 0)
+    seconds = time.perf_counter() - started
+    _kill(-child)
+    _end_orphans()
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    os.write(report, f"{os.waitstatus_to_exitcode(status)} {seconds} {peak_bytes}".encode())
+
+
+def _end_with_stdin(child: int) -> None:
+    os.read(0, 1)
+    _kill(-child)
+    _kill(child)
+
+
+def _end_orphans() -> None:
+    if os.getpid() == 1 or sys.platform != "linux":
+        return  # The kernel ends a PID namespace with its first process; elsewhere orphans are not ours.
+    try:
+        while True:
+            os.waitpid(-1, os.WNOHANG)
+            for pid in filter(str.isdigit, os.listdir("/proc")):
+                if _parent_of(pid) == os.getpid():
+                    _kill(int(pid))
+                    os.waitpid(int(pid), 0)
+    except ChildProcessError:
+        pass
+
+
+def _parent_of(pid: str) -> int | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            return int(stat.read().rpartition(b")")[2].split()[1])
+    except (OSError, IndexError):
+        return None
+
+
+def _kill(pid: int) -> None:
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        os.kill(pid, _signal.SIGKILL)
+    except OSError:
+        pass
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[3])

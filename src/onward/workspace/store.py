@@ -1,0 +1,98 @@
+"""A run's private git store, in which every candidate is an immutable tree."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from onward.workspace.git import PRIVATE, fields, finish, git, start
+
+PLAIN, EXECUTABLE, SYMLINK = "100644", "100755", "120000"
+
+
+@dataclass(frozen=True)
+class Entry:
+    mode: str
+    blob: str
+
+
+@dataclass(frozen=True)
+class File:
+    mode: str
+    data: bytes
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def create(self) -> None:
+        """Start empty."""
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        self.git("init", "--quiet", "--bare", "--template=")
+
+    def git(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
+        return git(self.folder, "--git-dir=.", *arguments, stdin=stdin, env=PRIVATE)
+
+    def write(self, files: Iterable[tuple[str, File | None]], on_top_of: str | None = None) -> str:
+        """Store `files` byte for byte, and return the id of their tree. `None` removes a file."""
+        with start(self.folder, "--git-dir=.", "fast-import", "--quiet", "--force", env=PRIVATE) as process:
+            assert process.stdin
+            with suppress(BrokenPipeError):  # `finish` reports why git ended.
+                process.stdin.write(b"commit refs/heads/scratch\ncommitter onward <> 0 +0000\ndata 0\n")
+                if on_top_of:
+                    process.stdin.write(f'M 040000 {on_top_of} ""\n'.encode())
+                for path, file in files:
+                    if file is None:
+                        process.stdin.write(b"D %b\n" % _quoted(path))
+                        continue
+                    header = b"M %b inline %b\ndata %d\n" % (file.mode.encode(), _quoted(path), len(file.data))
+                    process.stdin.write(header + file.data + b"\n")
+            # Resetting the branch leaves no ref to lock, so a kill cannot leave the store unusable.
+            return finish(process, b'ls ""\n\nreset refs/heads/scratch\n').split()[2].decode()
+
+    def entries(self, tree: str) -> dict[str, Entry]:
+        rows = (row.split("\t", 1) for row in fields(self.git("ls-tree", "-r", "-z", tree)))
+        return {path: Entry(about[:6], about.split()[2]) for about, path in rows}
+
+    def changes(self, old: str, new: str) -> dict[str, Entry]:
+        """The files that `new` has added or changed. No candidate deletes a file of the snapshot."""
+        rows = (
+            [] if old == new else fields(self.git("diff-tree", "-r", "-z", "--no-renames", "--diff-filter=d", old, new))
+        )
+        return {
+            path: Entry(about.split()[1], about.split()[3]) for about, path in zip(rows[::2], rows[1::2], strict=True)
+        }
+
+    def load(self, entries: Mapping[str, Entry]) -> Iterator[tuple[str, File]]:
+        """The contents of `entries`, one file in memory at a time."""
+        if not entries:
+            return
+        with start(self.folder, "--git-dir=.", "cat-file", "--batch", env=PRIVATE) as process:
+            assert process.stdin
+            assert process.stdout
+            for path, entry in entries.items():
+                process.stdin.write(f"{entry.blob}\n".encode())
+                process.stdin.flush()
+                size = int(process.stdout.readline().split()[2])
+                yield path, File(entry.mode, process.stdout.read(size + 1)[:-1])
+
+    def diff(self, old: str, new: str) -> bytes:
+        return self.git("-c", "core.quotePath=false", "diff-tree", "-p", "--binary", "--no-renames", old, new)
+
+
+def write_file(path: Path, file: File) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if file.mode == SYMLINK:
+        path.symlink_to(os.fsdecode(file.data))
+    else:
+        path.write_bytes(file.data)
+        path.chmod(int(file.mode[-3:], 8))
+
+
+def _quoted(path: str) -> bytes:
+    escaped = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\n", b"\\n")
+    return b'"' + escaped + b'"'
