@@ -1,0 +1,1 @@
+"""The one agent loop, its tools and its limits."""

@@ -1,0 +1,111 @@
+"""`Agent`: the loop with the user's own tools."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.tools import BaseTool
+
+from onward.agent.limits import DEFAULT_CONTEXT_TOKENS
+from onward.agent.loop import ANSWERED, Loop
+from onward.agent.session import drive
+from onward.agent.tools import Tool, user_tool
+from onward.errors import UsageError
+from onward.formats.configuration import Layer, combine, from_environment, storable
+from onward.formats.templates import render
+from onward.journal.records import Run, Usage
+from onward.journal.runs import Journal
+from onward.models.providers import ModelLike, open_model
+from onward.progress import Progress
+from onward.settings import JobSettings
+
+
+@dataclass(frozen=True)
+class AgentResult:
+    run: str
+    answer: str | None
+    """`None` if a limit came first."""
+    reason: str
+    steps: int
+    usage: Usage
+
+
+class Agent:
+    """An agent whose prompt stays under a ceiling however long it works.
+
+    `model` is a name such as "anthropic:claude-sonnet-5-5", a LangChain chat model, or `None` for the default.
+    `settings` are those of every job: `max_steps`, `max_cost`, `context_tokens`, `base_url` and so on.
+    """
+
+    def __init__(
+        self,
+        model: "ModelLike | None" = None,
+        tools: Iterable[Callable[..., Any] | BaseTool] = (),
+        *,
+        instructions: str | None = None,
+        **settings: Any,
+    ) -> None:
+        self._given = None if isinstance(model, str) else model
+        named = {"model": model} if isinstance(model, str) else {}
+        self._settings = combine(JobSettings, [*from_environment(JobSettings), Layer(settings | named)])
+        self._instructions = instructions or render(__package__, "agent")
+        self._tools = [user_tool(tool) for tool in tools]
+        names = [tool.schema.name for tool in self._tools]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise UsageError(f"Two tools are named {twice[0]}. Rename one.")
+
+    def run(self, task: str) -> AgentResult:
+        if not task.strip():
+            raise UsageError("The task is empty. Say what the agent should do.")
+        return self._drive(lambda journal: journal.create("agent", storable(self._settings) | {"task": task}))
+
+    def resume(self, run: str) -> AgentResult:
+        """Go on with a run that was interrupted or reached a limit, under this agent's limits."""
+
+        def find(journal: Journal) -> Run:
+            found = journal.find(run)
+            if found.job != "agent":
+                raise UsageError(f"Run {found.id} is not an Agent's. Use `onward resume {found.id}`.")
+            return found
+
+        return self._drive(find)
+
+    def _drive(self, choose: Callable[[Journal], Run]) -> AgentResult:
+        settings, progress = self._settings, Progress()
+        with (
+            Journal() as journal,
+            open_model(settings, settings.context_tokens or DEFAULT_CONTEXT_TOKENS, progress, self._given) as model,
+            journal.claim(run_id := choose(journal).id),
+            drive(journal, run_id, settings, model, progress) as session,
+        ):
+            reason = Loop(_Task(self._instructions, session.run.settings["task"], self._tools), session).run()
+            session.finish(reason)
+            last = session.transcript.last_step()
+            answer = last.reply.text if last and reason == ANSWERED else None
+            return AgentResult(session.run.id, answer, reason, last.number if last else 0, session.budget.usage)
+
+
+@dataclass
+class _Task:
+    """The job with no state of its own."""
+
+    instructions: str
+    task: str
+    tools: list[Tool]
+    correction: str | None = None
+    pause_seconds: float = 0
+
+    def topic(self) -> str:
+        return "task"
+
+    def reference(self, tokens: int) -> str:
+        return ""
+
+    def card(self, tokens: int) -> str:
+        return ""
+
+    def rewrite(self) -> None:
+        return None
+
+    def stop_reason(self) -> None:
+        return None

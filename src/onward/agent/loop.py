@@ -1,0 +1,106 @@
+"""The loop that every job runs on.
+
+    reason -> tools -> check -> end
+      ^------------------'
+
+The graph's state is only a cursor. Everything else is in the journal, so a run can go on from any node.
+"""
+
+import sys
+from typing import TypedDict
+
+from langgraph.graph import END, START, StateGraph
+
+from onward.agent.job import Job
+from onward.agent.prompt import Prompter
+from onward.agent.session import Session
+from onward.errors import BudgetReached, ContextOverflow, ToolError
+from onward.journal.records import Message, ToolCall
+from onward.memory.tokens import chars_within, request_tokens
+
+MOST_CORRECTIONS = 3
+ANSWERED = "the model answered"
+NO_TOOL_CALLS = "the model kept replying without a tool call"
+_CUT_SHORT = "This call was interrupted, and may or may not have taken effect. Check before you repeat it."
+
+
+class Cursor(TypedDict):
+    stop: str | None
+
+
+class Loop:
+    def __init__(self, job: Job, session: Session) -> None:
+        self._job = job
+        self._session = session
+        self._transcript = session.transcript
+        self._model = session.model_for("agent")
+        self._tools = {tool.schema.name: tool for tool in job.tools}
+        self._prompter = Prompter(job, session.transcript, session.budget.ceiling, self._model.info.name)
+
+    def run(self) -> str:
+        """Go on until something says stop, and return the reason."""
+        graph = StateGraph(Cursor)
+        graph.add_node("reason", self.reason)
+        graph.add_node("tools", self.tools)
+        graph.add_node("check", self.check)
+        graph.add_edge(START, "tools")  # A resumed run may have calls left, and a new one may be done already.
+        graph.add_conditional_edges("reason", lambda state: END if state["stop"] else "tools")
+        graph.add_edge("tools", "check")
+        graph.add_conditional_edges("check", lambda state: END if state["stop"] else "reason")
+        final = graph.compile().invoke(Cursor(stop=None), {"recursion_limit": sys.maxsize})
+        return str(final["stop"])
+
+    def reason(self, state: Cursor) -> Cursor:
+        self._session.require_disk_space()
+        self._session.progress.doing("Asking the model")
+        request = self._prompter.request()
+        try:
+            try:
+                reply = self._model.reply(request)
+            except ContextOverflow:
+                self._prompter.ceiling = request_tokens(request) * 2 // 3
+                reply = self._model.reply(self._prompter.request())
+        except BudgetReached as reached:
+            return Cursor(stop=str(reached))
+        self._transcript.add_step(self._transcript.steps_so_far() + 1, reply.message)
+        return state
+
+    def tools(self, state: Cursor) -> Cursor:
+        if step := self._transcript.last_step():
+            for call in self._transcript.unanswered(step.reply):
+                try:
+                    text, is_error = self._carry_out(call), False
+                except ToolError as error:
+                    text, is_error = f"Error: {error}", True
+                limit = chars_within(text, self._prompter.result_tokens() // len(step.reply.tool_calls))
+                result = Message("tool", text, call_id=call.call_id, is_error=is_error, shown_chars=limit)
+                self._transcript.answer(call, result)
+        return state
+
+    def check(self, state: Cursor) -> Cursor:
+        step = self._transcript.last_step()
+        prose = step is not None and not step.reply.tool_calls
+        stop = ANSWERED if prose and self._job.correction is None else None
+        if step and not step.finished:
+            with self._transcript.transaction():
+                self._transcript.finish_step(step.number)
+                self._session.save_time()
+                if prose and self._job.correction:
+                    self._transcript.append(Message("user", self._job.correction))
+                    latest = self._transcript.last_steps(MOST_CORRECTIONS + 1)
+                    if sum(not each.reply.tool_calls for each in latest) > MOST_CORRECTIONS:
+                        stop = NO_TOOL_CALLS
+        most = self._session.budget.limits.max_steps
+        spent = most is not None and self._transcript.steps_so_far() >= most
+        return Cursor(stop=stop or self._job.stop_reason() or ("--max-steps is reached" if spent else None))
+
+    def _carry_out(self, call: ToolCall) -> str:
+        tool = self._tools.get(call.name)
+        if tool is None:
+            raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools)}.")
+        if isinstance(call.arguments, str):
+            raise ToolError("The arguments are not a JSON object. If your reply was cut off, send a shorter one.")
+        if self._transcript.was_started(call) and not tool.repeatable:
+            raise ToolError(_CUT_SHORT)
+        self._transcript.start_call(call)
+        return tool.run(call)

@@ -1,0 +1,1 @@
+"""Working memory: what a prompt holds of a run that has outgrown it."""
