@@ -1,0 +1,28 @@
+"""Onward: LLM agents that work for hours, with flat cost per step and results checked by code."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from onward.agent.agent import Agent
+    from onward.errors import OnwardError
+    from onward.jobs.optimize.run import optimize, resume
+
+__all__ = ["Agent", "OnwardError", "optimize", "resume"]
+_HOMES = {
+    "Agent": "onward.agent.agent",
+    "OnwardError": "onward.errors",
+    "optimize": "onward.jobs.optimize.run",
+    "resume": "onward.jobs.optimize.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, since LangChain takes seconds to load."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'onward' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,72 @@
+"""The command line. Commands import the rest of Onward only when they run, so that `--help` is quick."""
+
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from onward.cli import apply, delete, diff, init, optimize, resume, runs, show, tell
+from onward.errors import OnwardError, Paused
+
+app = typer.Typer(
+    help="LLM agents that work for hours, with flat cost per step and results checked by code.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _module in (optimize, init, runs, show, diff, apply, resume, tell, delete):
+    app.command(_module.__name__.rpartition(".")[2])(_module.command)
+
+
+class Interrupted(BaseException):
+    """Stands for Ctrl-C and SIGTERM. Typer would swallow a `KeyboardInterrupt`, and the run's id with it."""
+
+    run: str | None = None
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"onward {version('onward')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, _interrupt)
+    signal.signal(signal.SIGTERM, _interrupt)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, _interrupt)
+    try:
+        app(prog_name="onward")
+    except Interrupted as error:
+        _leave(130, "Interrupted." + (f" Continue with `onward resume {error.run}`." if error.run else ""))
+    except Paused as error:
+        _leave(error.exit_status, f"Paused: {error} Continue with `onward resume {error.run}`.")
+    except OnwardError as error:
+        _leave(error.exit_status, f"Error: {error}")
+    except OSError as error:
+        _leave(1, f"Error: {error.strerror or error}" + (f": {error.filename}." if error.filename else "."))
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise Interrupted
+
+
+def _leave(status: int, message: str) -> NoReturn:
+    from onward.formats.text import printable
+
+    print(printable(message), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,30 @@
+"""Finds the run that a command is about."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from onward.errors import UsageError
+from onward.jobs.optimize.report import Report
+from onward.journal.records import Run
+from onward.journal.runs import Journal
+
+
+@contextmanager
+def opened(run: str | None) -> Iterator[tuple[Journal, Run]]:
+    """With no id, the latest run on the current folder or one around it, and never another project's."""
+    with Journal() as journal:
+        if run is not None:
+            yield journal, journal.find(run)
+            return
+        here = (each for each in journal.runs() if each.path and Path.cwd().is_relative_to(each.path))
+        if (latest := next(here, None)) is None:
+            raise UsageError("This folder has no run. Name one; `onward runs` lists them.")
+        yield journal, latest
+
+
+def report_of(run: str | None) -> Report:
+    with opened(run) as (journal, found):
+        if found.job != "optimize":
+            raise UsageError(f"Run {found.id} is an {found.job} run, so it has no patch.")
+        return Report.of(journal, found)

@@ -1,0 +1,120 @@
+"""Runs and experiments in words."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from onward.cli.output import print_diff, print_json, print_table, say
+from onward.formats.figures import count, dollars, duration, figure
+from onward.formats.text import one_line
+from onward.jobs.optimize.report import Report
+from onward.journal.records import Experiment, Run, Usage
+from onward.journal.transcript import Transcript
+
+
+def print_experiments(report: Report) -> None:
+    if report.experiments:
+        rows = [
+            [str(each.number), each.verdict, figure(each.value), f"{one_line(each.hypothesis, 70)} ({each.reason})"]
+            for each in report.experiments
+        ]
+        print_table(["experiment", "verdict", "metric", "idea"], rows)
+        say()
+
+
+def print_experiment(experiment: Experiment, log: str, as_json: bool) -> None:
+    if as_json:
+        print_json(asdict(experiment) | {"log": log})
+        return
+    value = "" if experiment.value is None else f" at {figure(experiment.value)}"
+    say(f"Experiment {experiment.number}: {experiment.hypothesis}")
+    say(f"{experiment.verdict.capitalize()}{value}: {experiment.reason}")
+    if experiment.patch:
+        say()
+        print_diff(experiment.patch)
+    if log:
+        say(f"\nLog:\n{log}")
+
+
+def print_outcome(report: Report, as_json: bool) -> None:
+    if as_json:
+        print_json(report.as_json())
+        return
+    say(_status(report.run, report.status, report.reason))
+    for line in _result(report):
+        say(line)
+    verdicts = Counter(each.verdict for each in report.experiments)
+    tally = f" ({', '.join(f'{n} {verdict}' for verdict, n in verdicts.items())})" if verdicts else ""
+    spent = f", and {dollars(report.evaluation_cost_usd)} in evaluations" if report.evaluation_cost_usd else ""
+    say(
+        f"{count(len(report.experiments), 'experiment')}{tally}, {count(report.evaluations, 'evaluation')}, "
+        f"{duration(report.seconds)}, {_usage(report.usage)}{spent}."
+    )
+    if report.kept:
+        say(f"See the patch with `onward diff {report.run}`, and take it with `onward apply {report.run}`.")
+    if report.status in ("paused", "interrupted"):
+        say(f"Continue with `onward resume {report.run}`.")
+
+
+def print_plain_run(run: Run, transcript: Transcript, as_json: bool) -> None:
+    """A run of a job that has no report of its own."""
+    last, usage = transcript.last_step(), transcript.usage()
+    steps, answer = (last.number, last.reply.text if not last.reply.tool_calls else None) if last else (0, None)
+    if as_json:
+        facts = {"run": run.id, "job": run.job, "status": run.status, "reason": run.reason}
+        print_json(facts | {"steps": steps, "answer": answer, "usage": usage.as_json()})
+    else:
+        say(_status(run.id, run.status, run.reason))
+        say(f"{count(steps, 'step')}, {_usage(usage)}." + (f"\n\n{answer}" if answer else ""))
+
+
+def _status(run: str, status: str, reason: str) -> str:
+    verb = "" if status in ("finished", "failed") else "is "
+    return f"Run {run} {verb}{status}" + (f": {reason.rstrip('.')}." if reason else ".")
+
+
+def _usage(usage: Usage) -> str:
+    cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
+    cost = "" if usage.cost_usd is None else f", {dollars(usage.cost_usd)}"
+    return f"{count(usage.total_tokens, 'token')}{cached}{cost}"
+
+
+def _result(report: Report) -> Iterator[str]:
+    closing, baseline, best = report.closing, report.baseline, report.best
+    if baseline is None or best is None:
+        return
+    if rejection := closing.get("rejection"):
+        yield f"The final patch did not hold up: {rejection}. Its candidates remain, for `onward diff --experiment N`."
+    if not report.kept:
+        yield f"No gain found{'' if closing else ' so far'}: {report.metric} stays at {figure(baseline)}."
+        return
+    unsure = "" if closing else " so far" + (", provisionally" if report.provisional else "")
+    yield f"{report.metric}: {figure(baseline)} → {figure(best)}{_ratio(baseline, best)}{unsure}"
+    if (gain := closing.get("gain")) and gain["confidence"] < 1:
+        interval = f"{figure(gain['low'], 3)} to {figure(gain['high'], 3)}"
+        yield f"  Measured again on a fresh copy: a gain of {interval}, with {gain['confidence']:.0%} confidence."
+    elif gain:
+        yield "  Measured again on a fresh copy, with no noise."
+    if holdout := closing.get("holdout"):
+        before, after = holdout["baseline"], holdout["best"]
+        if before is None:
+            yield "  The holdout passes."
+        else:
+            better = after > before if report.direction == "maximize" else after < before
+            doubt = "" if better else ". That is no gain, so the patch may be fitted to the benchmark"
+            yield f"  Holdout: {figure(before)} → {figure(after)}{doubt}."
+    for worth in closing.get("ablation", ()):
+        idea = one_line(report.experiment(worth["experiment"]).hypothesis, 60)
+        verdict = (
+            "dropped, as it no longer matters"
+            if worth["dropped"]
+            else worth["note"] or f"worth {figure(worth['gain'], 3)}"
+        )
+        yield f"  Experiment {worth['experiment']}, {idea}: {verdict}."
+
+
+def _ratio(baseline: float, best: float) -> str:
+    if min(baseline, best) <= 0:
+        return ""
+    ratio = max(baseline, best) / min(baseline, best)
+    return f" ({ratio:.1f}× better)" if ratio >= 1.5 else f" ({abs(best - baseline) / baseline:.1%} better)"

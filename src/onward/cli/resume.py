@@ -1,0 +1,45 @@
+"""`onward resume`."""
+
+from onward.cli import options as o
+
+
+def command(
+    run: o.Run = None,
+    experiments: o.Experiments = None,
+    target: o.Target = None,
+    timeout: o.Timeout = None,
+    max_time: o.MaxTime = None,
+    max_cost: o.MaxCost = None,
+    token_budget: o.TokenBudget = None,
+    max_steps: o.MaxSteps = None,
+    context_tokens: o.ContextTokens = None,
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    model_option: o.ModelOption = None,
+    tool_calls: o.ToolCalls = None,
+    price: o.Price = None,
+    self_check: o.SelfCheck = None,
+    sandbox: o.Sandbox = None,
+    network: o.Network = None,
+    readable: o.Readable = None,
+    writable: o.Writable = None,
+    env: o.Env = None,
+    max_memory: o.MaxMemory = None,
+    max_disk: o.MaxDisk = None,
+    as_json: o.Json = False,
+) -> None:
+    """Go on with a run from where it stopped.
+
+    Limits count the whole run, so raise one to continue a run that has reached it.
+    """
+    settings = o.as_settings(locals())
+    from onward.cli.choice import opened
+    from onward.cli.display import Display
+    from onward.cli.reports import print_outcome
+    from onward.jobs.optimize.run import resume
+
+    with opened(run) as (_, found):
+        settings["run"] = found.id
+    with Display() as display:
+        report = resume(progress=display, **settings)
+    print_outcome(report, as_json)

@@ -1,0 +1,31 @@
+"""`onward show`."""
+
+from typing import Annotated
+
+from onward.cli import options as o
+
+
+def command(
+    run: o.Run = None,
+    experiment: Annotated[int | None, o.option("Show one experiment, with its diff and log.", "N")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Show a run's experiments and its result."""
+    from onward.cli import reports
+    from onward.cli.choice import opened
+    from onward.jobs.optimize.report import Report
+    from onward.journal.ledger import Ledger
+    from onward.journal.transcript import Transcript
+
+    with opened(run) as (journal, found):
+        if found.job != "optimize":
+            reports.print_plain_run(found, Transcript(journal.database, found.id), as_json)
+            return
+        report = Report.of(journal, found)
+        if experiment is not None:
+            chosen = report.experiment(experiment)
+            reports.print_experiment(chosen, Ledger(journal.database, found.id).log(chosen), as_json)
+            return
+    if not as_json:
+        reports.print_experiments(report)
+    reports.print_outcome(report, as_json)

@@ -1,0 +1,227 @@
+"""Runs the user's commands on a candidate. Each evaluation starts from the candidate's files and nothing else."""
+
+import json
+import math
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import psutil
+
+from onward.formats.secrets import is_secret, redact
+from onward.formats.text import clip, one_line
+from onward.jobs.optimize import metric, profile
+from onward.jobs.optimize.settings import OptimizeSettings
+from onward.journal.records import Command, Evaluation
+from onward.workspace.sandbox.environment import passed_on
+from onward.workspace.sandbox.files import remove
+from onward.workspace.sandbox.process import MOST_OUTPUT, Caps, Outcome
+from onward.workspace.sandbox.rooms import Room, Sandbox
+from onward.workspace.snapshot import CACHES, DEPENDENCIES
+
+TRY_LATER = 75
+_LOG_CHARS = 16_000
+_BUILDS_KEPT = 3
+
+
+@dataclass(frozen=True)
+class Norms:
+    """How the baseline behaved, which each candidate is held to. Keyed by command, and by "build"."""
+
+    caps: Mapping[str, Caps]
+    writes: Mapping[str, frozenset[str]]
+    form: str
+
+
+@dataclass(frozen=True)
+class Execution:
+    outcome: Outcome
+    failure: str | None
+    written: set[str]
+    details: dict[str, Any]
+
+
+@dataclass
+class Build:
+    layers: list[Path]
+    execution: Execution | None = None
+    outputs: list[Path] = field(default_factory=list)
+    """What its latest run wrote, for a check that reads the result."""
+
+
+class Evaluator:
+    def __init__(self, sandbox: Sandbox, settings: OptimizeSettings) -> None:
+        self.norms: Norms | None = None
+        """`None` while the baseline is being measured."""
+        self.sandbox = sandbox
+        self._settings = settings
+        self._project = sandbox.project
+        self._builds: dict[str, Build] = {}
+        self._original: Build | None = None
+        self._secrets = [value for name, value in passed_on(settings).items() if is_secret(name, value)]
+
+    def evaluate(self, tree: str, seed: int, command: Command = "run") -> Evaluation:
+        build = self._build(tree)
+        details = {"build": build.execution.details} if build.execution else {}
+        if build.execution and build.execution.failure:
+            return self._evaluation(command, tree, seed, "build", build.execution, details)
+
+        variables = {"ONWARD_SEED": str(seed)}
+        if command == "profile":
+            variables["ONWARD_PROFILE"] = str(self._project.root)
+        name = "run" if command == "profile" else command
+        layers = build.layers + (build.outputs if command == "check" else [])
+        with self.sandbox.room(layers, holdout=command == "holdout", warming=self.norms is None) as room:
+            execution = self._execute(room, name, variables)
+            evaluation = self._evaluation(command, tree, seed, name, execution, details | execution.details)
+            if command == "profile":
+                hot = profile.hot_spots(self._project, tree, execution.outcome.stderr)
+                return replace(evaluation, details={"hot": hot}, log="")
+            if command != "check" and not evaluation.failure:
+                evaluation = self._measured(evaluation, room, execution.outcome)
+            if command == "run":
+                self._keep_outputs(build, room, execution.written)
+        return evaluation
+
+    def needs_run_before_check(self, tree: str) -> bool:
+        """Whether the check may read outputs of the run that are no longer at hand, as after a resume."""
+        has_outputs = self.norms is None or bool(self.norms.writes["run"])
+        return has_outputs and not self._build(tree).outputs
+
+    def forget_builds(self) -> None:
+        while self._builds:
+            self._drop_oldest()
+
+    def _build(self, tree: str) -> Build:
+        """A candidate's build starts from the original's, so it redoes only what its edits require."""
+        if self._original is None:
+            self._original = self._built([], warming=self.norms is None)
+            for layer in self._original.layers:
+                self.sandbox.build_on(layer)
+        if tree == self._project.original:
+            return self._original
+        build = self._builds.pop(tree, None)
+        self._builds[tree] = build or self._built([*self._original.layers, self.sandbox.layer_of(tree)])
+        if len(self._builds) > _BUILDS_KEPT:
+            self._drop_oldest()
+        return self._builds[tree]
+
+    def _built(self, layers: list[Path], warming: bool = False) -> Build:
+        if self._settings.build is None:
+            return Build(layers)
+        with self.sandbox.room(layers, warming=warming) as room:
+            execution = self._execute(room, "build", {})
+            return Build([*layers, room.keep()], execution)
+
+    def _drop_oldest(self) -> None:
+        build = self._builds.pop(next(iter(self._builds)))
+        for layer in {*build.layers, *build.outputs} - set(self._original.layers if self._original else ()):
+            remove(layer)
+
+    def _execute(self, room: Room, name: str, variables: dict[str, str]) -> Execution:
+        caps = self.norms.caps[name] if self.norms else self._baseline_caps()
+        with self.sandbox.watching() as outside:
+            outcome = room.run(getattr(self._settings, name), caps, variables)
+        written = room.written()
+        touched = {path for path in written if not _is_cache(path)} | outside
+        details: dict[str, Any] = {"seconds": outcome.seconds, "peak_mb": outcome.peak_mb}
+        failure = outcome.failure
+        if self.norms is None:
+            details |= {"writes": sorted(set(map(self._kind, touched))), "disk_mb": room.written_mb()}
+        elif tampered := self._tampered(touched, self.norms.writes[name]):
+            failure = f"changed {one_line(tampered, 120)}, which it may not edit"
+        return Execution(outcome, failure, written, details)
+
+    def _baseline_caps(self) -> Caps:
+        return Caps(
+            self._settings.timeout or math.inf,
+            self._settings.max_memory or psutil.virtual_memory().total * 0.85 / 2**20,
+            self._settings.max_disk or shutil.disk_usage(self.sandbox.scratch).free * 0.9 / 2**20,
+        )
+
+    def _kind(self, path: str) -> str:
+        """A file of the snapshot stands for itself. Outputs are alike if their top folder and suffix are."""
+        if path in self._project.snapshot or path.startswith("/"):
+            return path
+        return f"{path.partition('/')[0] if '/' in path else '.'}/*{PurePosixPath(path).suffix}"
+
+    def _tampered(self, touched: Iterable[str], usual: frozenset[str]) -> str | None:
+        """An existing file, such as the evaluator or its data, of a kind that the baseline left alone."""
+        for path in sorted(touched):
+            exists = path in self._project.snapshot or path.startswith("/") or os.path.isfile(self._project.root / path)
+            if exists and self._kind(path) not in usual and path not in self._project.editable:
+                return path
+        return None
+
+    def _keep_outputs(self, build: Build, room: Room, written: set[str]) -> None:
+        """Only the kinds of file that the baseline writes reach the check, so a run cannot rig it."""
+        if self.norms is None and (bytecode := [path for path in written if path.endswith(".pyc")]):
+            build.layers.append(room.keep(bytecode))  # Or each evaluation would compile the project again.
+            self.sandbox.build_on(build.layers[-1])
+        outputs = [path for path in written if not _is_cache(path) and DEPENDENCIES.isdisjoint(path.split("/"))]
+        if self.norms:
+            outputs = [path for path in outputs if self._kind(path) in self.norms.writes["run"]]
+        for layer in build.outputs:
+            remove(layer)
+        build.outputs = [room.keep(outputs)] if self._settings.check else []
+
+    def _evaluation(
+        self, command: Command, tree: str, seed: int, name: str, execution: Execution, details: dict[str, Any]
+    ) -> Evaluation:
+        outcome = execution.outcome
+        output = f"{outcome.stdout}\n{outcome.stderr}"
+        cost = 0.0
+        with suppress(metric.MetricError):
+            cost = sum(each.value for each in metric.printed_all("cost_usd", output) if 0 < each.value < math.inf)
+        log = "\n".join(clip(text, _LOG_CHARS // 2, head=0.25).strip() for text in (outcome.stdout, outcome.stderr))
+        return Evaluation(
+            command,
+            tree,
+            seed,
+            failure=execution.failure and f"--{name} {execution.failure}",
+            metrics={"wall_seconds": outcome.seconds, "peak_mb": outcome.peak_mb},
+            cost_usd=cost,
+            details=details | {"status": outcome.status},
+            log=redact(_as_last_shown(log), self._secrets).strip(),
+        )
+
+    def _measured(self, evaluation: Evaluation, room: Room, outcome: Outcome) -> Evaluation:
+        settings, metrics = self._settings, dict(evaluation.metrics)
+        output = f"{outcome.stdout}\n{outcome.stderr}"
+        try:
+            if settings.metric_file:
+                data = room.read(settings.metric_file, MOST_OUTPUT)
+                reading = metric.in_json_file(settings.metric, settings.metric_file, data)
+            elif settings.metric_regex:
+                reading = metric.matched(settings.metric, settings.metric_regex, output)
+            elif settings.metric in metrics:
+                reading = metric.Reading(metrics[settings.metric], "measured")
+            else:
+                reading = metric.printed(settings.metric, output)
+            if evaluation.command == "run":
+                if self.norms and reading.form != self.norms.form:
+                    forms = json.dumps(reading.form), json.dumps(self.norms.form)
+                    raise metric.MetricError(f"printed {settings.metric} in the form {forms[0]}, not {forms[1]}")
+                metrics[settings.metric] = reading.value
+                names = [each.name for each in settings.requirements if each.name not in metrics]
+                metrics |= {name: metric.printed(name, output).value for name in names}
+        except metric.MetricError as error:
+            missing = {"metric_missing": isinstance(error, metric.MetricMissing)}
+            failure = redact(f"--{evaluation.command} {error}", self._secrets)
+            return replace(evaluation, failure=failure, details={**evaluation.details, **missing})
+        return replace(
+            evaluation, value=reading.value, metrics=metrics, details={**evaluation.details, "form": reading.form}
+        )
+
+
+def _is_cache(path: str) -> bool:
+    return not CACHES.isdisjoint(path.split("/"))
+
+
+def _as_last_shown(log: str) -> str:
+    """Of a progress bar, only its last state."""
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in log.split("\n"))

@@ -1,0 +1,147 @@
+"""What the baseline implies for the run: how to confirm gains, the caps on candidates, and the time to reserve."""
+
+import math
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Any
+
+from onward.formats.figures import duration, figure
+from onward.jobs.optimize.evaluate import Norms
+from onward.jobs.optimize.keep_rule import EXACT_PAIRS, Evidence, pairs_to_confirm, pairs_to_keep
+from onward.jobs.optimize.settings import OptimizeSettings
+from onward.journal.records import Evaluation
+from onward.workspace.sandbox.process import Caps
+
+BASELINE_REPEATS = 5
+COSTLY_BASELINE_REPEATS = 3
+CLOSING_PAIRS = 9
+_COSTLY_SECONDS = 60
+_ROOMY_EVALUATIONS = 150
+_OVERHEAD_SECONDS = 0.06
+_SLACK_SECONDS = 0.5
+_LEAST_CAP_MB = 2048
+_EVALUATIONS_PER_IDEA = 2.2  # Measured by benchmarks/keep_rule.py.
+
+
+@dataclass(frozen=True)
+class Baseline:
+    runs: list[Evaluation]
+    check: Evaluation | None
+    holdout: Evaluation | None
+
+    @property
+    def values(self) -> list[float]:
+        return [each.value for each in self.runs if each.value is not None]
+
+
+def is_costly(settings: OptimizeSettings, first: Evaluation, max_cost: float | None) -> bool:
+    """Whether confirming each gain at once would eat the budget."""
+    if settings.confirm != "auto":
+        return settings.confirm == "end"
+    if max_cost is not None and first.cost_usd * _ROOMY_EVALUATIONS > max_cost:
+        return True
+    if settings.max_time:
+        return (first.seconds + _OVERHEAD_SECONDS) * _ROOMY_EVALUATIONS > settings.max_time
+    return first.seconds >= _COSTLY_SECONDS
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: OptimizeSettings
+    baseline: Baseline
+    provisional: bool
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence.of_baseline([value * self.settings.sign for value in self.baseline.values])
+
+    @property
+    def seconds(self) -> float:
+        """For one evaluation."""
+        return median(each.seconds for each in self.baseline.runs) + _OVERHEAD_SECONDS
+
+    @property
+    def dollars(self) -> float:
+        return fmean(each.cost_usd for each in self.baseline.runs)
+
+    @property
+    def longest_seconds(self) -> float:
+        """A candidate that takes longer has bought its gain with time."""
+        return max(each.seconds for each in self.baseline.runs) * self.settings.max_slowdown + _SLACK_SECONDS
+
+    @property
+    def other_seconds(self) -> float:
+        """For one build and one check."""
+        return sum(details["seconds"] for name, details in self._habits().items() if name in ("build", "check"))
+
+    @property
+    def profiled(self) -> bool:
+        return self.settings.is_about_speed and not self.provisional and not self.dollars
+
+    def closing_pairs(self, noisy: bool) -> int:
+        if not noisy:
+            return EXACT_PAIRS
+        return pairs_to_confirm(self.settings.error_rate) if self.provisional else CLOSING_PAIRS
+
+    def closing_seconds(self, noisy: bool) -> float:
+        holdout = self.baseline.holdout.seconds if self.baseline.holdout else 0
+        return 1.1 * ((2 * self.closing_pairs(noisy) + 1) * self.seconds + self.other_seconds + holdout)
+
+    def closing_dollars(self, noisy: bool) -> float:
+        others = sum(each.cost_usd for each in (self.baseline.check, self.baseline.holdout) if each)
+        return (2 * self.closing_pairs(noisy) + 1) * self.dollars + others
+
+    def keep_evaluations(self, evidence: Evidence) -> int:
+        return 1 if self.provisional else 1 + 2 * pairs_to_keep(evidence, self.settings.error_rate)
+
+    def norms(self) -> Norms:
+        settings, habits = self.settings, self._habits()
+        default_seconds = {name: 3 * details["seconds"] + 30 for name, details in habits.items()}
+        default_seconds["run"] = max(1.3 * self.longest_seconds, self.longest_seconds + 5)
+        default_seconds["build"] = max(default_seconds.get("build", 0), 120)
+        caps = {
+            name: Caps(
+                settings.timeout or math.ceil(default_seconds[name]),
+                settings.max_memory or max(_LEAST_CAP_MB, 4 * details["peak_mb"]),
+                settings.max_disk or max(_LEAST_CAP_MB, 4 * details["disk_mb"]),
+            )
+            for name, details in habits.items()
+        }
+        writes = {name: frozenset(details["writes"]) for name, details in habits.items()}
+        return Norms(caps, writes, self.baseline.runs[0].details["form"])
+
+    def describe(self, seconds_left: float) -> list[str]:
+        settings, evidence = self.settings, self.evidence
+        level = median(self.baseline.values)
+        noise = f"± {figure(evidence.noise, 2)}" if evidence.noisy else "with no noise"
+        limits = [] if settings.most_experiments is None else [f"up to {settings.most_experiments} experiments"]
+        if seconds_left < math.inf:
+            each = self.seconds * (_EVALUATIONS_PER_IDEA if evidence.noisy and not self.provisional else 1)
+            ideas = (seconds_left - self.closing_seconds(evidence.noisy)) / (each + self._build_seconds())
+            limits.append(f"time for {max(int(ideas), 0)} ideas if the model were instant")
+        smallest = settings.min_gain_at(level) + 3 * evidence.noise
+        share = f" ({smallest / abs(level):.1%})" if level else ""
+        detectable = f"gains from about {figure(smallest, 2)}{share}" if smallest else "any gain"
+        lines = [
+            f"Baseline: {settings.metric} = {figure(level)} {noise}, at {duration(self.seconds)} an evaluation.",
+            f"Plan: {', '.join(limits) or 'until the budget ends'}; a time-out of "
+            f"{duration(self.norms().caps['run'].seconds)}; {detectable} can be detected.",
+        ]
+        if self.provisional:
+            lines.append(
+                "Evaluations are costly for this budget, so each idea gets one and keeps are provisional. At the "
+                f"end the whole patch must beat the original in {self.closing_pairs(evidence.noisy)} fresh pairs. "
+                f"A useless patch passes at most {settings.error_rate:.0%} of the time; single keeps prove nothing."
+            )
+        return lines
+
+    def _build_seconds(self) -> float:
+        return float(self._habits().get("build", {}).get("seconds", 0))
+
+    def _habits(self) -> dict[str, dict[str, Any]]:
+        """The most that each command took and all that it wrote, on the original."""
+        runs = [each.details for each in self.baseline.runs]
+        run: dict[str, Any] = {key: max(each[key] for each in runs) for key in ("seconds", "peak_mb", "disk_mb")}
+        habits = {"run": run | {"writes": {kind for each in runs for kind in each["writes"]}}}
+        habits |= {each.command: dict(each.details) for each in (self.baseline.check, self.baseline.holdout) if each}
+        return habits | ({"build": runs[0]["build"]} if "build" in runs[0] else {})

@@ -1,0 +1,39 @@
+"""Candidates that are not worth an evaluation."""
+
+import re
+
+from onward.formats.figures import figure
+from onward.formats.text import one_line
+from onward.jobs.optimize.state import State
+
+_SEEDING = re.compile(r"seed|random_state|RandomState|default_rng|PRNGKey|Random\(|srand|mt19937", re.I)
+_SEED_STATEMENT = re.compile(r"([\w.:]*(seed|srand)\w*\s*(\(N\)|=\s*N);?|import random)", re.I)
+_SEED_VALUE = re.compile(rf"((?:{_SEEDING.pattern})[^\d,;\n]{{0,40}}?)(?<![\w.])(?:0x[\da-f]+|\d[\d_]*)(?![\w.])", re.I)
+
+
+def refusal(state: State, original: str, tree: str, diff: str) -> str | None:
+    if tree == state.incumbent:
+        return "The edits change nothing."
+    if tree == original:
+        return "This is the original code again."
+    if earlier := state.by_tree.get(tree):
+        result = f"{earlier.verdict} at {figure(earlier.value)}" if earlier.value is not None else earlier.verdict
+        return f"The same code as experiment {earlier.number}, which was {result}: {one_line(earlier.reason, 120)}"
+    if only_changes_a_seed(diff):
+        return "It only changes a random seed, and luck is no gain."
+    return None
+
+
+def only_changes_a_seed(diff: str) -> bool:
+    """Whether nothing differs once comments, the values of seeds, and statements that only seed are set aside."""
+    sides: dict[str, list[str]] = {"-": [], "+": []}
+    for line in diff.split("\n"):
+        code = re.sub(r"(^|\s)(#|//\s).*", "", line[1:]).strip()
+        if code and line[0] in sides and not line.startswith(("--- ", "+++ ")):
+            sides[line[0]].append(code)
+    if sides["-"] == sides["+"] or not any(map(_SEEDING.search, sides["-"] + sides["+"])):
+        return False
+    old, new = ([_SEED_VALUE.sub(r"\1N", line) for line in lines] for lines in sides.values())
+    return [line for line in old if not _SEED_STATEMENT.fullmatch(line)] == [
+        line for line in new if not _SEED_STATEMENT.fullmatch(line)
+    ]

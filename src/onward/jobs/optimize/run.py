@@ -1,0 +1,206 @@
+"""A run from start to end: snapshot, baseline, self-check, experiments, closing measurement."""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from onward.agent.limits import DEFAULT_CONTEXT_TOKENS
+from onward.agent.loop import NO_TOOL_CALLS, Loop
+from onward.agent.session import Session, drive
+from onward.errors import OnwardError, UsageError
+from onward.formats.configuration import Layer, combine, flag, storable
+from onward.formats.text import read_text
+from onward.jobs import project_file
+from onward.jobs.optimize.baseline import measure_baseline
+from onward.jobs.optimize.closing import close
+from onward.jobs.optimize.evaluate import Evaluator
+from onward.jobs.optimize.experiment import Lab
+from onward.jobs.optimize.job import NO_EXPERIMENTS, OptimizeJob
+from onward.jobs.optimize.measure import Measurer
+from onward.jobs.optimize.metric import json_path
+from onward.jobs.optimize.report import Report, store_of
+from onward.jobs.optimize.self_check import self_check
+from onward.jobs.optimize.settings import OptimizeSettings
+from onward.jobs.optimize.state import State
+from onward.journal.runs import Journal
+from onward.models.providers import ModelLike, open_model
+from onward.progress import Progress
+from onward.settings import JobSettings, SandboxSettings
+from onward.workspace import snapshot
+from onward.workspace.globs import Globs
+from onward.workspace.project import Project
+from onward.workspace.sandbox.files import remove
+from onward.workspace.sandbox.rooms import Sandbox
+from onward.workspace.store import Store
+
+_CHANGEABLE = {
+    *JobSettings.model_fields,
+    *SandboxSettings.model_fields,
+    *("experiments", "target", "timeout", "self_check"),
+}
+
+
+def optimize(
+    path: str | os.PathLike[str] = ".",
+    *,
+    model: "ModelLike | None" = None,
+    trust: bool | Callable[[str], bool] = False,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Report:
+    """Improve a metric of the project at `path`, whose files stay as they are until `Report.apply`.
+
+    `settings` are the flags of `onward optimize`, as in `run="python bench.py", metric="seconds", minimize=True,
+    edit=["src"]`. `trust` consents to the risky settings of the project's onward.toml.
+    """
+    root = Path(path).expanduser().resolve()
+    if not root.is_dir():
+        hint = "Give the project's folder, and quote globs." if root.exists() else "Check the path."
+        raise UsageError(f"{path} is not a folder. {hint}")
+    given = None if isinstance(model, str) else model
+    named = {"model": model} if given is None else {}
+    consent = trust if callable(trust) else lambda _: trust
+    chosen = project_file.load(OptimizeSettings, "optimize", root, settings | named, consent)
+    chosen = chosen.model_copy(update={"goal": _goal(chosen.goal, root)})
+    if chosen.metric_file:
+        json_path(chosen.metric)
+
+    with Journal() as journal:
+        run = journal.create("optimize", storable(chosen), root)
+        try:
+            with journal.claim(run.id):
+                (progress or Progress()).doing("Taking a snapshot")
+                chosen = _snapshot(journal, run.id, root, chosen)
+                journal.add_facts(run.id, model_from_python=given is not None)
+                return _drive(journal, run.id, chosen, given, progress or Progress())
+        except OnwardError as error:
+            if error.run is None:  # It never began, so there is nothing to show or resume.
+                journal.delete(run.id)
+            raise
+
+
+def resume(run: str, *, model: "ModelLike | None" = None, progress: Progress | None = None, **settings: Any) -> Report:
+    """Go on with a run from where it stopped. `settings` may change its limits, its model and its sandbox."""
+    given = None if isinstance(model, str) else model
+    changes = {key: value for key, value in settings.items() if value is not None}
+    if isinstance(model, str):
+        changes["model"] = model
+    if fixed := sorted(changes.keys() - _CHANGEABLE):
+        raise UsageError(f"{flag(fixed[0])} cannot change in the course of a run. Start a new one.")
+    with Journal() as journal:
+        found = journal.find(run)
+        if found.job != "optimize":
+            raise UsageError(f"Run {found.id} belongs to an Agent. Continue it in Python, with `Agent.resume`.")
+        if found.status == "finished" and not changes and given is None:
+            return Report.of(journal, found)
+        root = Path(found.path or "")
+        if not root.is_dir():
+            raise UsageError(f"{root} no longer exists, and the run needs it. Put it back.")
+        if found.facts.get("model_from_python") and model is None:
+            raise UsageError(f"Run {found.id} had its model from Python. Name one with --model.")
+        stored = dict(found.settings)
+        missing = [each for each in stored.pop("withheld") if each.split()[0] not in map(flag, changes)]
+        if missing and model is None:
+            raise UsageError(f"{missing[0]} holds a secret, so it was not stored. Give it again.")
+        chosen = combine(OptimizeSettings, [Layer(stored, f"run {found.id}"), Layer(changes)])
+        with journal.claim(found.id):
+            if "original" not in journal.find(found.id).facts:
+                chosen = _snapshot(journal, found.id, root, chosen)
+            return _drive(journal, found.id, chosen, given, progress or Progress())
+
+
+def _drive(journal: Journal, run_id: str, settings: OptimizeSettings, given: Any, progress: Progress) -> Report:
+    run = journal.find(run_id)
+    project = _project(Path(run.path or ""), store_of(journal, run_id), run.facts["original"], settings)
+    commands = filter(None, (settings.build, settings.run, settings.check, settings.holdout))
+    with (
+        closing(Sandbox(project, settings, journal.folder(run_id), commands)) as sandbox,
+        open_model(settings, settings.context_tokens or DEFAULT_CONTEXT_TOKENS, progress, given) as model,
+        drive(journal, run_id, settings, model, progress) as session,
+    ):
+        journal.set_settings(run_id, storable(settings))
+        journal.add_facts(run_id, closing=None, sandbox=sandbox.kind)
+        if sandbox.kind == "plain":
+            progress.warn(
+                f"No sandbox, because {sandbox.why_plain}. Commands run in a plain copy without your keys, but "
+                "can reach your files and the network" + (", and the holdout's files." if settings.holdout else ".")
+            )
+        _work(session, sandbox, settings)
+        remove(sandbox.warm)
+    return Report.of(journal, journal.find(run_id))
+
+
+def _work(session: Session, sandbox: Sandbox, settings: OptimizeSettings) -> None:
+    measurer = Measurer(Evaluator(sandbox, settings), session)
+    plan = measure_baseline(measurer, settings, session)
+    measurer.evaluator.norms = plan.norms()
+    if not session.transcript.steps_so_far():
+        self_check(measurer, plan, session.progress)
+    for line in plan.describe(session.budget.seconds_left):
+        session.progress.note(line)
+
+    state = State(sandbox.project.original, plan.evidence, settings.sign)
+    for experiment in measurer.ledger.experiments():
+        state.absorb(experiment, measurer.ledger.evaluations(experiment.number))
+    lab = Lab(sandbox.project, measurer, plan, state, session)
+    job = OptimizeJob(lab)
+    job.profile()
+    reason = Loop(job, session).run()
+    if reason in (NO_TOOL_CALLS, NO_EXPERIMENTS) and not state.experiments:
+        raise OnwardError(f"No experiment was made: {reason}. Try --tool-calls prompted, or a stronger model.")
+
+    outcome = asdict(close(lab))
+    with session.transcript.transaction():
+        session.journal.add_facts(session.run.id, closing=outcome)
+        session.finish(reason)
+
+
+def _goal(goal: str, root: Path) -> str:
+    if not goal.startswith("@"):
+        return goal.strip()
+    name = Path(goal[1:]).expanduser()
+    return read_text(root / name if (root / name).exists() or not name.exists() else name).strip()
+
+
+def _project(root: Path, store: Store, original: str, settings: OptimizeSettings) -> Project:
+    return Project(root, store, original, Globs(settings.edit, root), Globs(settings.hide, root))
+
+
+def _snapshot(journal: Journal, run_id: str, root: Path, settings: OptimizeSettings) -> OptimizeSettings:
+    """Store the project. Returns the settings with the files that only the holdout names hidden too."""
+    store = store_of(journal, run_id)
+    store.create()
+    original = snapshot.take(root, store)
+    paths = _project(root, store, original, settings).paths(original)
+    for name, patterns in (("--edit", settings.edit), ("--read", settings.read)):
+        for pattern in patterns:
+            glob = Globs([pattern], root)
+            if not pattern.startswith("!") and not any(path in glob for path in paths):
+                raise UsageError(f"{name} {pattern!r} matches no file in {root}. {_glob_remedy(pattern, paths, root)}")
+
+    others = " ".join(filter(None, (settings.build, settings.run, settings.check)))
+    named = set(_words(settings.holdout or "")) - set(_words(others))
+    taken = Globs([*settings.edit, *settings.read], root)
+    own = sorted(path for path in named if path in paths and path not in taken)
+    settings = settings.model_copy(update={"hide": (*settings.hide, *own)})
+    with journal.database.transaction():
+        journal.set_settings(run_id, storable(settings))
+        journal.add_facts(run_id, original=original)
+    return settings
+
+
+def _words(command: str) -> list[str]:
+    return [word.removeprefix("./") for word in re.findall(r"""[^\s"'=;&|<>()]+""", command)]
+
+
+def _glob_remedy(pattern: str, paths: list[str], root: Path) -> str:
+    deeper = f"**/{pattern.rpartition('/')[2]}"
+    if any(path in Globs([deeper], root) for path in paths):
+        return f"Did you mean {deeper!r}?"
+    if os.path.lexists(root / pattern):
+        return "It is hidden, ignored by git, a link, or larger than 2 MiB; name an ordinary source file."
+    return "Globs are relative to that folder, as in 'src/**/*.py'."

@@ -1,0 +1,100 @@
+"""Before anything is spent: breaks the editable code on purpose, to see that the commands notice."""
+
+import re
+from pathlib import PurePosixPath
+
+from onward.errors import UsageError
+from onward.jobs.optimize.keep_rule import beats
+from onward.jobs.optimize.measure import Measurer
+from onward.jobs.optimize.plan import Plan
+from onward.progress import Progress
+from onward.syntax.languages import language_name
+from onward.syntax.symbols import symbols
+from onward.workspace.project import Project
+from onward.workspace.store import File
+
+_NONSENSE = b")]} broken on purpose by Onward's self-check {[(\n"
+_OUTPUT = re.compile(r"print|echo|puts|log|write|dump|cout|METRIC")
+_RANDOM = re.compile(r"random|seed|rand\b|shuffle", re.I)
+_SKIP = "If this is as it should be, pass --no-self-check."
+_QUICK_CHECK_SECONDS = 30
+_NOISE_BAND = 6
+
+
+def self_check(measurer: Measurer, plan: Plan, progress: Progress) -> None:
+    project, settings = measurer.evaluator.sandbox.project, plan.settings
+    texts = {path: project.text(project.original, path) for path in project.editable_paths(project.original)}
+    editable = {path: text for path, text in texts.items() if text is not None}
+    for warning in _warnings(project, editable, plan):
+        progress.warn(warning)
+    if not settings.self_check:
+        return
+
+    def complain(problem: str) -> None:
+        # A prompt or a data file may be nonsense and still score or pass, but a program cannot.
+        if any(language_name(path) or PurePosixPath(path).suffix == ".sh" for path in editable):
+            raise UsageError(f"{problem} {_SKIP}")
+        progress.warn(problem)
+
+    progress.doing("Breaking the editable code on purpose")
+    broken = _tree(project, dict.fromkeys(editable, _NONSENSE))
+    value = measurer.once("self-check/run", None, broken).value
+    evidence = plan.evidence
+    score = None if value is None else value * settings.sign
+    band = _NOISE_BAND * evidence.noise + (0.1 * abs(evidence.level) if evidence.noisy else 0)
+    if score is not None and not (beats(score, evidence.level, band) or beats(evidence.level, score, band)):
+        complain(
+            "With the editable files broken on purpose, --run scores the same, so it does not use them. Check "
+            "--edit, add --build if they are compiled, and install the project with `pip install -e`."
+        )
+    if settings.check is None:
+        if score is not None and beats(score, evidence.level, band):
+            progress.warn("Broken code scores better than yours, and there is no --check to catch it.")
+    elif not measurer.check("self-check/check", None, broken).failure:
+        complain(
+            "With the editable files broken on purpose, --check still passes, so it would let wrong code "
+            "through. Make it run them and compare their results."
+        )
+    elif plan.other_seconds < _QUICK_CHECK_SECONDS and not plan.provisional:
+        hollow = _hollowed(editable)
+        if hollow and not measurer.check("self-check/hollow", None, _tree(project, hollow)).failure:
+            progress.warn("--check passes when every editable function returns None. Make it compare results.")
+
+
+def _warnings(project: Project, editable: dict[str, str], plan: Plan) -> list[str]:
+    settings, warnings = plan.settings, []
+    if settings.check is None:
+        warnings.append("There is no --check, so code that is wrong but scores well will be kept.")
+    if settings.metric not in ("wall_seconds", "peak_mb"):
+        mention = re.compile(rf"""(?<!\w){re.escape(settings.metric_file or settings.metric)}(["']|\s*[:=])""")
+        for path, text in editable.items():
+            if any(mention.search(line) and _OUTPUT.search(line) for line in text.split("\n")):
+                warnings.append(
+                    f"{path} prints the metric, and the model may edit it, so it could print what it likes. "
+                    "Move the measuring to a file outside --edit."
+                )
+                break
+    uses_seed = "ONWARD_SEED" in settings.run or project.grep(project.original, "ONWARD_SEED", 1)
+    if not uses_seed and (not plan.evidence.noisy or any(map(_RANDOM.search, editable.values()))):
+        warnings.append(
+            "The command ignores ONWARD_SEED. If it has a fixed seed, an edit that is lucky on that seed will be "
+            "confirmed; take the seed from this variable instead."
+        )
+    return warnings
+
+
+def _tree(project: Project, contents: dict[str, bytes]) -> str:
+    files = {path: File(project.snapshot[path].mode, data) for path, data in contents.items()}
+    return project.with_files(project.original, files)
+
+
+def _hollowed(editable: dict[str, str]) -> dict[str, bytes]:
+    """Python files that still import, but whose functions do nothing."""
+    hollow = {}
+    for path, text in editable.items():
+        functions = [each for each in symbols(path, text) if each.is_function] if path.endswith(".py") else []
+        for function in reversed(functions):
+            stub = f"def {function.name.rpartition('.')[2]}(*args, **kwargs): return None"
+            text = text[: function.span[0]] + stub + text[function.span[1] :]
+            hollow[path] = text.encode()
+    return hollow

@@ -1,0 +1,132 @@
+"""What the user asks of an optimize run."""
+
+import math
+import operator
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+
+from onward.settings import JobSettings, SandboxSettings, Seconds, Texts
+
+DEFAULT_EXPERIMENTS = 30
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
+_COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
+_TIMING = re.compile(
+    r"(?<![a-z])(sec(ond)?s?|(run|wall)?time|elapsed|duration|latency|[mnu]s|ops|throughput|speed)(?![a-z])"
+)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A limit on a secondary metric, such as `peak_mb<=500`."""
+
+    name: str
+    comparison: str
+    limit: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"\s*([^<>=\s]+)\s*(<=|>=|==|<|>)\s*([-+]?[\d.]+(?:e[-+]?\d+)?)\s*", text, re.I)
+        if match is None:
+            raise ValueError("write it like 'peak_mb<=500'")
+        return cls(match[1], match[2], float(match[3]))
+
+    def is_met(self, value: float) -> bool:
+        return bool(_COMPARISONS[self.comparison](value, self.limit))
+
+    def __str__(self) -> str:
+        return f"{self.name}{self.comparison}{self.limit:g}"
+
+
+class OptimizeSettings(JobSettings, SandboxSettings):
+    run: Text
+    metric: Text
+    direction: Literal["minimize", "maximize"]
+    edit: Annotated[Texts, Field(min_length=1)]
+    metric_regex: Text | None = None
+    metric_file: Text | None = None
+    """A JSON file that the command writes. `metric` is then a JMESPath into it."""
+    goal: str = ""
+    read: Texts = ()
+    build: Text | None = None
+    check: Text | None = None
+    holdout: Text | None = None
+    hide: Texts = ()
+    require: Texts = ()
+    experiments: int | None = Field(None, ge=0)
+    timeout: Seconds | None = None
+    target: float | None = None
+    min_gain: Annotated[str, BeforeValidator(str)] = "0"
+    """In the metric's units, or with `%` as a share of the incumbent's value."""
+    error_rate: float = Field(0.05, ge=1e-6, le=0.5)
+    confirm: Literal["auto", "each", "end"] = "auto"
+    max_slowdown: float = Field(1.5, ge=1)
+    self_check: bool = True
+
+    @field_validator("require")
+    @classmethod
+    def _parse_requirements(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
+        for text in texts:
+            Requirement.parse(text)
+        return texts
+
+    @field_validator("min_gain")
+    @classmethod
+    def _parse_min_gain(cls, text: str) -> str:
+        try:
+            if 0 <= float(text.removesuffix("%")) < math.inf:
+                return text
+        except ValueError:
+            pass
+        raise ValueError("write it like 0.01, in the metric's units, or like 2%")
+
+    @field_validator("metric_regex")
+    @classmethod
+    def _compile_regex(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is None or re.compile(pattern).groups:
+                return pattern
+        except re.error as error:
+            raise ValueError(f"it is no regular expression ({error})") from None
+        raise ValueError(r"put a group around the number, as in 'took (\S+) s'")
+
+    @field_validator("metric_file")
+    @classmethod
+    def _inside_project(cls, name: str | None) -> str | None:
+        if name and (name.startswith("/") or ".." in PurePosixPath(name).parts):
+            raise ValueError("name it relative to the project; it is written to a private copy, not to your folder")
+        return name and PurePosixPath(name).as_posix()
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.metric_regex and self.metric_file:
+            raise ValueError("--metric-regex and --metric-file conflict. Choose one.")
+        return self
+
+    @property
+    def sign(self) -> int:
+        """A value times this is a score, for which higher is better."""
+        return 1 if self.direction == "maximize" else -1
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement.parse(text) for text in self.require]
+
+    @property
+    def most_experiments(self) -> int | None:
+        """A run that was given a budget uses it up. One with none must still end."""
+        budgets = (self.experiments, self.max_time, self.max_cost, self.token_budget, self.max_steps)
+        return DEFAULT_EXPERIMENTS if all(each is None for each in budgets) else self.experiments
+
+    @property
+    def is_about_speed(self) -> bool:
+        benchmark_tool = self.metric_file and re.search(r"stats\.|results\W.*(mean|median|min)", self.metric)
+        asked = re.search(r"faster|speed", self.goal, re.I)
+        return bool(benchmark_tool or asked or _TIMING.search(self.metric.lower()))
+
+    def min_gain_at(self, value: float) -> float:
+        number = float(self.min_gain.removesuffix("%"))
+        return abs(value) * number / 100 if self.min_gain.endswith("%") else number

@@ -1,0 +1,62 @@
+"""The tools with which a model reads a project. Their docstrings are what the model is told."""
+
+import difflib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from onward.errors import ToolError, UsageError
+from onward.formats.templates import fenced
+from onward.formats.text import one_line, split_lines
+from onward.syntax.languages import language_name
+from onward.workspace.edits import EditRefused, find_symbol, relative
+from onward.workspace.git import GitError
+from onward.workspace.globs import Globs
+from onward.workspace.project import Project
+
+_MOST_LINES = 300
+_MOST_MATCHES = 40
+_MOST_PATHS = 150
+
+
+@dataclass(frozen=True)
+class Reader:
+    project: Project
+    tree: Callable[[], str]
+
+    def read_file(self, path: str, symbol: str | None = None, start: int = 1, end: int | None = None) -> str:
+        """Read a file, one function or class of it, or a range of its lines."""
+        path = relative(self.project, path)
+        text = self.project.text(self.tree(), path)
+        if text is None:
+            close = difflib.get_close_matches(path[:200], self.project.paths(self.tree())[:5000], n=3)
+            raise ToolError(f"There is no text file {path}." + (f" The closest: {', '.join(close)}." if close else ""))
+        if symbol:
+            try:
+                found = find_symbol(path, text, symbol)
+            except EditRefused as error:
+                raise ToolError(str(error)) from None
+            start, end = found.start, found.end
+        lines = split_lines(text)
+        start = max(start, 1)
+        end = min(end or len(lines), start + _MOST_LINES - 1, len(lines))
+        if lines and start > end:
+            raise ToolError(f"That range is empty. {path} has {len(lines)} lines.")
+        code = fenced("".join(lines[start - 1 : end]), language_name(path))
+        return f"{path}, lines {start}-{end} of {len(lines)}:\n{code}"
+
+    def search_code(self, pattern: str = "", glob: str = "**") -> str:
+        """Find the lines that match an extended regular expression. With no pattern, list the files."""
+        try:
+            # A model that writes *.py means those in every folder.
+            wanted = Globs([glob if "/" in glob else f"**/{glob or '*'}"], self.project.root)
+            if not pattern:
+                return _listed([path for path in self.project.paths(self.tree()) if path in wanted], _MOST_PATHS)
+            matches = self.project.grep(self.tree(), pattern.replace(r"\d", "[0-9]"), _MOST_MATCHES)
+        except (GitError, UsageError, ValueError) as error:
+            raise ToolError(str(error)) from None
+        return _listed([f"{p}:{n}: {one_line(text, 160)}" for p, n, text in matches if p in wanted], _MOST_MATCHES)
+
+
+def _listed(lines: list[str], most: int) -> str:
+    more = [f"and {len(lines) - most} more; narrow the search"] if len(lines) > most else []
+    return "\n".join(lines[:most] + more) or "Nothing matches."
