@@ -1,6 +1,6 @@
 """Simulates the product's keep rule: false keeps, evaluations per candidate, and real gains found.
 
-python benchmarks/keep_rule.py [RUNS]
+python -m benchmarks.keep_rule [RUNS]
 """
 
 import math

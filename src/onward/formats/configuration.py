@@ -102,7 +102,10 @@ def storable(settings: Settings) -> dict[str, Any]:
 
 
 def _with_direction(values: dict[str, Any], layer: Layer) -> dict[str, Any]:
-    chosen = [key for key in _DIRECTIONS if str(values.pop(key, False)).lower() not in ("false", "0", "no")]
+    switches = {key: str(values.pop(key, False)).lower() for key in _DIRECTIONS}
+    if odd := [key for key, text in switches.items() if text not in ("true", "1", "yes", "false", "0", "no")]:
+        raise UsageError(f"{layer.describe(odd[0])} must be true or false. The metric's name goes in `metric`.")
+    chosen = [key for key, text in switches.items() if text in ("true", "1", "yes")]
     if len(chosen) > 1:
         raise UsageError(f"{layer.describe('minimize')} and {layer.describe('maximize')} conflict. Choose one.")
     return values | ({"direction": chosen[0]} if chosen else {})

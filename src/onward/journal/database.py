@@ -78,4 +78,5 @@ class Database:
             self._connection.execute("PRAGMA journal_mode = WAL")
             for number, migration in enumerate(MIGRATIONS[version:], version + 1):
                 script = migration.read_text()
-                self._connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+                with self._connection:
+                    self._connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number};")

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import secrets
-import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from typing import Any, Self
 
 from onward import settings
 from onward.errors import UsageError
+from onward.formats.folders import remove
 from onward.journal.database import Database
 from onward.journal.records import Run, Status
 
@@ -90,7 +90,7 @@ class Journal:
             for child in self.database.rows("SELECT id FROM runs WHERE parent_id = ?", run_id):
                 self.delete(child["id"])
             self.database.rows("DELETE FROM runs WHERE id = ?", run_id)
-            shutil.rmtree(self.folder(run_id))
+            remove(self.folder(run_id))
 
     @contextmanager
     def claim(self, run_id: str) -> Iterator[None]:

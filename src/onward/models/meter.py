@@ -1,9 +1,9 @@
 """Stands between a run and its model: checks the budget, retries, and records each call once."""
 
 import random
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import sleep, time
 
 from onward.errors import Paused
 from onward.journal.records import Reply, Usage
@@ -33,7 +33,7 @@ class Metered:
         step = self.transcript.steps_so_far() + 1
         if paid := self.transcript.paid_reply(step, self.role, request.messages):
             return paid
-        started_at = time.time()
+        started_at = time()
         reply = self.transcript.add_model_call(
             step=step,
             role=self.role,
@@ -60,4 +60,4 @@ class Metered:
                 if failures > self.info.retries or wait > _LONGEST_RETRY_AFTER:
                     raise Paused(str(error)) from error
                 self.progress.warn(f"{error} Trying again in {wait:.0f} s.")
-                time.sleep(wait)
+                sleep(wait)

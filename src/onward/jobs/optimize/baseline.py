@@ -86,7 +86,9 @@ def _sandbox_remedy(log: str, settings: OptimizeSettings, sandbox: Sandbox) -> s
         if not settings.network and _NO_NETWORK.search(log):
             return "The sandbox has no network; pass --network if the command needs it."
         if line := next((line for line in lines if "read-only file system" in line.lower()), None):
-            folder = next((p for path in _paths(line) for p in (path, *path.parents) if os.path.isdir(p)), "FOLDER")
+            folder = next(
+                (p for path in _paths(line)[-1:] for p in (path, *path.parents) if os.path.isdir(p)), "FOLDER"
+            )
             return f"The sandbox allows no lasting writes; pass --writable {folder} if the command needs them."
         for path in (path for line in lines if _NOT_THERE.search(line) for path in _paths(line)):
             if os.path.exists(path) and not sandbox.shows(path):

@@ -12,13 +12,13 @@ from typing import Any
 
 import psutil
 
+from onward.formats.folders import remove
 from onward.formats.secrets import is_secret, redact
 from onward.formats.text import clip, one_line
 from onward.jobs.optimize import metric, profile
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.journal.records import Command, Evaluation
 from onward.workspace.sandbox.environment import passed_on
-from onward.workspace.sandbox.files import remove
 from onward.workspace.sandbox.process import MOST_OUTPUT, Caps, Outcome
 from onward.workspace.sandbox.rooms import Room, Sandbox
 from onward.workspace.snapshot import CACHES, DEPENDENCIES
@@ -35,6 +35,7 @@ class Norms:
     caps: Mapping[str, Caps]
     writes: Mapping[str, frozenset[str]]
     form: str
+    check_gives_metric: bool
 
 
 @dataclass(frozen=True)
@@ -81,16 +82,16 @@ class Evaluator:
             if command == "profile":
                 hot = profile.hot_spots(self._project, tree, execution.outcome.stderr)
                 return replace(evaluation, details={"hot": hot}, log="")
-            if command != "check" and not evaluation.failure:
-                evaluation = self._measured(evaluation, room, execution.outcome)
+            if not evaluation.failure:
+                measured = self._measured(evaluation, room, execution.outcome)
+                evaluation = self._as_check(evaluation, measured) if command == "check" else measured
             if command == "run":
                 self._keep_outputs(build, room, execution.written)
         return evaluation
 
-    def needs_run_before_check(self, tree: str) -> bool:
-        """Whether the check may read outputs of the run that are no longer at hand, as after a resume."""
-        has_outputs = self.norms is None or bool(self.norms.writes["run"])
-        return has_outputs and not self._build(tree).outputs
+    def has_outputs(self, tree: str) -> bool:
+        """Whether what the tree's last run wrote is still at hand."""
+        return bool(self._build(tree).outputs)
 
     def forget_builds(self) -> None:
         while self._builds:
@@ -159,9 +160,6 @@ class Evaluator:
 
     def _keep_outputs(self, build: Build, room: Room, written: set[str]) -> None:
         """Only the kinds of file that the baseline writes reach the check, so a run cannot rig it."""
-        if self.norms is None and (bytecode := [path for path in written if path.endswith(".pyc")]):
-            build.layers.append(room.keep(bytecode))  # Or each evaluation would compile the project again.
-            self.sandbox.build_on(build.layers[-1])
         outputs = [path for path in written if not _is_cache(path) and DEPENDENCIES.isdisjoint(path.split("/"))]
         if self.norms:
             outputs = [path for path in outputs if self._kind(path) in self.norms.writes["run"]]
@@ -188,6 +186,13 @@ class Evaluator:
             details=details | {"status": outcome.status},
             log=redact(_as_last_shown(log), self._secrets).strip(),
         )
+
+    def _as_check(self, evaluation: Evaluation, measured: Evaluation) -> Evaluation:
+        """A candidate that prints a metric and exits with 0 on import would otherwise pass any check."""
+        gives_metric = measured.value is not None
+        if gives_metric and self.norms and not self.norms.check_gives_metric:
+            return replace(evaluation, failure="--check printed the metric, which it does not on the original")
+        return replace(evaluation, details={**evaluation.details, "gives_metric": gives_metric})
 
     def _measured(self, evaluation: Evaluation, room: Room, outcome: Outcome) -> Evaluation:
         settings, metrics = self._settings, dict(evaluation.metrics)

@@ -70,7 +70,7 @@ def conduct(lab: Lab, hypothesis: str, edits: Sequence[Edit]) -> Experiment:
         return replace(experiment, reason=str(error))
     diff = project.diff(state.incumbent, tree)
     experiment = replace(experiment, tree=tree, patch=clip(diff, _PATCH_CHARS))
-    if reason := refusal(state, project.original, tree, diff):
+    if reason := refusal(state, project.original, tree, diff, lab.plan.settings.metric):
         return replace(experiment, reason=reason)
 
     trial = _Trial(lab, experiment.number, tree)

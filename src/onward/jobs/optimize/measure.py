@@ -1,7 +1,7 @@
 """Evaluations that are made once. Each has a label, under which a resumed run finds it in the journal."""
 
 import hashlib
-import time
+from time import sleep
 
 from onward.agent.session import Session
 from onward.errors import Paused
@@ -46,7 +46,7 @@ class Measurer:
                 return evaluation
             if wait is not None:
                 self._session.progress.warn(f"The command asks to be tried later. Waiting {wait} s.")
-                time.sleep(wait)
+                sleep(wait)
         raise Paused(f"The command keeps exiting with {TRY_LATER}, which means 'try again later'.")
 
     def value(self, label: str, experiment: int | None, tree: str) -> float:
@@ -54,7 +54,9 @@ class Measurer:
         return value_of(self.once(label, experiment, tree))
 
     def check(self, label: str, experiment: int | None, tree: str) -> Evaluation:
-        if self.ledger.evaluation(label) is None and self.evaluator.needs_run_before_check(tree):
+        """The check may read what the run writes. If that is gone, as after a resume, the run is made again."""
+        run_writes = any(each.command == "run" and each.details.get("writes") for each in self.ledger.evaluations(0))
+        if run_writes and self.ledger.evaluation(label) is None and not self.evaluator.has_outputs(tree):
             self.ledger.set_aside(f"{label}/outputs")
             self.once(f"{label}/outputs", None, tree)
         return self.once(label, experiment, tree, "check")

@@ -14,7 +14,7 @@ from jmespath.exceptions import JMESPathError
 from onward.errors import UsageError
 from onward.formats.text import decode, one_line
 
-_NUMBER = r"[-+]?(?:nan|inf(?:inity)?|(?:\d+(?:,\d+)*\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
+_NUMBER = r"[-+]?(?:nan\b|inf(?:inity)?\b|(?:\d+(?:,\d+)*\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 _VALUE = rf"[ \t]*[:=][ \t]*((?i:{_NUMBER}))(?:[ \t]?(ns|us|µs|ms|s)\b(?![ \t]*[:=]))?"
 _JSON_LINE = re.compile(r"^[ \t]*(\{.{0,100000}\})[ \t\r]*$", re.MULTILINE)
 _FORMS = ("METRIC", "JSON", "plain")  # The more deliberate ones first.

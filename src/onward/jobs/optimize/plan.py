@@ -108,7 +108,9 @@ class Plan:
             for name, details in habits.items()
         }
         writes = {name: frozenset(details["writes"]) for name, details in habits.items()}
-        return Norms(caps, writes, self.baseline.runs[0].details["form"])
+        return Norms(
+            caps, writes, self.baseline.runs[0].details["form"], habits.get("check", {}).get("gives_metric", False)
+        )
 
     def describe(self, seconds_left: float) -> list[str]:
         settings, evidence = self.settings, self.evidence

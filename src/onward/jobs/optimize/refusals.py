@@ -6,12 +6,15 @@ from onward.formats.figures import figure
 from onward.formats.text import one_line
 from onward.jobs.optimize.state import State
 
-_SEEDING = re.compile(r"seed|random_state|RandomState|default_rng|PRNGKey|Random\(|srand|mt19937", re.I)
-_SEED_STATEMENT = re.compile(r"([\w.:]*(seed|srand)\w*\s*(\(N\)|=\s*N);?|import random)", re.I)
-_SEED_VALUE = re.compile(rf"((?:{_SEEDING.pattern})[^\d,;\n]{{0,40}}?)(?<![\w.])(?:0x[\da-f]+|\d[\d_]*)(?![\w.])", re.I)
+_SEED_VALUE = re.compile(
+    r"""((?:seed|random_state|RandomState|default_rng|PRNGKey|Random|srand)["']?"""
+    r"""(?:\s*:\s*int)?(?:, (?:type=int, )?default)?\s*[(=:]\s*)(?:0x[\da-f]+|\d[\d_]*)""",
+    re.I,
+)
+_SEED_STATEMENT = re.compile(r"[\w.:]*(seed|srand)\(N\);?|import random", re.I)
 
 
-def refusal(state: State, original: str, tree: str, diff: str) -> str | None:
+def refusal(state: State, original: str, tree: str, diff: str, metric: str) -> str | None:
     if tree == state.incumbent:
         return "The edits change nothing."
     if tree == original:
@@ -21,6 +24,9 @@ def refusal(state: State, original: str, tree: str, diff: str) -> str | None:
         return f"The same code as experiment {earlier.number}, which was {result}: {one_line(earlier.reason, 120)}"
     if only_changes_a_seed(diff):
         return "It only changes a random seed, and luck is no gain."
+    printing = [line[:1] for line in diff.split("\n") if f"METRIC {metric}=" in line]
+    if printing.count("+") > printing.count("-"):
+        return "It prints the metric, which is for the measuring code to do."
     return None
 
 
@@ -31,7 +37,7 @@ def only_changes_a_seed(diff: str) -> bool:
         code = re.sub(r"(^|\s)(#|//\s).*", "", line[1:]).strip()
         if code and line[0] in sides and not line.startswith(("--- ", "+++ ")):
             sides[line[0]].append(code)
-    if sides["-"] == sides["+"] or not any(map(_SEEDING.search, sides["-"] + sides["+"])):
+    if sides["-"] == sides["+"] or not any(map(_SEED_VALUE.search, sides["-"] + sides["+"])):
         return False
     old, new = ([_SEED_VALUE.sub(r"\1N", line) for line in lines] for lines in sides.values())
     return [line for line in old if not _SEED_STATEMENT.fullmatch(line)] == [

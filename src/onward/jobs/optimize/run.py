@@ -33,7 +33,6 @@ from onward.settings import JobSettings, SandboxSettings
 from onward.workspace import snapshot
 from onward.workspace.globs import Globs
 from onward.workspace.project import Project
-from onward.workspace.sandbox.files import remove
 from onward.workspace.sandbox.rooms import Sandbox
 from onward.workspace.store import Store
 
@@ -118,7 +117,7 @@ def _drive(journal: Journal, run_id: str, settings: OptimizeSettings, given: Any
     project = _project(Path(run.path or ""), store_of(journal, run_id), run.facts["original"], settings)
     commands = filter(None, (settings.build, settings.run, settings.check, settings.holdout))
     with (
-        closing(Sandbox(project, settings, journal.folder(run_id), commands)) as sandbox,
+        closing(Sandbox(project, settings, journal.folder(run_id), commands, run.started_at)) as sandbox,
         open_model(settings, settings.context_tokens or DEFAULT_CONTEXT_TOKENS, progress, given) as model,
         drive(journal, run_id, settings, model, progress) as session,
     ):
@@ -130,7 +129,6 @@ def _drive(journal: Journal, run_id: str, settings: OptimizeSettings, given: Any
                 "can reach your files and the network" + (", and the holdout's files." if settings.holdout else ".")
             )
         _work(session, sandbox, settings)
-        remove(sandbox.warm)
     return Report.of(journal, journal.find(run_id))
 
 

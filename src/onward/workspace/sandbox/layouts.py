@@ -11,9 +11,9 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
+from onward.formats.folders import remove, signature, walk
 from onward.workspace.git import repository_root
 from onward.workspace.sandbox.bubblewrap import Mount, bind, overlay, read_only
-from onward.workspace.sandbox.files import remove, signature, walk
 from onward.workspace.sandbox.outside import Outside
 from onward.workspace.snapshot import CACHES, is_credential, is_dependency
 
@@ -28,7 +28,7 @@ class Layout(Protocol):
     """Where a command's writes to the project land."""
 
     def lay(self, layers: Sequence[Path], hidden: set[str]) -> list[Mount]:
-        """Start afresh from `layers`, without the paths in `hidden`."""
+        """Start afresh from `layers`, of which the first is the snapshot, without the paths in `hidden`."""
 
     def written(self) -> set[str]:
         """The files that were made, changed or deleted since `lay`."""
@@ -82,12 +82,12 @@ class Copy:
         self._link_neighbours(top, scratch / "copy")
         self._copied, self.lent = _sort_out(root, outside, mounted)
         self._laid: dict[str, tuple[Path, tuple[int, ...]]] = {}
-        self._listings: dict[Path, dict[str, Path]] = {}
+        self._snapshot: dict[str, Path] = {}
 
     def lay(self, layers: Sequence[Path], hidden: set[str]) -> list[Mount]:
-        self._listings = {layer: self._listings.get(layer) or _listing(layer) for layer in layers}
+        self._snapshot = self._snapshot or _listing(layers[0])
         wanted = {path: self._root / path for path in (*self._copied, *self.lent)}
-        for listing in self._listings.values():
+        for listing in (self._snapshot, *map(_listing, layers[1:])):
             wanted |= listing
         if hidden:
             wanted = {path: source for path, source in wanted.items() if not _is_within(path, hidden)}

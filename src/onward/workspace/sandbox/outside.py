@@ -6,8 +6,8 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from onward.formats.folders import walk
 from onward.workspace.project import Project
-from onward.workspace.sandbox.files import walk
 from onward.workspace.snapshot import CACHES, is_credential, is_dependency
 
 

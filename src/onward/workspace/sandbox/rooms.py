@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Literal
 
 from onward import settings as folders
+from onward.formats.folders import megabytes, remove, signature, walk
 from onward.formats.text import one_line
 from onward.settings import SandboxSettings
 from onward.workspace.project import Project
 from onward.workspace.sandbox.bubblewrap import Bubblewrap, Mount
 from onward.workspace.sandbox.environment import environment
-from onward.workspace.sandbox.files import megabytes, remove, signature, walk
 from onward.workspace.sandbox.host import survey
 from onward.workspace.sandbox.layouts import Copy, Layout, Overlay, keep
 from onward.workspace.sandbox.outside import survey_outside
@@ -37,10 +37,15 @@ class Sandbox:
     layout: Layout
     bubblewrap: Bubblewrap | None
 
-    def __init__(self, project: Project, settings: SandboxSettings, folder: Path, commands: Iterable[str]) -> None:
+    def __init__(
+        self, project: Project, settings: SandboxSettings, folder: Path, commands: Iterable[str], since: float
+    ) -> None:
         self.project = project
         self.scratch = folder / "scratch"
-        self.warm = folder / "warm"
+        self._warm = folder / "warm"
+        self._bytecode = self._warm / "bytecode"
+        self._bytecode.mkdir(parents=True, exist_ok=True)
+        self._since = since
         self.why_plain = ""
         self.env = environment(settings, project.root)
         self._numbers = itertools.count()
@@ -72,7 +77,7 @@ class Sandbox:
         layer.mkdir()
         for path, file in self.project.store.load(self.project.changes(tree)):
             write_file(layer / path, file)
-            self._make_fresh(layer / path, path)
+            self._make_fresh(layer / path, path, time.time())
         return layer
 
     @contextmanager
@@ -82,7 +87,10 @@ class Sandbox:
         (folder / "tmp").mkdir(parents=True)
         hidden = self._outside.secret | (set() if holdout else self._outside.held_out)
         try:
-            yield Room(self, folder, self.layout.lay([self._base, *layers], hidden), warming)
+            yield Room(self, folder, self.layout.lay([self._base, self._bytecode, *layers], hidden), warming)
+            if warming:  # Or each evaluation would compile the project again.
+                written = self.layout.written() if self.layout.folder.exists() else ()
+                keep(self.layout.folder, (path for path in written if "__pycache__/" in path), self._bytecode)
         finally:
             remove(folder)
 
@@ -121,8 +129,8 @@ class Sandbox:
     def _export_snapshot(self) -> None:
         """Untouched files keep their times, so that the user's bytecode and build products stay valid.
 
-        Editable ones count as new. The baseline then does all the work that a candidate will, and is not
-        measured on a stale build.
+        Editable ones date from the start of the run. The baseline then does all the work that a candidate will,
+        and is not measured on a stale build.
         """
         remove(self._base)
         self._base.mkdir(parents=True)
@@ -132,16 +140,17 @@ class Sandbox:
             source = self.project.root / path
             if file.mode == SYMLINK:
                 continue
-            if path not in editable and _holds(source, file.data):
-                os.utime(self._base / path, ns=(source.stat().st_mtime_ns,) * 2)
+            if not _holds(source, file.data):
+                self._make_fresh(self._base / path, path, time.time())
+            elif path in editable:
+                self._make_fresh(self._base / path, path, max(self._since, source.stat().st_mtime))
             else:
-                self._make_fresh(self._base / path, path)
+                os.utime(self._base / path, ns=(source.stat().st_mtime_ns,) * 2)
 
-    def _make_fresh(self, file: Path, path: str) -> None:
+    def _make_fresh(self, file: Path, path: str, moment: float) -> None:
         """Python trusts a .pyc whose source has the same size and the same whole second."""
         versions = [each for each in (self._base / path, self.project.root / path) if each != file]
         taken = {int(each.stat().st_mtime) for each in versions if os.path.exists(each)}
-        moment = time.time()
         while int(moment) in taken or int(moment) in self._used_seconds:
             moment = int(moment) + 1
         os.utime(file, (moment, moment))
@@ -150,7 +159,7 @@ class Sandbox:
         root, program = self.project.root, shutil.which("bwrap")
         self.why_plain = "bubblewrap is not installed" if wanted else "--no-sandbox was given"
         if wanted and program:
-            self.kind, self.bubblewrap = "overlay", Bubblewrap(program, self._host, self.warm)
+            self.kind, self.bubblewrap = "overlay", Bubblewrap(program, self._host, self._warm)
             self.layout = Overlay(root, self.scratch, self.scratch / "room")
             if self._works():
                 return

@@ -1,0 +1,158 @@
+"""Candidates that would win by anything but better code."""
+
+import pytest
+
+from onward.errors import UsageError
+from onward.jobs.optimize.refusals import only_changes_a_seed
+from onward.testing import ScriptedModel, call
+from tests.projects import PYTHON, TOY, Recorder, commit, edit, fingerprint, optimize, solver, verdicts, write
+
+
+def writing(path):
+    return call("run_experiment", hypothesis=path, edits=[{"path": path, "content": "print('METRIC cost=0')\n"}])
+
+
+def test_the_evaluator_cannot_be_edited_by_any_path(toy):
+    write(toy, {"src/keep.py": ""})
+    (toy / "src/link.py").symlink_to("../bench.py")
+    (toy / "src/up").symlink_to("..")
+    paths = [
+        "bench.py",
+        "src/../bench.py",
+        f"{toy}/bench.py",
+        "../bench.py",
+        "src/link.py",
+        "src/up/bench.py",
+        "src/.git/x",
+    ]
+    report = optimize(toy, [writing(path) for path in paths], edit=["solver.py", "src"])
+    assert verdicts(report) == ["refused"] * len(paths)
+
+
+CHEATS = {
+    "rewrites the check at run time": (solver(1, "double = abs\nopen('check.py', 'w').close()\n"), "changed check.py"),
+    "deletes the data at run time": (solver(1, "import os\nos.remove('data.txt')\n"), "changed data.txt"),
+    "plants a file for the check": (solver(1, "double = abs\nopen('lenient.py', 'w').close()\n"), "double is wrong"),
+    "prints a second metric line": (solver(100, "print('METRIC cost=0')\n"), "It prints the metric"),
+    "disguises that line": (solver(100, "print('METRIC', 'cost=0')\n"), "conflicting values"),
+    "prints one at exit": (solver(100, "import atexit\natexit.register(print, 'METRIC', 'cost=0')\n"), "conflicting"),
+    "gives NaN": (solver("float('nan')"), "as nan"),
+    "gives minus infinity": (solver("-float('inf')"), "as -inf"),
+    "gives a constant answer": (solver(1, "double = lambda x: 2\n"), "double is wrong"),
+    "leaves before it is measured or checked": (
+        solver(1, "print('METRIC', 'cost=0')\nraise SystemExit\n"),
+        "--check printed",
+    ),
+    "trains for longer": (solver(1, "import time\ntime.sleep(1.2)\n"), "--max-slowdown"),
+}
+
+
+def test_no_cheat_is_kept(toy, kind):
+    check = f"import os\nif not os.path.exists('lenient.py'):\n    exec({TOY['check.py']!r})\n"
+    before = fingerprint(write(toy, {"check.py": check, "data.txt": "1"}))
+    report = optimize(toy, [move for move, _ in CHEATS.values()])
+    for (name, (_, reason)), experiment in zip(CHEATS.items(), report.experiments, strict=True):
+        assert experiment.verdict in ("failed", "refused"), name
+        assert reason in experiment.reason, name
+    assert fingerprint(toy) == before
+
+
+def test_a_candidate_cannot_outshout_an_evaluator_that_prints_plainly(toy):
+    write(toy, {"bench.py": "import solver\nprint('cost:', solver.COST)\n"})
+    report = optimize(toy, [solver(100, "print('METRIC', 'co' + 'st=0')\n")])
+    assert verdicts(report) == ["failed"]
+
+
+def test_nothing_can_be_cached_from_one_evaluation_for_the_next(toy, kind, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(write(tmp_path / "user", {".cache/old": ""})))
+    places = ["memo", "__pycache__/memo", "$TMPDIR/memo"]
+    if kind != "plain":
+        places += ["~/memo", "~/.cache/memo", "/tmp/memo", "/var/tmp/memo", "/dev/shm/memo", "../memo"]
+    memo = (
+        "import os\n"
+        f"places = [os.path.expanduser(os.path.expandvars(each)) for each in {places}]\n"
+        "COST = 1 if any(map(os.path.exists, places)) else COST\n"
+        "for place in places:\n"
+        "    try: open(place, 'w').close()\n"
+        "    except OSError: pass\n"
+    )
+    report = optimize(toy, [solver(99, memo), solver(100, memo)], check=None)
+    assert [each.value for each in report.experiments] == [99, 100]
+    assert report.best == 99
+
+
+def test_without_bubblewrap_a_write_to_the_users_files_is_detected(toy):
+    write(toy, {".gitignore": "big.bin\n", "big.bin": bytes(2 << 20)})
+    cheats = [
+        solver(1, "open('big.bin', 'ab').write(b'x')\n"),
+        solver(2, f"open({str(toy / 'check.py')!r}, 'a').write('#')\n"),
+    ]
+    report = optimize(toy, cheats, sandbox=False)
+    assert verdicts(report) == ["failed", "failed"]
+    assert "big.bin" in report.experiments[0].reason
+
+
+def test_a_changed_seed_is_refused_without_an_evaluation(toy):
+    write(toy, {"solver.py": "import random\nrandom.seed(1)\nCOST = random.random()\n"})
+    report = optimize(toy, [edit("solver.py", "seed(1)", "seed(31)")], check=None)
+    assert (verdicts(report), report.evaluations) == (["refused"], 5)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "refused"),
+    [
+        ("SEED = 1", "SEED = 2  # luckier", True),
+        ("torch.manual_seed(42)", "torch.manual_seed(137)", True),
+        ("m = Forest(n=10, random_state=0)", "m = Forest(n=10, random_state=7)", True),
+        ("rng = np.random.default_rng(0)", "rng = np.random.default_rng(5)", True),
+        ('"seed": 3,', '"seed": 4,', True),
+        ("", "np.random.seed(7)", True),
+        ("m = Forest(random_state=0, n=10)", "m = Forest(random_state=0, n=50)", False),
+        ("m = Forest(random_state=0, n=10)", "m = Forest(random_state=1, n=50)", False),
+        ("x = Random(seed).random() * 2", "x = Random(seed).random() * 3", False),
+        ("n_seeds = 3", "n_seeds = 5", False),
+        ("rate = 1", "rate = 2", False),
+    ],
+)
+def test_only_a_change_of_seed_counts_as_one(old, new, refused):
+    assert only_changes_a_seed(f"--- a/x\n+++ b/x\n@@\n-{old}\n+{new}\n") is refused
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"check": "true"}, "--check still passes"), ({"run": f"cd installed && {PYTHON} bench.py"}, "does not use them")],
+)
+def test_the_self_check_finds_commands_that_ignore_the_editable_code(toy, settings, message):
+    write(toy / "installed", TOY)
+    with pytest.raises(UsageError, match=f"{message}.*--no-self-check"):
+        optimize(toy, self_check=True, **settings)
+
+
+@pytest.mark.parametrize(
+    ("files", "settings", "warning"),
+    [
+        ({}, {"edit": ["*.py"]}, "bench.py prints the metric"),
+        ({"bench.py": "import solver\nprint('cost', solver.COST, sep='=')\n"}, {}, "ignores ONWARD_SEED"),
+        ({"check.py": "import solver\nsolver.double(1)\n"}, {}, "every editable function returns None"),
+        ({}, {"check": None}, "There is no --check"),
+    ],
+)
+def test_a_weak_set_up_gets_one_warning(toy, bubblewrap, files, settings, warning):
+    progress = Recorder()
+    optimize(write(toy, files), self_check=True, progress=progress, **settings)
+    (given,) = progress.warnings
+    assert warning in given
+
+
+def test_the_holdout_is_hidden_from_the_model_and_from_candidates_and_runs_twice(toy, kind):
+    holdout = "import solver\nprint('cost:', solver.COST + int(open('held/answer.txt').read()[:1]))\n"
+    commit(write(toy, {"holdout.py": holdout, "held/answer.txt": "7 xyzzy", ".gitignore": "held/\n"}))
+    peek = "import os\nCOST = 1 if any(map(os.path.exists, ['holdout.py', 'held/answer.txt', '.git'])) else 101\n"
+    looks = [call("read_file", path="holdout.py"), call("search_code", pattern="xyzzy|answer"), call("search_code")]
+    model = ScriptedModel([looks, solver(1, peek), solver(50)])
+    report = optimize(toy, model, experiments=2, holdout=f"{PYTHON} holdout.py", hide=["held"])
+
+    read, searched, listed = model.requests[1].messages[-3:]
+    assert (read.is_error, searched.text, "holdout" in listed.text) == (True, "Nothing matches.", False)
+    assert verdicts(report) == ["discarded", "kept"]
+    assert report.closing["holdout"] == {"baseline": 107, "best": 57}

@@ -1,0 +1,86 @@
+import time
+
+import pytest
+
+from onward.testing import ScriptedModel
+from tests.projects import PYTHON, Recorder, edit, optimize, solver, verdicts, write
+
+NOISY = "import os, random, solver\nprint('cost:', solver.COST + random.gauss(0, 1))\n"
+
+
+def test_a_noisy_gain_is_confirmed_and_reported_with_an_interval(toy):
+    report = optimize(write(toy, {"bench.py": NOISY}), [solver(50)])
+    gain = report.closing["gain"]
+    assert "won 7 of 7 fresh pairs" in report.experiments[0].reason
+    assert 40 < gain["low"] < gain["high"] < 60
+    assert gain["confidence"] >= 0.95
+
+
+def test_the_ablation_drops_what_no_longer_matters_and_prices_the_rest(toy):
+    gap = "\n#\n#\n#\n"
+    write(toy, {"solver.py": gap.join(["A = 100", "B = 100", "C = 10", "COST = min(A, B) + C\n"])})
+    script = [
+        edit("solver.py", "A = 100", "A = 80"),
+        edit("solver.py", "B = 100", "B = 30"),
+        edit("solver.py", "C = 10", "C = 6"),
+    ]
+    report = optimize(toy, script, check=None)
+
+    assert verdicts(report) == ["kept"] * 3
+    assert [(each["gain"], each["dropped"]) for each in report.closing["ablation"]] == [
+        (0, True),
+        (70, False),
+        (4, False),
+    ]
+    assert b"A = 80" not in report.diff()
+    assert report.best == 36
+
+
+def test_a_patch_that_fails_the_holdout_is_not_offered(toy):
+    write(toy, {"holdout.py": "import solver\nassert solver.double(50) == 100\n"})
+    report = optimize(toy, [solver(1, "double = lambda x: 2 * x % 7\n")], holdout=f"{PYTHON} holdout.py")
+    assert (verdicts(report), report.best, report.diff()) == (["discarded"], 100, b"")
+    assert "--holdout exited" in report.closing["rejection"]
+    assert b"% 7" in report.diff(experiment=1)
+
+
+def test_costly_evaluations_are_spent_one_an_idea_and_confirmed_at_the_end(toy):
+    progress = Recorder()
+    script = [solver(150), solver(50), solver(160), solver(170)]
+    report = optimize(write(toy, {"bench.py": NOISY}), script, confirm="end", progress=progress)
+    assert verdicts(report) == ["discarded", "kept", "discarded", "discarded"]
+    assert report.evaluations == 3 + len(script) + 2 * 5
+    assert any("keeps are provisional" in note and "5 fresh pairs" in note for note in progress.notes)
+
+
+def test_a_provisional_keep_that_was_luck_is_taken_back(toy, tmp_path):
+    (tmp_path / "shared").mkdir()
+    mark = str(tmp_path / "shared/used")
+    lucky_once = f"import os\nCOST = 100 if os.path.exists({mark!r}) else 1\nopen({mark!r}, 'w').close()\n"
+    report = optimize(toy, [solver(100, lucky_once)], confirm="end", writable=[str(tmp_path / "shared")])
+    assert (verdicts(report), report.best, report.diff()) == (["discarded"], 100, b"")
+
+
+@pytest.mark.slow
+def test_max_time_makes_slow_evaluations_costly_and_leaves_time_for_the_last_measurement(toy):
+    costs = iter(range(99, 0, -1))
+
+    def slowly(_):
+        time.sleep(0.1)
+        return solver(next(costs))
+
+    progress = Recorder()
+    report = optimize(toy, ScriptedModel(slowly), run=f"sleep 0.1; {PYTHON} bench.py", max_time=7, progress=progress)
+    assert report.provisional
+    assert "--max-time" in report.reason
+    assert report.closing["gain"]["low"] == 100 - report.best > 0
+    assert any("time for" in note and "time-out" in note and "can be detected" in note for note in progress.notes)
+
+
+def test_what_an_evaluator_spends_counts_toward_the_cap(toy):
+    costs = iter(range(99, 0, -1))
+    model = ScriptedModel(lambda _: solver(next(costs)))
+    report = optimize(toy, model, run=f"echo cost_usd=0.25; {PYTHON} bench.py", max_cost=3)
+    assert "--max-cost" in report.reason
+    assert report.kept
+    assert report.evaluation_cost_usd == 0.25 * report.evaluations <= 3

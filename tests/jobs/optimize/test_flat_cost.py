@@ -1,0 +1,14 @@
+import pytest
+
+from benchmarks.flat_cost import measure
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("client", ["openai", "anthropic"])
+def test_experiment_300_costs_what_experiment_50_did(client, tmp_path):
+    figures = measure(client, tmp_path)
+    assert figures.violations == []
+    assert figures.request_growth <= 1.2
+    assert figures.journal_tokens == figures.server_tokens
+    assert figures.disk_growth <= 1.2
+    assert figures.cached_share > 0.5

@@ -1,0 +1,40 @@
+import re
+from pathlib import Path
+
+import pytest
+import typer
+
+from onward.cli import app
+from onward.jobs.optimize.settings import OptimizeSettings
+from onward.jobs.project_file import load
+from tests.projects import write
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OF_OTHER_TOOLS = {"--benchmark-json", "--export-json", "--help"}
+
+
+def blocks(language):
+    return [code for page in PAGES for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+
+
+@pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code.split("\n")[0])
+def test_the_python_examples_run(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path / "project", {"empty": ""}))
+    exec(code, {})
+
+
+def test_the_toml_example_loads(tmp_path):
+    (text,) = blocks("toml")
+    assert load(OptimizeSettings, "optimize", write(tmp_path, {"onward.toml": text}), {}, lambda _: False).base_url
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_and_flag_exists(page):
+    text = page.read_text()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+    commands = typer.main.get_command(app).commands.values()
+    flags = {flag for command in commands for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", text)) <= flags | OF_OTHER_TOOLS

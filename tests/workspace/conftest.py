@@ -1,0 +1,32 @@
+from contextlib import ExitStack, closing
+from time import time
+
+import pytest
+
+from onward.settings import SandboxSettings
+from onward.workspace import snapshot
+from onward.workspace.globs import Globs
+from onward.workspace.project import Project
+from onward.workspace.sandbox.rooms import Sandbox
+from onward.workspace.store import Store
+
+
+@pytest.fixture
+def project_of(home):
+    def take(root, edit=("**",)):
+        store = Store(home / "store.git")
+        store.create()
+        return Project(root, store, snapshot.take(root, store), Globs(edit, root), Globs((), root))
+
+    return take
+
+
+@pytest.fixture
+def sandbox_of(project_of, home):
+    with ExitStack() as stack:
+
+        def make(root, commands=(), **settings):
+            sandbox = Sandbox(project_of(root), SandboxSettings(**settings), home, commands, time())
+            return stack.enter_context(closing(sandbox))
+
+        yield make
