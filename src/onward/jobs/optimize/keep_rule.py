@@ -18,10 +18,10 @@ from typing import Protocol
 EXACT_PAIRS = 2
 MOST_PAIRS = 40
 _REMEMBERED = 20
-_CURRENT = 3
-_STALE_AFTER = 4
-_SCREEN = 0.55
-_GIVE_UP = 0.9
+_CURRENT = 2
+_STALE_AFTER = 3
+_SCREEN = 0.6
+_GIVE_UP = 1.2
 _PROVISIONAL = 1.0  # These three are in standard deviations of one evaluation.
 _BETS = {1.0: 0.7, 0.9: 0.2, 0.75: 0.1}  # How often a real gain might win a pair, and the weight on each.
 _SPREAD = 4  # The larger, the more of the error rate is saved for late tests.
