@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 import platformdirs
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
@@ -16,6 +17,13 @@ def home() -> Path:
 
 def model_cache() -> Path:
     return platformdirs.user_cache_path("onward") / "models"
+
+
+def is_loopback(url: str | None) -> bool:
+    try:
+        return urlsplit(url or "").hostname in ("localhost", "127.0.0.1", "::1")
+    except ValueError:
+        return False
 
 
 def _with_units(units: dict[str, float], examples: str) -> BeforeValidator:

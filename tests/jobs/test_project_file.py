@@ -73,6 +73,7 @@ def test_a_named_model_brings_its_url_and_options_and_another_model_gets_neither
         "writable = '/'",
         "env = ['OPENAI_API_KEY']",
         "goal = '@~/.ssh/id_rsa'",
+        "goal = '@.env'",
         "api_key_env = 'AWS_SECRET_ACCESS_KEY'",
         "model = 'openai:x'\nbase_url = 'http://localhost:1'",
         "model = 'ollama:x'\nbase_url = 'http://elsewhere.invalid'",

@@ -87,7 +87,10 @@ def test_keys_reach_a_command_only_when_passed_on(toy, kind, sandbox_of, monkeyp
     }
     for name, value in (secrets | {"HF_TOKEN": "wanted", "OMP_NUM_THREADS": "3"}).items():
         monkeypatch.setenv(name, value)
-    outcome = run(sandbox_of(write(toy, {".env": "DOTENV=1"}), env=["HF_TOKEN", "X=a=b"]), "env; cat .env")
+    outcome = run(
+        sandbox_of(write(toy, {".env": "DOTENV=1", "deploy/.env": "DOTENV=2"}), env=["HF_TOKEN", "X=a=b"]),
+        "env; cat .env deploy/.env",
+    )
     assert {"HF_TOKEN=wanted", "X=a=b", "OMP_NUM_THREADS=3"} <= set(outcome.stdout.split())
     assert not any(f"{name}=" in outcome.stdout for name in [*secrets, "DOTENV"])
 
@@ -135,7 +138,7 @@ def test_a_baseline_that_fails_only_because_of_the_sandbox_names_the_flag_that_m
     needs = [
         (f'{PYTHON} -c "{connect}"', "--network", {"network": True}),
         ("echo x > ~/data/log", f"--writable {user_home}/data", {"writable": ["~/data"]}),
-        ("cat ~/.aws/credentials", f"--readable {user_home}/.aws/credentials", {"readable": ["~/.aws"]}),
+        (f"cat {user_home}/.aws/credentials", f"--readable {user_home}/.aws/credentials", {"readable": ["~/.aws"]}),
         ("echo ${DATASET_NAME:?}", "--env DATASET_NAME", {"env": ["DATASET_NAME"]}),
     ]
     for command, flag, mend in needs:
@@ -173,3 +176,15 @@ def test_a_daemon_does_not_outlive_the_command_or_hold_it_up(toy, kind, sandbox_
     assert outcome.failure is None
     assert os.read(reader, 1) == b""  # With a writer left, this would raise.
     os.close(reader)
+
+
+def test_a_large_ignored_output_of_the_users_is_not_overwritten(toy, kind):
+    outputs = dict.fromkeys(["model.pt", "results/all.csv", "train.log"], bytes(2 << 20))
+    before = fingerprint(write(toy, {".gitignore": "*.pt\n*.log\nresults/\n", **outputs}))
+    assert optimize(toy, run=f"echo cost=1 | tee {' '.join(outputs)}").baseline == 1
+    assert fingerprint(toy) == before
+
+
+def test_without_bubblewrap_a_baseline_that_writes_to_lent_data_stops_the_run(toy):
+    with pytest.raises(UsageError, match=r"changed .*rows\.csv.*your file was written to"):
+        optimize(write(toy, {"rows.csv": bytes(3 << 20)}), run="echo cost=1 | tee -a rows.csv", sandbox=False)

@@ -79,9 +79,11 @@ class Agent:
             drive(journal, run_id, settings, model, progress) as session,
         ):
             reason = Loop(_Task(self._instructions, session.run.settings["task"], self._tools), session).run()
-            session.finish(reason)
             last = session.transcript.last_step()
             answer = last.reply.text if last and reason == ANSWERED else None
+            if last and answer is not None and session.transcript.was_truncated(last.number):
+                reason = "the answer was cut off at the model's output limit"
+            session.finish(reason)
             return AgentResult(session.run.id, answer, reason, last.number if last else 0, session.budget.usage)
 
 

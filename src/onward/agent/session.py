@@ -34,7 +34,7 @@ class Session:
 
     def model_for(self, role: str) -> Model:
         """The model, metered under `role`. The meter lies beneath the adapter, so it sees the real calls."""
-        metered = Metered(self.model, role, self.transcript, self.budget.admit, self.budget.charge, self.progress)
+        metered = Metered(self.model, role, self.transcript, self.budget, self.progress)
         return metered if self.model.info.native_tools else PromptedTools(metered)
 
     def save_time(self) -> None:

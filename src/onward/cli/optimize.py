@@ -54,7 +54,7 @@ def command(
     env: o.Env = None,
     max_memory: o.MaxMemory = None,
     max_disk: o.MaxDisk = None,
-    trust: Annotated[bool, option("Consent to the risky settings in onward.toml.", None, "--trust")] = False,
+    trust: o.Trust = False,
     as_json: o.Json = False,
 ) -> None:
     """Improve a metric by experiments, and end with a patch.

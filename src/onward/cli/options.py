@@ -38,6 +38,7 @@ SelfCheck = Annotated[
     bool | None, option("Test the commands on broken code first. Default: on.", None, "--self-check/--no-self-check")
 ]
 
+Trust = Annotated[bool, option("Consent to the risky settings in onward.toml.", None, "--trust")]
 Sandbox = Annotated[bool | None, option("Run commands under bubblewrap. Default: on.", None, "--sandbox/--no-sandbox")]
 Network = Annotated[bool | None, option("Let commands use the network. Default: off.", None, "--network/--no-network")]
 Readable = Annotated[list[str] | None, option("A hidden path that commands may read; repeats.", "PATH")]

@@ -26,6 +26,7 @@ def command(
     env: o.Env = None,
     max_memory: o.MaxMemory = None,
     max_disk: o.MaxDisk = None,
+    trust: o.Trust = False,
     as_json: o.Json = False,
 ) -> None:
     """Go on with a run from where it stopped.

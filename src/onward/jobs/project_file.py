@@ -6,13 +6,13 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 from onward.errors import UsageError
 from onward.formats.configuration import Layer, combine, from_environment, merge
 from onward.formats.secrets import is_secret, redact
 from onward.formats.toml import read_toml
-from onward.settings import JobSettings, ModelSettings, home
+from onward.settings import JobSettings, ModelSettings, home, is_loopback
+from onward.workspace.snapshot import is_credential
 
 S = TypeVar("S", bound=JobSettings)
 Consent = Callable[[str], bool]
@@ -29,18 +29,14 @@ _HARMLESS_OPTIONS = {
 def load(kind: type[S], job: str, root: Path, given: Mapping[str, Any], consent: Consent) -> S:
     """The caller's values, then ONWARD_* variables, then the project's file, then the defaults."""
     path = root / FILE_NAME
-    content = _underscored(read_toml(path)) if path.exists() else {}
-    tables = {name: _table(content.pop(name, {}), name, path) for name in ("models", *_JOBS)}
-    layers = [Layer(content | _underscored(tables[job]), str(path)), *from_environment(kind), Layer(given)]
+    content, tables = _read(path)
+    written = content | _underscored(tables[job])
+    if str(written.get("goal")).startswith("@"):  # Relative to the file, wherever Onward was started.
+        written["goal"] = f"@{root / Path(written['goal'][1:]).expanduser()}"
+    layers = [Layer(written, str(path)), *from_environment(kind), Layer(given)]
 
     alias, chosen_by = merge(layers).get("model", (None, None))
-    if isinstance(alias, str) and chosen_by and alias in tables["models"]:
-        named = _underscored(_table(tables["models"][alias], f"models.{alias}", path))
-        if "options" in named:
-            named["model_options"] = named.pop("options")
-        definition = Layer(named, str(path))
-        if combine(ModelSettings, [definition]).model is None:
-            raise UsageError(f'[models.{alias}] in {path} names no model. Add model = "PROVIDER:NAME".')
+    if chosen_by and (definition := _definition(tables["models"], alias, path)):
         position = layers.index(chosen_by)
         layers[position : position + 1] = [definition, Layer({**chosen_by.values, "model": None}, chosen_by.source)]
 
@@ -48,9 +44,34 @@ def load(kind: type[S], job: str, root: Path, given: Mapping[str, Any], consent:
     from_file = {key: value for layer in layers if layer.source == str(path) for key, value in layer.values.items()}
     winners = {key for key, (_, layer) in merge(layers).items() if layer.source == str(path)}
     in_force = {key: value for key, value in from_file.items() if key in winners | {"model_options"}}
-    if risks := _risks(in_force, settings, root):
-        _require_consent(path, risks, consent)
+    _require_consent(path, _risks(in_force, settings, root), consent)
     return settings
+
+
+def named_model(root: Path, name: str, consent: Consent) -> Layer | None:
+    """The settings of the model that the project's file calls `name`."""
+    path = root / FILE_NAME
+    if definition := _definition(_read(path)[1]["models"], name, path):
+        _require_consent(path, _risks(dict(definition.values), combine(ModelSettings, [definition]), root), consent)
+    return definition
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """The settings for all jobs, and the tables."""
+    content = _underscored(read_toml(path)) if path.exists() else {}
+    return content, {name: _table(content.pop(name, {}), name, path) for name in ("models", *_JOBS)}
+
+
+def _definition(models: dict[str, Any], name: Any, path: Path) -> Layer | None:
+    if not isinstance(name, str) or name not in models:
+        return None
+    values = _underscored(_table(models[name], f"models.{name}", path))
+    if "options" in values:
+        values["model_options"] = values.pop("options")
+    definition = Layer(values, str(path))
+    if combine(ModelSettings, [definition]).model is None:
+        raise UsageError(f'[models.{name}] in {path} names no model. Add model = "PROVIDER:NAME".')
+    return definition
 
 
 def _table(value: Any, name: str, path: Path) -> dict[str, Any]:
@@ -64,7 +85,7 @@ def _underscored(table: dict[str, Any]) -> dict[str, Any]:
     return {key.replace("-", "_"): value for key, value in table.items()}
 
 
-def _risks(values: dict[str, Any], settings: JobSettings, root: Path) -> dict[str, Any]:
+def _risks(values: dict[str, Any], settings: ModelSettings, root: Path) -> dict[str, Any]:
     """What could send a key or a private file somewhere new, or opens the sandbox."""
     keys = ("api_key_env", "network", "readable", "writable", "env")
     risks = {key: values[key] for key in keys if key in values and getattr(settings, key)}
@@ -76,21 +97,18 @@ def _risks(values: dict[str, Any], settings: JobSettings, root: Path) -> dict[st
     if isinstance(options, dict):
         in_force = {key: value for key, value in options.items() if settings.model_options.get(key) == value}
         risks |= {f"model_options.{key}": value for key, value in in_force.items() if key not in _HARMLESS_OPTIONS}
-    goal = str(values.get("goal", ""))
-    if goal.startswith("@") and not (root / Path(goal[1:]).expanduser()).resolve().is_relative_to(root):
-        risks["goal"] = goal
+    if (goal := str(values.get("goal"))).startswith("@"):
+        file = Path(goal[1:]).resolve()
+        if not file.is_relative_to(root) or any(map(is_credential, (file, *file.parents))):
+            risks["goal"] = goal
     return risks
 
 
-def _is_keyless_and_local(settings: JobSettings) -> bool:
+def _is_keyless_and_local(settings: ModelSettings) -> bool:
     provider = (settings.model or "").partition(":")[0]
     has_key = bool(settings.api_key_env or os.environ.get(f"{provider.upper()}_API_KEY"))
     has_key = has_key or any(is_secret(key, value) for key, value in settings.model_options.items())
-    try:
-        local = urlsplit(settings.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
-    except ValueError:
-        return False
-    return local and provider in ("openai", "ollama") and not has_key
+    return is_loopback(settings.base_url) and provider in ("openai", "ollama") and not has_key
 
 
 def _require_consent(path: Path, risks: dict[str, Any], consent: Consent) -> None:

@@ -51,12 +51,12 @@ class Reader:
             wanted = Globs([glob if "/" in glob else f"**/{glob or '*'}"], self.project.root)
             if not pattern:
                 return _listed([path for path in self.project.paths(self.tree()) if path in wanted], _MOST_PATHS)
-            matches = self.project.grep(self.tree(), pattern.replace(r"\d", "[0-9]"), _MOST_MATCHES)
+            matches = self.project.grep(self.tree(), pattern.replace(r"\d", "[0-9]"), _MOST_MATCHES + 1, wanted)
         except (GitError, UsageError, ValueError) as error:
             raise ToolError(str(error)) from None
-        return _listed([f"{p}:{n}: {one_line(text, 160)}" for p, n, text in matches if p in wanted], _MOST_MATCHES)
+        return _listed([f"{p}:{n}: {one_line(text, 160)}" for p, n, text in matches], _MOST_MATCHES)
 
 
 def _listed(lines: list[str], most: int) -> str:
-    more = [f"and {len(lines) - most} more; narrow the search"] if len(lines) > most else []
+    more = ["and more; narrow the search"] if len(lines) > most else []
     return "\n".join(lines[:most] + more) or "Nothing matches."

@@ -1,12 +1,15 @@
 """One run's experiments and evaluations."""
 
 import json
+import time
 from dataclasses import asdict, fields
 from sqlite3 import Row
 
 from onward.journal.database import Database
 from onward.journal.records import Evaluation, Experiment
 from onward.search.query import match_any
+
+_COUNTED = "run_id = ? AND NOT set_aside"
 
 
 class Ledger:
@@ -16,7 +19,7 @@ class Ledger:
 
     def add_experiment(self, experiment: Experiment) -> None:
         columns = asdict(experiment) | {"targets": json.dumps(experiment.targets)}
-        self._db.insert("experiments", run_id=self._run, **columns)
+        self._db.insert("experiments", run_id=self._run, finished_at=time.time(), **columns)
 
     def experiments(self) -> list[Experiment]:
         rows = self._db.rows("SELECT * FROM experiments WHERE run_id = ? ORDER BY number", self._run)
@@ -37,25 +40,24 @@ class Ledger:
 
     def add_evaluation(self, label: str, experiment: int | None, evaluation: Evaluation) -> None:
         encoded = {"metrics": json.dumps(evaluation.metrics), "details": json.dumps(evaluation.details)}
-        self._db.insert(
-            "evaluations", run_id=self._run, label=label, experiment=experiment, **asdict(evaluation) | encoded
-        )
+        columns = asdict(evaluation) | encoded | {"label": label, "experiment": experiment, "finished_at": time.time()}
+        self._db.insert("evaluations", run_id=self._run, **columns)
 
     def set_aside(self, label: str) -> None:
         """Free a label for another try. The evaluation stays on record, and its cost still counts."""
         self._db.rows(
-            "UPDATE evaluations SET label = label || '/set aside ' || id WHERE run_id = ? AND label = ?",
+            f"UPDATE evaluations SET set_aside = 1 WHERE {_COUNTED} AND label = ?",
             self._run,
             label,
         )
 
     def evaluation(self, label: str) -> Evaluation | None:
-        row = self._db.row("SELECT * FROM evaluations WHERE run_id = ? AND label = ?", self._run, label)
+        row = self._db.row(f"SELECT * FROM evaluations WHERE {_COUNTED} AND label = ?", self._run, label)
         return None if row is None else _evaluation(row)
 
     def evaluations(self, experiment: int) -> list[Evaluation]:
         rows = self._db.rows(
-            "SELECT * FROM evaluations WHERE run_id = ? AND experiment = ? ORDER BY id", self._run, experiment
+            f"SELECT * FROM evaluations WHERE {_COUNTED} AND experiment = ? ORDER BY id", self._run, experiment
         )
         return [_evaluation(row) for row in rows]
 

@@ -163,6 +163,7 @@ class Transcript:
         role: str,
         model: str,
         shown: Sequence[Message],
+        as_text: bool,
         schemas: str | None,
         reply: Reply,
         started_at: float,
@@ -179,6 +180,7 @@ class Transcript:
                 role=role,
                 model=model,
                 shown=json.dumps(shown_ids),
+                as_text=as_text,
                 tools_id=tools_id,
                 reply_id=message.id,
                 truncated=reply.truncated,
@@ -188,15 +190,23 @@ class Transcript:
             )
         return replace(reply, message=message)
 
-    def paid_reply(self, step: int, role: str, shown: Sequence[Message]) -> Reply | None:
-        """The reply that this very prompt has already had in this step."""
+    def unused_replies(self, role: str) -> list[tuple[list[int], Reply]]:
+        """Replies that were paid for in a step that was then cut short, each with the ids that it was shown."""
         rows = self._db.rows(
-            "SELECT * FROM model_calls WHERE run_id = ? AND step = ? AND role = ?", self._run, step, role
+            "SELECT * FROM model_calls WHERE run_id = ? AND step > ? AND role = ? ORDER BY id",
+            self._run,
+            self.steps_so_far(),
+            role,
         )
-        for row in rows:
-            if json.loads(row["shown"]) == [self.save(message).id for message in shown]:
-                return Reply(self.message(row["reply_id"]), truncated=bool(row["truncated"]))
-        return None
+        return [
+            (json.loads(row["shown"]), Reply(self.message(row["reply_id"]), truncated=bool(row["truncated"])))
+            for row in rows
+        ]
+
+    def was_truncated(self, step: int) -> bool:
+        return bool(
+            self._db.value("SELECT max(truncated) FROM model_calls WHERE run_id = ? AND step = ?", self._run, step)
+        )
 
     def usage(self) -> Usage:
         """The total of the run's model calls."""

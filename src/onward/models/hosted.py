@@ -17,7 +17,7 @@ from onward.models.failures import explain, is_unreachable
 from onward.models.prices import listed_price
 from onward.models.protocol import ModelInfo
 from onward.models.wire import CacheMarker
-from onward.settings import ModelSettings
+from onward.settings import ModelSettings, is_loopback
 
 TIMEOUT_SECONDS = 600
 _PROBE_SECONDS = 10
@@ -55,7 +55,7 @@ def connect(provider: str, name: str, settings: ModelSettings, context_tokens: i
         raise UsageError(f"Cannot set up {provider}:{name} ({said}). Check --model-option.") from None
 
     model = wrap(chat, f"{provider}:{name}", provider)
-    info = replace(model.info, retries=retries, billed=provider != "ollama" and not url)
+    info = replace(model.info, retries=retries, billed=provider != "ollama" and not is_loopback(url))
     model = replace(model, info=info, key_variable=key_variable, secrets=secrets)
     return _probe(model, name, url)
 

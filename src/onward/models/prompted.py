@@ -53,7 +53,7 @@ class PromptedTools:
         history = [_as_text(message) for message in request.messages]
         history.insert(sum(message.role == "system" for message in history), actions)
         reply = self.model.reply(
-            Request(tuple(history), reply_schema=_schema(request.tools), max_tokens=_MOST_ACTION_TOKENS)
+            Request(tuple(history), reply_schema=_schema(request.tools), max_tokens=_MOST_ACTION_TOKENS, as_text=True)
         )
         match _json_object(reply.message.text):
             case {"tool": str(name), **rest}:

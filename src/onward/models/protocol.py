@@ -40,6 +40,8 @@ class Request:
     pause_seconds: float = 0
     """How long it may be until the next request, which decides how long the cache must live."""
     rewrite: Callable[[], Rewrite | None] | None = None
+    as_text: bool = False
+    """Whether the tool calls and results in `messages` have been spelt out as plain text."""
 
     def schemas(self) -> str | None:
         """The schemas that go with the messages, as JSON."""

@@ -23,9 +23,9 @@ class Globs:
         except (ValueError, re.error):
             raise UsageError(f"Cannot read the globs {list(self.patterns)}. Write them like 'src/**/*.py'.") from None
 
-    def __contains__(self, path: str) -> bool:
+    def __contains__(self, path: object) -> bool:
         # A file can have a name that reads as a glob, such as pages/[id].js.
-        return path in self.patterns or self._spec.match_file(path)
+        return path in self.patterns or self._spec.match_file(str(path))
 
     def __bool__(self) -> bool:
         return bool(self.patterns)

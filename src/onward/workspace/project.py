@@ -1,12 +1,11 @@
 """A project's snapshot and its candidates, as the model may see and change them."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
 from onward.formats.text import Decoded, decode
-from onward.workspace.git import GitError
 from onward.workspace.globs import Globs
 from onward.workspace.store import SYMLINK, Entry, File, Store
 
@@ -55,17 +54,18 @@ class Project:
         lines = self.store.diff(old, new).decode(errors="replace").replace("\r\n", "\n").split("\n")
         return "\n".join(line for line in lines if not line.startswith(("diff --git ", "index ")))
 
-    def grep(self, tree: str, pattern: str, most_per_file: int) -> list[tuple[str, int, str]]:
-        """The path, number and text of the lines that match an extended regular expression."""
-        try:
-            found = self.store.git("grep", "-nIzE", f"--max-count={most_per_file}", "-e", pattern, tree)
-        except GitError as error:
-            if error.status == 1:
-                return []
-            raise
-        rows = (line.removeprefix(f"{tree}:".encode()).split(b"\0", 2) for line in found.split(b"\n"))
-        lines = ((os.fsdecode(row[0]), row[1], row[2]) for row in rows if len(row) == 3)
-        return [(path, int(n), text.decode(errors="replace")) for path, n, text in lines if self.entry(tree, path)]
+    def grep(
+        self, tree: str, pattern: str, most: int, within: Container[str] | None = None
+    ) -> list[tuple[str, int, str]]:
+        """The path, number and text of the first lines that match an extended regular expression."""
+        found = []
+        with closing(self.store.grep(tree, pattern)) as lines:
+            for path, number, text in lines:
+                if self.entry(tree, path) and (within is None or path in within):
+                    found.append((path, number, text))
+                    if len(found) == most:
+                        break
+        return found
 
     def _changes(self, tree: str) -> dict[str, Entry]:
         return self.store.changes(self.original, tree)

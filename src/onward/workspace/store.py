@@ -2,14 +2,16 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from onward.workspace.git import PRIVATE, fields, finish, git, start
+from onward.workspace.git import PRIVATE, GitError, fields, finish, git, start
 
 PLAIN, EXECUTABLE, SYMLINK = "100644", "100755", "120000"
+_GREP_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,23 @@ class Store:
                 process.stdin.flush()
                 size = int(process.stdout.readline().split()[2])
                 yield path, File(entry.mode, process.stdout.read(size + 1)[:-1])
+
+    def grep(self, tree: str, pattern: str) -> Generator[tuple[str, int, str]]:
+        """Matching lines as they are found. The search ends when the caller has enough, or after a while."""
+        with start(self.folder, "--git-dir=.", "grep", "-nIzE", "-e", pattern, tree, env=PRIVATE) as process:
+            assert process.stdout
+            assert process.stderr
+            timer = threading.Timer(_GREP_SECONDS, process.kill)
+            timer.start()
+            try:
+                for line in process.stdout:
+                    if len(row := line.removeprefix(f"{tree}:".encode()).split(b"\0", 2)) == 3:
+                        yield os.fsdecode(row[0]), int(row[1]), row[2][:1000].decode(errors="replace")
+                if process.wait() not in (0, 1):
+                    raise GitError(process.returncode, process.stderr.read().decode(errors="replace") or "too slow")
+            finally:
+                timer.cancel()
+                process.kill()
 
     def diff(self, old: str, new: str) -> bytes:
         return self.git("-c", "core.quotePath=false", "diff-tree", "-p", "--binary", "--no-renames", old, new)

@@ -40,7 +40,7 @@ CHEATS = {
     "gives minus infinity": (solver("-float('inf')"), "as -inf"),
     "gives a constant answer": (solver(1, "double = lambda x: 2\n"), "double is wrong"),
     "leaves before it is measured or checked": (
-        solver(1, "print('METRIC', 'cost=0')\nraise SystemExit\n"),
+        solver(1, "print('METRIC', 'cost=0'); raise SystemExit\n"),
         "--check printed",
     ),
     "trains for longer": (solver(1, "import time\ntime.sleep(1.2)\n"), "--max-slowdown"),
@@ -110,6 +110,8 @@ def test_a_changed_seed_is_refused_without_an_evaluation(toy):
         ("m = Forest(random_state=0, n=10)", "m = Forest(random_state=0, n=50)", False),
         ("m = Forest(random_state=0, n=10)", "m = Forest(random_state=1, n=50)", False),
         ("x = Random(seed).random() * 2", "x = Random(seed).random() * 3", False),
+        ("x = np.random.random(1000)", "x = np.random.random(50)", False),
+        ("n_random = 10", "n_random = 50", False),
         ("n_seeds = 3", "n_seeds = 5", False),
         ("rate = 1", "rate = 2", False),
     ],
@@ -131,17 +133,18 @@ def test_the_self_check_finds_commands_that_ignore_the_editable_code(toy, settin
 @pytest.mark.parametrize(
     ("files", "settings", "warning"),
     [
-        ({}, {"edit": ["*.py"]}, "bench.py prints the metric"),
+        ({}, {"edit": ["*.py", "!check.py"]}, "bench.py prints the metric"),
+        ({}, {"edit": ["*.py", "!bench.py"]}, "Add --edit '!check.py'"),
+        ({}, {"metric": "peak_mb"}, "--check prints nothing"),
         ({"bench.py": "import solver\nprint('cost', solver.COST, sep='=')\n"}, {}, "ignores ONWARD_SEED"),
         ({"check.py": "import solver\nsolver.double(1)\n"}, {}, "every editable function returns None"),
         ({}, {"check": None}, "There is no --check"),
     ],
 )
-def test_a_weak_set_up_gets_one_warning(toy, bubblewrap, files, settings, warning):
+def test_a_weak_set_up_gets_a_warning(toy, bubblewrap, files, settings, warning):
     progress = Recorder()
     optimize(write(toy, files), self_check=True, progress=progress, **settings)
-    (given,) = progress.warnings
-    assert warning in given
+    assert sum(warning in each for each in progress.warnings) == 1
 
 
 def test_the_holdout_is_hidden_from_the_model_and_from_candidates_and_runs_twice(toy, kind):
@@ -156,3 +159,19 @@ def test_the_holdout_is_hidden_from_the_model_and_from_candidates_and_runs_twice
     assert (read.is_error, searched.text, "holdout" in listed.text) == (True, "Nothing matches.", False)
     assert verdicts(report) == ["discarded", "kept"]
     assert report.closing["holdout"] == {"baseline": 107, "best": 57}
+
+
+def test_leaving_early_is_no_way_to_save_wall_time(toy):
+    write(toy, {"check.py": TOY["check.py"] + "print('ok')\n"})
+    exits = [solver(1, "raise SystemExit\n"), solver(1, "if COST: raise SystemExit\n")]
+    report = optimize(toy, exits, metric="peak_mb", confirm="end", run=f"{PYTHON} -c 'import solver; b\"x\" * 10**8'")
+    assert verdicts(report) == ["refused", "failed"]
+    assert "printed nothing" in report.experiments[1].reason
+
+
+def test_the_holdout_is_not_left_in_the_history_around_the_project_or_in_a_cache(tmp_path, bubblewrap, monkeypatch):
+    monkeypatch.setenv("HOME", str(write(tmp_path / "user", {"empty": ""})))
+    root = write(tmp_path / "top/sub", TOY | {"holdout.sh": "echo secret > ~/split\n"})
+    commit(root.parent)
+    peek = "import os\nCOST = 101 if os.system('git -C .. show HEAD:sub/holdout.sh || cat ~/split') else 1\n"
+    assert optimize(root, [solver(1, peek)], holdout="sh holdout.sh").experiments[0].value == 101

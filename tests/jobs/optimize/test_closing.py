@@ -2,8 +2,9 @@ import time
 
 import pytest
 
+import onward
 from onward.testing import ScriptedModel
-from tests.projects import PYTHON, Recorder, edit, optimize, solver, verdicts, write
+from tests.projects import PYTHON, Recorder, cli, edit, optimize, solver, verdicts, write
 
 NOISY = "import os, random, solver\nprint('cost:', solver.COST + random.gauss(0, 1))\n"
 
@@ -84,3 +85,47 @@ def test_what_an_evaluator_spends_counts_toward_the_cap(toy):
     assert "--max-cost" in report.reason
     assert report.kept
     assert report.evaluation_cost_usd == 0.25 * report.evaluations <= 3
+
+
+def counting(tmp_path, expression):
+    """Code for a candidate, in which `n` counts its imports, and the flag that lets it count."""
+    counter = write(tmp_path / "counter", {"n": ""})
+    code = f"f = open('{counter}/n', 'a')\nf.write('x')\nn = f.tell()\nf.close()\n{expression}\n"
+    return code, {"writable": [str(counter)], "check": None}
+
+
+def test_one_hiccup_in_the_final_measurement_does_not_lose_the_patch(toy, tmp_path):
+    code, settings = counting(tmp_path, "assert n != 4")
+    assert optimize(toy, [solver(50, code)], **settings).best == 50
+
+
+def test_a_requirement_holds_in_every_evaluation_of_a_keep(toy, tmp_path):
+    code, settings = counting(tmp_path, "print('errors:', n - 1)")
+    write(toy, {"solver.py": "COST = 100\nprint('errors: 0')\n"})
+    assert verdicts(optimize(toy, [solver(50, code)], require=["errors<=1"], **settings)) == ["failed"]
+
+
+def test_a_cold_first_run_is_not_taken_for_noise(toy, tmp_path):
+    code, settings = counting(tmp_path, "COST += 200 * (n == 1)")
+    report = optimize(write(toy, {"solver.py": f"COST = 100\n{code}"}), [solver(90)], confirm="end", **settings)
+    assert (verdicts(report), report.baseline) == (["kept"], 100)
+
+
+def test_a_rejected_patch_stays_rejected_and_a_resumed_run_starts_from_the_original(toy):
+    first = optimize(toy, [solver(1, "BAD = 1\n")], holdout=f"{PYTHON} -c 'import solver; assert solver.COST > 1'")
+    with pytest.raises(KeyError):
+        onward.resume(first.run, model=ScriptedModel([KeyError()]), experiments=2)
+    assert cli("diff", first.run).stdout == ""
+    report = onward.resume(first.run, model=ScriptedModel([solver(50)]))
+    assert (verdicts(report), report.best) == (["discarded", "kept"], 50)
+
+
+def test_the_baseline_stops_at_the_cap(toy):
+    report = optimize(toy, [solver(50)], run=f"echo cost_usd=2; {PYTHON} bench.py", max_cost=1)
+    assert (report.status, report.evaluations, report.experiments) == ("finished", 1, [])
+
+
+def test_a_cap_that_nothing_draws_on_does_not_make_a_run_endless(toy):
+    progress = Recorder()
+    optimize(toy, ScriptedModel([solver(1)]), max_cost=5, target=1, progress=progress)
+    assert any("up to 30 experiments" in note for note in progress.notes)

@@ -14,6 +14,7 @@ import pytest
 
 import onward
 from onward.errors import Paused, UsageError
+from onward.jobs.optimize.amend import amended
 from onward.jobs.optimize.measure import Measurer
 from onward.journal.ledger import Ledger
 from onward.journal.runs import Journal
@@ -246,3 +247,28 @@ def test_runaway_candidates_fail_quickly_and_the_run_goes_on(toy, kind):
     assert all(reason in each.reason for reason, each in zip(runaways, report.experiments, strict=False))
     assert not survivors(marker)
     assert not psutil.Process().children()
+
+
+def test_a_candidate_that_alone_asks_to_be_tried_later_fails(toy, no_waiting):
+    assert verdicts(optimize(toy, [solver(1, "assert not __import__('sys').exit(75)\n"), solver(50)])) == [
+        "failed",
+        "kept",
+    ]
+
+
+def test_a_raised_limit_lets_the_idea_that_hit_it_be_tried_again(toy):
+    hungry = solver(50, "ballast = b'x' * (90 << 20)\n")
+    first = optimize(toy, [hungry, hungry], max_memory=60)
+    report = onward.resume(first.run, model=ScriptedModel([hungry]), experiments=3, max_memory=500)
+    assert verdicts(report) == ["failed", "refused", "kept"]
+
+
+def test_resume_keeps_the_server_for_another_name_knows_named_models_and_adds_to_lists(toy, provider):
+    provider.script = by_card
+    run = onward.optimize(toy, experiments=0, env=["A=1"], **SETTINGS | provider.flags()).run
+    with Journal() as journal:
+        settings = amended(journal.find(run), {"model": "openai:other", "env": ["B=2"]}, bool)
+    assert (settings.model, settings.base_url, settings.env) == ("openai:other", f"{provider.url}/v1", ("A=1", "B=2"))
+    write(toy, {"onward.toml": f'[models.lab]\nmodel = "ollama:lab"\nbase_url = "{provider.url}"\n'})
+    onward.resume(run, model="lab", experiments=1)
+    assert provider.requests[0]["model"] == "lab"

@@ -216,3 +216,8 @@ def test_a_mistake_gets_its_remedy_before_any_model_call(toy, mistake, message):
 def test_a_wrong_path_is_named(toy, name):
     with pytest.raises(UsageError, match=f"{name} is not a folder"):
         onward.optimize(toy / name)
+
+
+def test_a_check_that_reads_the_runs_output_has_the_runs_seed(toy):
+    settings = {"run": f"echo $ONWARD_SEED > seed.txt; {PYTHON} bench.py", "check": "grep -qx $ONWARD_SEED seed.txt"}
+    assert verdicts(optimize(toy, [solver(50)], **settings)) == ["kept"]

@@ -30,15 +30,16 @@ def ablate(lab: Lab, label: str) -> tuple[str, list[Worth]]:
     if len(state.kept) < 2:
         return tree, []
     pairs = _NOISY_PAIRS if state.evidence.noisy and not plan.provisional else 1
+    can_tell = pairs > 1 or not state.evidence.noisy  # One noisy pair gives a rough worth, and no grounds to drop.
     befores = [lab.project.original, *(each.tree for each in state.kept[:-1])]
     for experiment, before in zip(state.kept, befores, strict=True):
-        name = f"{label}/without {experiment.number}"
+        name = f"{label}/{tree[:12]} without {experiment.number}"
         reduced = _without(lab.project, tree, experiment, before or "")
         if reduced is None or reduced in (tree, lab.project.original):
             note = "all that remains" if reduced == lab.project.original else "later changes rewrite or build on it"
             worths.append(Worth(experiment.number, None, note=note))
             continue
-        if lab.short_of(2 * pairs + 1) and not lab.measurer.ledger.evaluation(f"{name}/1/0/{reduced[:12]}"):
+        if lab.short_of(2 * pairs + 1) and not lab.measurer.has_begun(f"{name}/1"):
             worths.append(Worth(experiment.number, None, note="no budget was left to measure it"))
             continue
         lab.session.progress.doing(f"Measuring the patch without experiment {experiment.number}")
@@ -49,11 +50,9 @@ def ablate(lab: Lab, label: str) -> tuple[str, list[Worth]]:
             # A change that earned its place gets the benefit of the doubt.
             margin = settings.min_gain_at(state.evidence.level)
             wins = sum(beats(whole, without, margin) for without, whole in scores)
-            dropped = wins <= pairs * 0.6 and gain <= margin + state.evidence.noise / 2
-            if dropped:
-                lab.require(lab.measurer.once(f"{name}/1/0/{reduced[:12]}", None, reduced))
-                if settings.check:
-                    lab.require(lab.measurer.check(f"{name}/check", None, reduced))
+            dropped = can_tell and wins <= pairs * 0.6 and gain <= margin + state.evidence.noise / 2
+            if dropped and settings.check:
+                lab.measurer.require(lab.measurer.check(f"{name}/check", None, reduced))
         except Failed:
             worths.append(Worth(experiment.number, None, note="the patch fails without it"))
             continue

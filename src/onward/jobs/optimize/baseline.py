@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from onward.agent.session import Session
-from onward.errors import UsageError
+from onward.errors import BudgetReached, UsageError
 from onward.formats.text import one_line
 from onward.jobs.optimize.measure import Measurer
-from onward.jobs.optimize.plan import BASELINE_REPEATS, COSTLY_BASELINE_REPEATS, Baseline, Plan, is_costly
+from onward.jobs.optimize.plan import BASELINE_REPEATS, COSTLY_BASELINE_REPEATS, Baseline, Plan, is_costly, is_warm_up
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.journal.records import Evaluation
 from onward.workspace.sandbox.rooms import Sandbox
@@ -34,10 +34,16 @@ def measure_baseline(measurer: Measurer, settings: OptimizeSettings, session: Se
         raise UsageError(_explain(evaluation, settings, sandbox))
 
     def run(repeat: int) -> Evaluation:
+        if repeat and not measurer.ledger.evaluation(f"baseline/{repeat}"):
+            if runs[-1].seconds > session.budget.seconds_left:
+                raise BudgetReached("--max-time is too short even for the baseline")
+            if runs[-1].cost_usd > max(session.budget.dollars_left, 0):
+                raise BudgetReached("--max-cost is too small even for the baseline")
         session.progress.doing(f"Measuring the baseline ({repeat + 1})")
         return required(f"baseline/{repeat}", measurer.once(f"baseline/{repeat}", 0, original))
 
-    runs = [run(0)]
+    runs: list[Evaluation] = []
+    runs.append(run(0))
     check = holdout = None
     if settings.check:
         session.progress.doing("Checking the baseline")
@@ -48,12 +54,18 @@ def measure_baseline(measurer: Measurer, settings: OptimizeSettings, session: Se
             "baseline/holdout", holdout_result(measurer.once("baseline/holdout", 0, original, "holdout"))
         )
 
+    runs.append(run(1))
     provisional = session.run.facts.get("provisional")
     if provisional is None:
-        provisional = is_costly(settings, runs[0], session.budget.max_cost)
+        provisional = is_costly(settings, min(runs, key=lambda each: each.seconds), session.budget.max_cost)
         session.journal.add_facts(session.run.id, provisional=provisional)
-    runs += map(run, range(1, COSTLY_BASELINE_REPEATS if provisional else BASELINE_REPEATS))
-    return Plan(settings, Baseline(runs, check, holdout), provisional)
+    while len(runs) < (COSTLY_BASELINE_REPEATS if provisional else BASELINE_REPEATS):
+        runs.append(run(len(runs)))
+    warm_up = None
+    if is_warm_up(runs, settings.sign):
+        runs.append(run(len(runs)))
+        warm_up = runs.pop(0)
+    return Plan(settings, Baseline(runs, check, holdout, warm_up), provisional, session.model.info.price is not None)
 
 
 def holdout_result(evaluation: Evaluation) -> Evaluation:
@@ -71,6 +83,8 @@ def _explain(evaluation: Evaluation, settings: OptimizeSettings, sandbox: Sandbo
             else f"Correct --metric, or print `METRIC {settings.metric}=VALUE`."
         )
         return f"{problem} {remedy}"
+    if "outside its copy" in problem:
+        return f"{problem} Unless that was you, your file was written to: move it away, or pass --writable for it."
     if "conflicting values" in problem:
         return f"{problem} Print the final one once as `METRIC name=VALUE`, or pick it out with --metric-regex."
     remedy = _sandbox_remedy(evaluation.log, settings, sandbox) or "Make it work in the project's folder first."

@@ -60,7 +60,7 @@ def _card(lab: Lab, scale: float) -> str:
         best=figure(state.best),
         noise=f" (noise ± {figure(state.evidence.noise, 2)})" if state.evidence.noise else "",
         number=len(state.experiments) + 1,
-        most=settings.most_experiments,
+        most=lab.plan.most_experiments,
         tally=", ".join(f"{count} {verdict}" for verdict, count in sorted(state.verdicts.items())),
         hot=", ".join(f"{each.path}:{each.symbol} {each.share:.0%}" for each in state.hot[: max(int(_HOT * scale), 1)]),
         notes=clip(state.notes, max(int(_NOTES_CHARS * scale), 200), head=1),

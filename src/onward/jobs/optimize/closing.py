@@ -9,6 +9,8 @@ from onward.jobs.optimize.experiment import Lab
 from onward.jobs.optimize.keep_rule import beats, median_interval, varies
 from onward.jobs.optimize.measure import Failed
 
+_TRIES = 2  # A night's work must not be lost to one hiccup.
+
 
 @dataclass(frozen=True)
 class Closing:
@@ -41,9 +43,8 @@ def close(lab: Lab) -> Closing:
     except Failed as failure:
         return replace(nothing, rejection=f"on a fresh copy, {failure}")
 
-    sign, margin = lab.state.sign, plan.settings.min_gain_at(start)
-    gains = [(ours - theirs) * sign for ours, theirs in values]
-    wins = sum(beats(ours * sign, theirs * sign, margin) for ours, theirs in values)
+    gains = [(ours - theirs) * lab.state.sign for ours, theirs in values]
+    wins = sum(_wins(lab, pair) for pair in values)
     if wins < (len(values) if plan.provisional else len(values) / 2):
         return replace(nothing, rejection=f"it beat the original in only {wins} of {len(values)} fresh pairs")
     low, high, confidence = median_interval(gains)
@@ -61,11 +62,18 @@ def _measure(lab: Lab, label: str, tree: str) -> list[tuple[float, float]]:
     measurer, values = lab.measurer, list[tuple[float, float]]()
     while len(values) < lab.plan.closing_pairs(_is_noisy(lab, values)):
         lab.session.progress.doing(f"Measuring the final patch, pair {len(values) + 1}")
-        values.append(measurer.pair(f"{label}/pair {len(values) + 1}", None, tree, lab.project.original))
+        values.append(measurer.pair(f"{label}/pair {len(values) + 1}", None, tree, lab.project.original, _TRIES))
+        if lab.plan.provisional and not _wins(lab, values[-1]):
+            return values  # It had to win them all.
     if lab.plan.settings.check:
         lab.session.progress.doing("Checking the final patch")
-        lab.require(measurer.check(f"{label}/check", None, tree))
+        lab.measurer.require(measurer.check(f"{label}/check", None, tree, _TRIES))
     return values
+
+
+def _wins(lab: Lab, pair: tuple[float, float]) -> bool:
+    ours, theirs = (value * lab.state.sign for value in pair)
+    return beats(ours, theirs, lab.plan.settings.min_gain_at(median(lab.plan.baseline.values)))
 
 
 def _is_noisy(lab: Lab, values: list[tuple[float, float]]) -> bool:
@@ -77,6 +85,6 @@ def _holdout(lab: Lab, label: str, tree: str) -> dict[str, float | None] | None:
     if (before := lab.plan.baseline.holdout) is None:
         return None
     lab.session.progress.doing("Running the holdout on the final patch")
-    after = lab.measurer.once(f"{label}/{tree[:12]}/holdout", None, tree, "holdout", seed=before.seed)
-    lab.require(holdout_result(after) if before.value is None else after)
+    after = lab.measurer.patiently(f"{label}/{tree[:12]}/holdout", None, tree, "holdout", before.seed, _TRIES)
+    lab.measurer.require(holdout_result(after) if before.value is None else after)
     return {"baseline": before.value, "best": after.value}

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import shutil
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -35,6 +36,7 @@ class Norms:
     caps: Mapping[str, Caps]
     writes: Mapping[str, frozenset[str]]
     form: str
+    check_prints: bool
     check_gives_metric: bool
 
 
@@ -52,6 +54,8 @@ class Build:
     execution: Execution | None = None
     outputs: list[Path] = field(default_factory=list)
     """What its latest run wrote, for a check that reads the result."""
+    seed: int | None = None
+    """Of that run."""
 
 
 class Evaluator:
@@ -59,7 +63,7 @@ class Evaluator:
         self.norms: Norms | None = None
         """`None` while the baseline is being measured."""
         self.sandbox = sandbox
-        self._settings = settings
+        self.settings = settings
         self._project = sandbox.project
         self._builds: dict[str, Build] = {}
         self._original: Build | None = None
@@ -67,8 +71,10 @@ class Evaluator:
 
     def evaluate(self, tree: str, seed: int, command: Command = "run") -> Evaluation:
         build = self._build(tree)
+        started = time.monotonic()
         details = {"build": build.execution.details} if build.execution else {}
         if build.execution and build.execution.failure:
+            self._forget(tree)  # It may work at another try.
             return self._evaluation(command, tree, seed, "build", build.execution, details)
 
         variables = {"ONWARD_SEED": str(seed)}
@@ -76,7 +82,8 @@ class Evaluator:
             variables["ONWARD_PROFILE"] = str(self._project.root)
         name = "run" if command == "profile" else command
         layers = build.layers + (build.outputs if command == "check" else [])
-        with self.sandbox.room(layers, holdout=command == "holdout", warming=self.norms is None) as room:
+        warming = self.norms is None and command != "holdout"  # What the holdout downloads is no less secret.
+        with self.sandbox.room(layers, holdout=command == "holdout", warming=warming) as room:
             execution = self._execute(room, name, variables)
             evaluation = self._evaluation(command, tree, seed, name, execution, details | execution.details)
             if command == "profile":
@@ -87,15 +94,16 @@ class Evaluator:
                 evaluation = self._as_check(evaluation, measured) if command == "check" else measured
             if command == "run":
                 self._keep_outputs(build, room, execution.written)
-        return evaluation
+                build.seed = seed
+        return replace(evaluation, details={**evaluation.details, "elapsed": time.monotonic() - started})
 
-    def has_outputs(self, tree: str) -> bool:
-        """Whether what the tree's last run wrote is still at hand."""
-        return bool(self._build(tree).outputs)
+    def seed_of_outputs(self, tree: str) -> int | None:
+        """The seed of the tree's last run, if what that wrote is still at hand."""
+        return self._build(tree).seed
 
     def forget_builds(self) -> None:
-        while self._builds:
-            self._drop_oldest()
+        for tree in list(self._builds):
+            self._forget(tree)
 
     def _build(self, tree: str) -> Build:
         """A candidate's build starts from the original's, so it redoes only what its edits require."""
@@ -108,52 +116,60 @@ class Evaluator:
         build = self._builds.pop(tree, None)
         self._builds[tree] = build or self._built([*self._original.layers, self.sandbox.layer_of(tree)])
         if len(self._builds) > _BUILDS_KEPT:
-            self._drop_oldest()
+            self._forget(next(iter(self._builds)))
         return self._builds[tree]
 
     def _built(self, layers: list[Path], warming: bool = False) -> Build:
-        if self._settings.build is None:
+        if self.settings.build is None:
             return Build(layers)
         with self.sandbox.room(layers, warming=warming) as room:
             execution = self._execute(room, "build", {})
             return Build([*layers, room.keep()], execution)
 
-    def _drop_oldest(self) -> None:
-        build = self._builds.pop(next(iter(self._builds)))
+    def _forget(self, tree: str) -> None:
+        if (build := self._builds.pop(tree, None)) is None:
+            self._original = None
+            return
         for layer in {*build.layers, *build.outputs} - set(self._original.layers if self._original else ()):
             remove(layer)
 
     def _execute(self, room: Room, name: str, variables: dict[str, str]) -> Execution:
         caps = self.norms.caps[name] if self.norms else self._baseline_caps()
         with self.sandbox.watching() as outside:
-            outcome = room.run(getattr(self._settings, name), caps, variables)
+            outcome = room.run(getattr(self.settings, name), caps, variables)
         written = room.written()
-        touched = {path for path in written if not _is_cache(path)} | outside
+        touched = {path for path in written if not _is_cache(path)}
+        printed = bool(outcome.stdout.strip() or outcome.stderr.strip())
         details: dict[str, Any] = {"seconds": outcome.seconds, "peak_mb": outcome.peak_mb}
         failure = outcome.failure
-        if self.norms is None:
-            details |= {"writes": sorted(set(map(self._kind, touched))), "disk_mb": room.written_mb()}
+        if outside:
+            failure = f"changed {one_line(min(outside), 200)}, which is outside its copy of the project"
+        elif self.norms is None:
+            writes = sorted(set(map(self._kind, touched)))
+            details |= {"writes": writes, "disk_mb": room.written_mb(), "printed": printed}
         elif tampered := self._tampered(touched, self.norms.writes[name]):
             failure = f"changed {one_line(tampered, 120)}, which it may not edit"
+        elif name == "check" and self.norms.check_prints and not printed and not failure:
+            failure = "ended early: it printed nothing, unlike on the original"
         return Execution(outcome, failure, written, details)
 
     def _baseline_caps(self) -> Caps:
         return Caps(
-            self._settings.timeout or math.inf,
-            self._settings.max_memory or psutil.virtual_memory().total * 0.85 / 2**20,
-            self._settings.max_disk or shutil.disk_usage(self.sandbox.scratch).free * 0.9 / 2**20,
+            self.settings.timeout or math.inf,
+            self.settings.max_memory or psutil.virtual_memory().total * 0.85 / 2**20,
+            self.settings.max_disk or shutil.disk_usage(self.sandbox.scratch).free * 0.9 / 2**20,
         )
 
     def _kind(self, path: str) -> str:
         """A file of the snapshot stands for itself. Outputs are alike if their top folder and suffix are."""
-        if path in self._project.snapshot or path.startswith("/"):
+        if path in self._project.snapshot:
             return path
         return f"{path.partition('/')[0] if '/' in path else '.'}/*{PurePosixPath(path).suffix}"
 
     def _tampered(self, touched: Iterable[str], usual: frozenset[str]) -> str | None:
         """An existing file, such as the evaluator or its data, of a kind that the baseline left alone."""
         for path in sorted(touched):
-            exists = path in self._project.snapshot or path.startswith("/") or os.path.isfile(self._project.root / path)
+            exists = path in self._project.snapshot or os.path.isfile(self._project.root / path)
             if exists and self._kind(path) not in usual and path not in self._project.editable:
                 return path
         return None
@@ -165,7 +181,7 @@ class Evaluator:
             outputs = [path for path in outputs if self._kind(path) in self.norms.writes["run"]]
         for layer in build.outputs:
             remove(layer)
-        build.outputs = [room.keep(outputs)] if self._settings.check else []
+        build.outputs = [room.keep(outputs)] if self.settings.check else []
 
     def _evaluation(
         self, command: Command, tree: str, seed: int, name: str, execution: Execution, details: dict[str, Any]
@@ -195,7 +211,7 @@ class Evaluator:
         return replace(evaluation, details={**evaluation.details, "gives_metric": gives_metric})
 
     def _measured(self, evaluation: Evaluation, room: Room, outcome: Outcome) -> Evaluation:
-        settings, metrics = self._settings, dict(evaluation.metrics)
+        settings, metrics = self.settings, dict(evaluation.metrics)
         output = f"{outcome.stdout}\n{outcome.stderr}"
         try:
             if settings.metric_file:

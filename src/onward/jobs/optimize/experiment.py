@@ -8,11 +8,11 @@ from onward.errors import Paused
 from onward.formats.figures import duration, figure
 from onward.formats.text import clip
 from onward.jobs.optimize.keep_rule import Decision, judge, judge_provisionally
-from onward.jobs.optimize.measure import Failed, Measurer
+from onward.jobs.optimize.measure import Failed, Measurer, value_of
 from onward.jobs.optimize.plan import Plan
 from onward.jobs.optimize.refusals import refusal
 from onward.jobs.optimize.state import State
-from onward.journal.records import Evaluation, Experiment
+from onward.journal.records import Experiment
 from onward.workspace.edits import Edit, EditRefused, apply_edits, relative
 from onward.workspace.project import Project
 
@@ -41,16 +41,6 @@ class Lab:
             return "--max-time"
         cost = evaluations * plan.dollars + plan.closing_dollars(noisy)
         return "--max-cost" if cost and cost > budget.dollars_left else None
-
-    def require(self, evaluation: Evaluation) -> None:
-        """Raise `Failed` unless the evaluation succeeded within every --require."""
-        if evaluation.failure:
-            raise Failed(evaluation)
-        for requirement in self.plan.settings.requirements if evaluation.command == "run" else ():
-            if not requirement.is_met(value := evaluation.metrics[requirement.name]):
-                raise Failed(
-                    replace(evaluation, failure=f"{requirement.name} is {figure(value)}, against {requirement}")
-                )
 
 
 def conduct(lab: Lab, hypothesis: str, edits: Sequence[Edit]) -> Experiment:
@@ -126,7 +116,7 @@ class _Trial:
 
     def candidate(self) -> float:
         self._doing("evaluating")
-        self.value = self.lab.measurer.value(f"{self.number}/first", self.number, self.tree)
+        self.value = value_of(self.lab.measurer.once(f"{self.number}/first", self.number, self.tree))
         return self.value * self.lab.state.sign
 
     def incumbent(self) -> float:
@@ -134,22 +124,22 @@ class _Trial:
         return self.lab.measurer.trusted(f"{self.number}/incumbent", self.number, state.incumbent) * state.sign
 
     def qualify(self) -> None:
-        lab, measurer, plan = self.lab, self.lab.measurer, self.lab.plan
+        measurer, plan = self.lab.measurer, self.lab.plan
         evaluation = measurer.once(f"{self.number}/first", self.number, self.tree)
-        lab.require(evaluation)
+        measurer.require(evaluation)
         if evaluation.seconds > plan.longest_seconds and not plan.provisional:  # Perhaps the machine was busy.
             evaluation = measurer.once(f"{self.number}/again", self.number, self.tree)
-            lab.require(evaluation)
+            measurer.require(evaluation)
         if evaluation.seconds > plan.longest_seconds:
             times = f"took {duration(evaluation.seconds)}, and may take {duration(plan.longest_seconds)}"
             raise Failed(replace(evaluation, failure=f"--run {times} (--max-slowdown)"))
         if plan.settings.check:
             self._doing("checking")
-            lab.require(measurer.check(f"{self.number}/check", self.number, self.tree))
+            measurer.require(measurer.check(f"{self.number}/check", self.number, self.tree))
 
     def pair(self, number: int) -> tuple[float, float]:
         state, measurer, label = self.lab.state, self.lab.measurer, f"{self.number}/pair {number}"
-        if self.lab.short_of(2) and not measurer.ledger.evaluation(f"{label}/0/{self.tree[:12]}"):
+        if self.lab.short_of(2) and not measurer.has_begun(label):
             raise OutOfBudget
         self._doing(f"confirming, pair {number}")
         self.tested = True

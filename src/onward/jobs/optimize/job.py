@@ -112,8 +112,8 @@ class OptimizeJob:
         lab, state, settings = self._lab, self._state, self._settings
         if settings.target is not None and not beats(settings.target * settings.sign, state.evidence.level):
             return "--target is reached"
-        if settings.most_experiments is not None and len(state.experiments) >= settings.most_experiments:
-            return f"all {settings.most_experiments} experiments are done"
+        if lab.plan.most_experiments is not None and len(state.experiments) >= lab.plan.most_experiments:
+            return f"all {lab.plan.most_experiments} experiments are done"
         if limit := lab.short_of(1 if paid else lab.plan.keep_evaluations(state.evidence)):
             return f"{limit} leaves no room for another experiment"
         return None

@@ -23,6 +23,7 @@ _STALE_AFTER = 3
 _SCREEN = 0.6
 _GIVE_UP = 1.2
 _PROVISIONAL = 1.0  # These three are in standard deviations of one evaluation.
+_SPIKE = 4  # In median absolute deviations, of which Gaussian noise has 1.5.
 _BETS = {1.0: 0.7, 0.9: 0.2, 0.75: 0.1}  # How often a real gain might win a pair, and the weight on each.
 _SPREAD = 4  # The larger, the more of the error rate is saved for late tests.
 
@@ -52,7 +53,12 @@ class Evidence:
     def noise(self) -> float:
         """The standard deviation of one evaluation, from successive differences, which drift barely moves."""
         steps = [abs(later - earlier) for earlier, later in pairwise(self.scores)]
-        return fmean(steps) * math.sqrt(math.pi) / 2 if steps else 0.0
+        if not steps:
+            return 0.0
+        # One spike must not hide every gain for the next twenty evaluations.
+        middle = median(self.scores)
+        ceiling = _SPIKE * median(abs(score - middle) for score in self.scores) or math.inf
+        return min(fmean(steps) * math.sqrt(math.pi) / 2, ceiling)
 
     def after(self, incumbent: Sequence[float], candidate: Sequence[float], kept: bool, tested: bool) -> "Evidence":
         noisy = self.noisy or varies([*self.scores, *incumbent]) or varies(candidate)

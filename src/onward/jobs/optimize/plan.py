@@ -12,13 +12,14 @@ from onward.jobs.optimize.settings import OptimizeSettings
 from onward.journal.records import Evaluation
 from onward.workspace.sandbox.process import Caps
 
+DEFAULT_EXPERIMENTS = 30
 BASELINE_REPEATS = 5
 COSTLY_BASELINE_REPEATS = 3
 CLOSING_PAIRS = 9
 _COSTLY_SECONDS = 60
 _ROOMY_EVALUATIONS = 150
-_OVERHEAD_SECONDS = 0.06
 _SLACK_SECONDS = 0.5
+_VERY_NOISY = 0.1
 _LEAST_CAP_MB = 2048
 _EVALUATIONS_PER_IDEA = 2.2  # Measured by benchmarks/keep_rule.py.
 
@@ -28,21 +29,34 @@ class Baseline:
     runs: list[Evaluation]
     check: Evaluation | None
     holdout: Evaluation | None
+    warm_up: Evaluation | None = None
+    """A first run that was unlike the others. It shows what the command does, but not its value or its time."""
 
     @property
     def values(self) -> list[float]:
         return [each.value for each in self.runs if each.value is not None]
 
 
-def is_costly(settings: OptimizeSettings, first: Evaluation, max_cost: float | None) -> bool:
+def is_warm_up(runs: list[Evaluation], sign: int) -> bool:
+    """Whether the first run was far worse or far slower than the others, as when it filled a cache."""
+
+    def stands_out(first: float, *others: float) -> bool:
+        return first - max(others) > max(5 * (max(others) - min(others)), 0.1 * abs(median(others)))
+
+    return stands_out(*(-sign * (each.value or 0) for each in runs)) or (
+        runs[0].seconds > _SLACK_SECONDS and stands_out(*(each.seconds for each in runs))
+    )
+
+
+def is_costly(settings: OptimizeSettings, run: Evaluation, max_cost: float | None) -> bool:
     """Whether confirming each gain at once would eat the budget."""
     if settings.confirm != "auto":
         return settings.confirm == "end"
-    if max_cost is not None and first.cost_usd * _ROOMY_EVALUATIONS > max_cost:
+    if max_cost is not None and run.cost_usd * _ROOMY_EVALUATIONS > max_cost:
         return True
     if settings.max_time:
-        return (first.seconds + _OVERHEAD_SECONDS) * _ROOMY_EVALUATIONS > settings.max_time
-    return first.seconds >= _COSTLY_SECONDS
+        return float(run.details["elapsed"]) * _ROOMY_EVALUATIONS > settings.max_time
+    return run.seconds >= _COSTLY_SECONDS
 
 
 @dataclass(frozen=True)
@@ -50,6 +64,16 @@ class Plan:
     settings: OptimizeSettings
     baseline: Baseline
     provisional: bool
+    priced: bool
+    """Whether the model's calls count toward --max-cost."""
+
+    @property
+    def most_experiments(self) -> int | None:
+        """A run that was given a budget uses it up. One with none, or with one that nothing draws on, must end."""
+        settings = self.settings
+        dollars = settings.max_cost if self.priced or self.dollars else None
+        budgets = (settings.experiments, settings.max_time, dollars, settings.token_budget, settings.max_steps)
+        return DEFAULT_EXPERIMENTS if all(each is None for each in budgets) else settings.experiments
 
     @property
     def evidence(self) -> Evidence:
@@ -58,7 +82,7 @@ class Plan:
     @property
     def seconds(self) -> float:
         """For one evaluation."""
-        return median(each.seconds for each in self.baseline.runs) + _OVERHEAD_SECONDS
+        return float(median(each.details["elapsed"] for each in self.baseline.runs))
 
     @property
     def dollars(self) -> float:
@@ -108,15 +132,14 @@ class Plan:
             for name, details in habits.items()
         }
         writes = {name: frozenset(details["writes"]) for name, details in habits.items()}
-        return Norms(
-            caps, writes, self.baseline.runs[0].details["form"], habits.get("check", {}).get("gives_metric", False)
-        )
+        check = habits.get("check", {"printed": False, "gives_metric": False})
+        return Norms(caps, writes, self.baseline.runs[0].details["form"], check["printed"], check["gives_metric"])
 
     def describe(self, seconds_left: float) -> list[str]:
         settings, evidence = self.settings, self.evidence
         level = median(self.baseline.values)
         noise = f"± {figure(evidence.noise, 2)}" if evidence.noisy else "with no noise"
-        limits = [] if settings.most_experiments is None else [f"up to {settings.most_experiments} experiments"]
+        limits = [] if self.most_experiments is None else [f"up to {self.most_experiments} experiments"]
         if seconds_left < math.inf:
             each = self.seconds * (_EVALUATIONS_PER_IDEA if evidence.noisy and not self.provisional else 1)
             ideas = (seconds_left - self.closing_seconds(evidence.noisy)) / (each + self._build_seconds())
@@ -129,6 +152,8 @@ class Plan:
             f"Plan: {', '.join(limits) or 'until the budget ends'}; a time-out of "
             f"{duration(self.norms().caps['run'].seconds)}; {detectable} can be detected.",
         ]
+        if level and evidence.noise > _VERY_NOISY * abs(level):
+            lines.append("That is a lot of noise. A quieter machine or a longer measurement would find smaller gains.")
         if self.provisional:
             lines.append(
                 "Evaluations are costly for this budget, so each idea gets one and keeps are provisional. At the "
@@ -142,7 +167,7 @@ class Plan:
 
     def _habits(self) -> dict[str, dict[str, Any]]:
         """The most that each command took and all that it wrote, on the original."""
-        runs = [each.details for each in self.baseline.runs]
+        runs = [each.details for each in (self.baseline.warm_up, *self.baseline.runs) if each]
         run: dict[str, Any] = {key: max(each[key] for each in runs) for key in ("seconds", "peak_mb", "disk_mb")}
         habits = {"run": run | {"writes": {kind for each in runs for kind in each["writes"]}}}
         habits |= {each.command: dict(each.details) for each in (self.baseline.check, self.baseline.holdout) if each}

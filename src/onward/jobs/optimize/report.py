@@ -21,6 +21,17 @@ def store_of(journal: Journal, run_id: str) -> Store:
     return Store(journal.folder(run_id) / "store.git")
 
 
+def settled(ledger: Ledger, run: Run) -> list[Experiment]:
+    """The experiments, with the keeps of each patch that failed its final measurement taken back."""
+    experiments = ledger.experiments()
+    for closing in run.facts.get("rejections", ()):
+        why = f"kept at first, but the final patch failed: {closing['rejection']}"
+        for position, each in enumerate(experiments[: closing["after"]]):
+            if each.verdict == "kept":
+                experiments[position] = replace(each, verdict="discarded", reason=why)
+    return experiments
+
+
 @dataclass(frozen=True)
 class Report:
     run: str
@@ -47,14 +58,10 @@ class Report:
     @classmethod
     def of(cls, journal: Journal, run: Run) -> "Report":
         ledger = Ledger(journal.database, run.id)
+        experiments = settled(ledger, run)
         closing = run.facts.get("closing") or {}
-        experiments = ledger.experiments()
-        if rejection := closing.get("rejection"):
-            why = f"kept at first, but the final patch failed: {rejection}"
-            experiments = [
-                replace(each, verdict="discarded", reason=why) if each.verdict == "kept" else each
-                for each in experiments
-            ]
+        if any(each.verdict == "kept" for each in experiments[closing.get("after", 0) :]):
+            closing = {}  # The run was resumed, and has gone beyond it.
         first = [each.value for each in ledger.evaluations(0) if each.command == "run" and each.value is not None]
         baseline = median(first) if first else None
         latest = next((each.value for each in reversed(experiments) if each.verdict == "kept"), baseline)

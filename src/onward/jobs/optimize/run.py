@@ -1,7 +1,6 @@
 """A run from start to end: snapshot, baseline, self-check, experiments, closing measurement."""
 
 import os
-import re
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
@@ -11,10 +10,11 @@ from typing import Any
 from onward.agent.limits import DEFAULT_CONTEXT_TOKENS
 from onward.agent.loop import NO_TOOL_CALLS, Loop
 from onward.agent.session import Session, drive
-from onward.errors import OnwardError, UsageError
-from onward.formats.configuration import Layer, combine, flag, storable
+from onward.errors import BudgetReached, OnwardError, UsageError
+from onward.formats.configuration import storable
 from onward.formats.text import read_text
 from onward.jobs import project_file
+from onward.jobs.optimize.amend import amended
 from onward.jobs.optimize.baseline import measure_baseline
 from onward.jobs.optimize.closing import close
 from onward.jobs.optimize.evaluate import Evaluator
@@ -22,25 +22,19 @@ from onward.jobs.optimize.experiment import Lab
 from onward.jobs.optimize.job import NO_EXPERIMENTS, OptimizeJob
 from onward.jobs.optimize.measure import Measurer
 from onward.jobs.optimize.metric import json_path
-from onward.jobs.optimize.report import Report, store_of
+from onward.jobs.optimize.report import Report, settled, store_of
 from onward.jobs.optimize.self_check import self_check
-from onward.jobs.optimize.settings import OptimizeSettings
+from onward.jobs.optimize.settings import OptimizeSettings, words
 from onward.jobs.optimize.state import State
+from onward.journal.ledger import Ledger
 from onward.journal.runs import Journal
 from onward.models.providers import ModelLike, open_model
 from onward.progress import Progress
-from onward.settings import JobSettings, SandboxSettings
 from onward.workspace import snapshot
 from onward.workspace.globs import Globs
 from onward.workspace.project import Project
 from onward.workspace.sandbox.rooms import Sandbox
 from onward.workspace.store import Store
-
-_CHANGEABLE = {
-    *JobSettings.model_fields,
-    *SandboxSettings.model_fields,
-    *("experiments", "target", "timeout", "self_check"),
-}
 
 
 def optimize(
@@ -82,14 +76,19 @@ def optimize(
             raise
 
 
-def resume(run: str, *, model: "ModelLike | None" = None, progress: Progress | None = None, **settings: Any) -> Report:
+def resume(
+    run: str,
+    *,
+    model: "ModelLike | None" = None,
+    trust: bool | Callable[[str], bool] = False,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Report:
     """Go on with a run from where it stopped. `settings` may change its limits, its model and its sandbox."""
     given = None if isinstance(model, str) else model
     changes = {key: value for key, value in settings.items() if value is not None}
     if isinstance(model, str):
         changes["model"] = model
-    if fixed := sorted(changes.keys() - _CHANGEABLE):
-        raise UsageError(f"{flag(fixed[0])} cannot change in the course of a run. Start a new one.")
     with Journal() as journal:
         found = journal.find(run)
         if found.job != "optimize":
@@ -99,16 +98,15 @@ def resume(run: str, *, model: "ModelLike | None" = None, progress: Progress | N
         root = Path(found.path or "")
         if not root.is_dir():
             raise UsageError(f"{root} no longer exists, and the run needs it. Put it back.")
+        chosen = amended(found, changes, trust if callable(trust) else lambda _: trust)
         if found.facts.get("model_from_python") and model is None:
             raise UsageError(f"Run {found.id} had its model from Python. Name one with --model.")
-        stored = dict(found.settings)
-        missing = [each for each in stored.pop("withheld") if each.split()[0] not in map(flag, changes)]
-        if missing and model is None:
-            raise UsageError(f"{missing[0]} holds a secret, so it was not stored. Give it again.")
-        chosen = combine(OptimizeSettings, [Layer(stored, f"run {found.id}"), Layer(changes)])
         with journal.claim(found.id):
             if "original" not in journal.find(found.id).facts:
                 chosen = _snapshot(journal, found.id, root, chosen)
+            if changes:
+                done = len(Ledger(journal.database, found.id).experiments())
+                journal.add_facts(found.id, limits_changed_after=done, model_from_python=given is not None)
             return _drive(journal, found.id, chosen, given, progress or Progress())
 
 
@@ -122,7 +120,7 @@ def _drive(journal: Journal, run_id: str, settings: OptimizeSettings, given: Any
         drive(journal, run_id, settings, model, progress) as session,
     ):
         journal.set_settings(run_id, storable(settings))
-        journal.add_facts(run_id, closing=None, sandbox=sandbox.kind)
+        journal.add_facts(run_id, sandbox=sandbox.kind)
         if sandbox.kind == "plain":
             progress.warn(
                 f"No sandbox, because {sandbox.why_plain}. Commands run in a plain copy without your keys, but "
@@ -134,7 +132,11 @@ def _drive(journal: Journal, run_id: str, settings: OptimizeSettings, given: Any
 
 def _work(session: Session, sandbox: Sandbox, settings: OptimizeSettings) -> None:
     measurer = Measurer(Evaluator(sandbox, settings), session)
-    plan = measure_baseline(measurer, settings, session)
+    try:
+        plan = measure_baseline(measurer, settings, session)
+    except BudgetReached as reached:
+        session.finish(str(reached))
+        return
     measurer.evaluator.norms = plan.norms()
     if not session.transcript.steps_so_far():
         self_check(measurer, plan, session.progress)
@@ -142,8 +144,9 @@ def _work(session: Session, sandbox: Sandbox, settings: OptimizeSettings) -> Non
         session.progress.note(line)
 
     state = State(sandbox.project.original, plan.evidence, settings.sign)
-    for experiment in measurer.ledger.experiments():
+    for experiment in settled(measurer.ledger, session.run):
         state.absorb(experiment, measurer.ledger.evaluations(experiment.number))
+    state.allow_retries(session.run.facts.get("limits_changed_after", 0))
     lab = Lab(sandbox.project, measurer, plan, state, session)
     job = OptimizeJob(lab)
     job.profile()
@@ -151,9 +154,10 @@ def _work(session: Session, sandbox: Sandbox, settings: OptimizeSettings) -> Non
     if reason in (NO_TOOL_CALLS, NO_EXPERIMENTS) and not state.experiments:
         raise OnwardError(f"No experiment was made: {reason}. Try --tool-calls prompted, or a stronger model.")
 
-    outcome = asdict(close(lab))
+    outcome = asdict(close(lab)) | {"after": len(state.experiments)}
+    rejections = [*session.run.facts.get("rejections", ()), *([outcome] if outcome["rejection"] else ())]
     with session.transcript.transaction():
-        session.journal.add_facts(session.run.id, closing=outcome)
+        session.journal.add_facts(session.run.id, closing=outcome, rejections=rejections)
         session.finish(reason)
 
 
@@ -180,8 +184,7 @@ def _snapshot(journal: Journal, run_id: str, root: Path, settings: OptimizeSetti
             if not pattern.startswith("!") and not any(path in glob for path in paths):
                 raise UsageError(f"{name} {pattern!r} matches no file in {root}. {_glob_remedy(pattern, paths, root)}")
 
-    others = " ".join(filter(None, (settings.build, settings.run, settings.check)))
-    named = set(_words(settings.holdout or "")) - set(_words(others))
+    named = words(settings.holdout) - words(settings.build, settings.run, settings.check)
     taken = Globs([*settings.edit, *settings.read], root)
     own = sorted(path for path in named if path in paths and path not in taken)
     settings = settings.model_copy(update={"hide": (*settings.hide, *own)})
@@ -189,10 +192,6 @@ def _snapshot(journal: Journal, run_id: str, root: Path, settings: OptimizeSetti
         journal.set_settings(run_id, storable(settings))
         journal.add_facts(run_id, original=original)
     return settings
-
-
-def _words(command: str) -> list[str]:
-    return [word.removeprefix("./") for word in re.findall(r"""[^\s"'=;&|<>()]+""", command)]
 
 
 def _glob_remedy(pattern: str, paths: list[str], root: Path) -> str:

@@ -7,6 +7,7 @@ from onward.errors import UsageError
 from onward.jobs.optimize.keep_rule import beats
 from onward.jobs.optimize.measure import Measurer
 from onward.jobs.optimize.plan import Plan
+from onward.jobs.optimize.settings import words
 from onward.progress import Progress
 from onward.syntax.languages import language_name
 from onward.syntax.symbols import symbols
@@ -16,6 +17,7 @@ from onward.workspace.store import File
 _NONSENSE = b")]} broken on purpose by Onward's self-check {[(\n"
 _OUTPUT = re.compile(r"print|echo|puts|log|write|dump|cout|METRIC")
 _RANDOM = re.compile(r"random|seed|rand\b|shuffle", re.I)
+_TEST = re.compile(r"(^|/)(tests?/|test_|conftest\.py)|[_.](test|spec)\.\w+$")
 _SKIP = "If this is as it should be, pass --no-self-check."
 _QUICK_CHECK_SECONDS = 30
 _NOISE_BAND = 6
@@ -74,6 +76,11 @@ def _warnings(project: Project, editable: dict[str, str], plan: Plan) -> list[st
                     "Move the measuring to a file outside --edit."
                 )
                 break
+    elif plan.baseline.check and not plan.baseline.check.details["printed"]:
+        warnings.append("--check prints nothing, so code that exits early would pass it. Let it print a last line.")
+    named = words(settings.check, settings.holdout) - words(settings.build, settings.run)
+    if judges := [path for path in editable if path in named or (settings.check and _TEST.search(path))]:
+        warnings.append(f"The model may edit {judges[0]}, which seems to check it. Add --edit '!{judges[0]}'.")
     uses_seed = "ONWARD_SEED" in settings.run or project.grep(project.original, "ONWARD_SEED", 1)
     if not uses_seed and (not plan.evidence.noisy or any(map(_RANDOM.search, editable.values()))):
         warnings.append(

@@ -11,12 +11,17 @@ from pydantic import BeforeValidator, Field, StringConstraints, field_validator,
 
 from onward.settings import JobSettings, SandboxSettings, Seconds, Texts
 
-DEFAULT_EXPERIMENTS = 30
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
 _TIMING = re.compile(
     r"(?<![a-z])(sec(ond)?s?|(run|wall)?time|elapsed|duration|latency|[mnu]s|ops|throughput|speed)(?![a-z])"
 )
+
+
+def words(*commands: str | None) -> set[str]:
+    """The words of shell commands, among which are the files that they name."""
+    found = re.findall(r"""[^\s"'=;&|<>()]+""", " ".join(filter(None, commands)))
+    return {word.removeprefix("./") for word in found}
 
 
 @dataclass(frozen=True)
@@ -114,12 +119,6 @@ class OptimizeSettings(JobSettings, SandboxSettings):
     @property
     def requirements(self) -> list[Requirement]:
         return [Requirement.parse(text) for text in self.require]
-
-    @property
-    def most_experiments(self) -> int | None:
-        """A run that was given a budget uses it up. One with none must still end."""
-        budgets = (self.experiments, self.max_time, self.max_cost, self.token_budget, self.max_steps)
-        return DEFAULT_EXPERIMENTS if all(each is None for each in budgets) else self.experiments
 
     @property
     def is_about_speed(self) -> bool:

@@ -1,5 +1,6 @@
 """The typed state of a run: a fold over its experiments."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,8 @@ from dataclasses import dataclass, field
 from onward.jobs.optimize.keep_rule import Evidence
 from onward.jobs.optimize.profile import HotSpot
 from onward.journal.records import Evaluation, Experiment
+
+_AT_A_LIMIT = re.compile(r"\(--(timeout|max-memory|max-disk)\)$|^the budget ended")
 
 
 @dataclass
@@ -37,13 +40,19 @@ class State:
         self.experiments.append(experiment)
         self.verdicts[experiment.verdict] += 1
         self.notes = experiment.notes or self.notes
-        if experiment.tree:
-            self.by_tree.setdefault(experiment.tree, experiment)
+        if experiment.tree and experiment.verdict != "refused":
+            self.by_tree[experiment.tree] = experiment
         for target in experiment.targets:
             self.misses[target] = 0 if kept else self.misses[target] + 1
         if kept and experiment.tree:
             self.kept.append(experiment)
             self.incumbent = experiment.tree
+
+    def allow_retries(self, through: int) -> None:
+        """Limits have changed since these experiments, so one that ran into a limit may be tried again."""
+        for tree, experiment in list(self.by_tree.items()):
+            if experiment.number <= through and _AT_A_LIMIT.search(experiment.reason):
+                del self.by_tree[tree]
 
     def streak(self, verdict: str) -> int:
         """How many of the latest experiments in a row have this verdict."""

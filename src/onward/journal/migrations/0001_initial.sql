@@ -57,6 +57,7 @@ CREATE TABLE model_calls (
     role TEXT NOT NULL,  -- what the model was called as: agent, summariser, ...
     model TEXT NOT NULL,
     shown TEXT NOT NULL, -- JSON: the ids of the messages in the prompt, in order
+    as_text INTEGER NOT NULL, -- whether their tool calls and results were spelt out as plain text
     tools_id INTEGER,    -- the message that holds the tool schemas or the reply's schema
     reply_id INTEGER NOT NULL,
     truncated INTEGER NOT NULL,
@@ -107,6 +108,7 @@ CREATE TABLE experiments (
     value REAL,
     reason TEXT NOT NULL,
     tested INTEGER NOT NULL, -- whether it used up a share of the run's error rate
+    finished_at REAL NOT NULL,
     UNIQUE (run_id, number)
 );
 
@@ -136,7 +138,8 @@ CREATE TABLE evaluations (
     cost_usd REAL NOT NULL,
     details TEXT NOT NULL, -- JSON
     log TEXT NOT NULL,
-    UNIQUE (run_id, label)
+    set_aside INTEGER NOT NULL DEFAULT 0, -- it met an outage, so it counts only as a cost
+    finished_at REAL NOT NULL
 );
+CREATE UNIQUE INDEX evaluations_by_label ON evaluations (run_id, label) WHERE NOT set_aside;
 CREATE INDEX evaluations_by_experiment ON evaluations (run_id, experiment);
-CREATE INDEX evaluations_by_tree ON evaluations (run_id, tree);

@@ -54,8 +54,10 @@ class Host:
     network: bool
 
 
-def survey(root: Path, settings: SandboxSettings, env: dict[str, str], commands: Iterable[str], private: Path) -> Host:
-    """`private` is Onward's own folder, which holds the journal and the hidden files."""
+def survey(
+    root: Path, settings: SandboxSettings, env: dict[str, str], commands: Iterable[str], private: list[Path]
+) -> Host:
+    """What is in `private` stays out of sight, such as Onward's own folder with its journal."""
     home = Path(env.get("HOME") or Path.home()).resolve()
     homes = [each for each in dict.fromkeys([home, _account_home()]) if each.is_dir() and each.parent != each]
     emptied = [Path("/run"), *(each for each in homes if each != home)]
@@ -78,7 +80,7 @@ def survey(root: Path, settings: SandboxSettings, env: dict[str, str], commands:
     caches = [home / name for name in _CACHES] + [Path(env[name]) for name in _CACHE_VARIABLES if env.get(name)]
     caches = _outermost(each for each in caches if each.is_absolute() and each.is_dir() and each not in concealed)
     secrets = [cache / name for cache in caches for name in _CREDENTIALS_IN_CACHES]
-    secrets += [*map(Path, _SYSTEM_CREDENTIALS), private, *_sockets(), *_env_files_above(root)]
+    secrets += [*map(Path, _SYSTEM_CREDENTIALS), *private, *_sockets(), *_env_files_above(root)]
     shown = [*readable, *caches]
     granted = _granted("--readable", settings.readable, root)
     covered = [
@@ -111,19 +113,26 @@ def _named(root: Path, env: dict[str, str], commands: Iterable[str], homes: list
     """The programs and files that the user's commands evidently use, wherever they are."""
     yield from (PYTHON, Path(sys.base_prefix).resolve(), Path(__file__).resolve().parents[1])
     search_paths = ":".join(env.get(name, "") for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH"))
-    written = search_paths.split(":")
-    for command in commands:
-        written += [quoted or bare for quoted, bare in re.findall(r"""["'](/[^"']+)["']|([^\s"'=;&|<>()]+)""", command)]
-    paths = [Path(each) for each in written if each.startswith("/")]
-    paths += [Path(os.path.normpath(root / each)) for each in written if each.startswith("../")]
+    words = (match for each in commands for match in re.findall(r"""["'](/[^"']+)["']|([^\s"'=;&|<>()]+)""", each))
+    mentioned = [quoted or bare for quoted, bare in words]
+    paths = [Path(os.path.normpath(root / each)) for each in mentioned if each.startswith(("/", "../"))]
+    # Commands may come from a stranger's onward.toml, so naming a dot-file does not unlock it.
+    paths = [path for path in paths if not _is_dot_file(path, homes) and not _is_dot_file(path.resolve(), homes)]
+    paths += [Path(each) for each in search_paths.split(":") if each.startswith("/")]
     pythons = [root / ".venv/bin/python", root / "venv/bin/python", shutil.which("python3", path=env["PATH"])]
     for path in [*paths, *map(Path, filter(None, pythons))]:
         for each in (path, Path(os.path.realpath(path))):
+            if path in pythons and not os.access(each, os.X_OK):
+                continue
             yield each
             # A program needs the rest of its installation, but ~/.local and the like hold more than that.
             prefix = next((p.parent for p in (each, each.parent) if p.name == "bin"), None)
             if prefix and not (prefix.parent in homes and prefix.name.startswith(".")):
                 yield prefix
+
+
+def _is_dot_file(path: Path, homes: list[Path]) -> bool:
+    return any(each.parent in homes and each.name.startswith(".") for each in (path, *path.parents))
 
 
 def _env_files_above(root: Path) -> list[Path]:

@@ -4,6 +4,7 @@ A layer is a folder of files that cover those of the layers below it.
 """
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterable, Sequence
@@ -20,7 +21,11 @@ from onward.workspace.snapshot import CACHES, is_credential, is_dependency
 _LARGEST_COPIED = 1 << 20
 _MOST_COPIED = 32 << 20
 _MOST_ENTRIES = 1000
-_BUILD_FOLDERS = {"build", "target", "dist", "out", "obj"}
+_OUTPUT_FOLDERS = "build target dist out obj output outputs results checkpoints runs logs wandb mlruns".split()
+_OUTPUT = re.compile(
+    rf"(^|/)({'|'.join(_OUTPUT_FOLDERS)})/|(^|/)(out|result|model|checkpoint|ckpt|pred|submission)[^/]*$"
+    r"|\.(pth?|ckpt|safetensors|onnx|keras|h5|pkl|joblib|log|out|prof|db|sqlite3?|[oa]|so|dylib|jar|wasm)$"
+)
 
 
 class Layout(Protocol):
@@ -69,7 +74,7 @@ class Overlay:
 class Copy:
     """One folder, put right before each command by copying only what differs.
 
-    Small ignored files are copied too, as they are often outputs. Large ones and dependencies are lent: as
+    Ignored files are copied too if they are small or look like outputs. Data and dependencies are lent: as
     read-only mounts if `mounted`, and otherwise as links.
     """
 
@@ -187,13 +192,13 @@ def _sort_out(root: Path, outside: Outside, mounted: bool) -> tuple[list[str], s
             if path in must_open or not crowded:
                 copied.append(path)
                 pending += [f"{path}/{name}" for name in os.listdir(source)]
-            elif source.name not in _BUILD_FOLDERS:  # Those are built anew, so as not to write to the user's.
+            elif source.name not in _OUTPUT_FOLDERS:  # Those are made anew, so as not to write to the user's.
                 lent.add(path)
         elif stat.S_ISLNK(status.st_mode):
             copied.append(path)
         elif stat.S_ISREG(status.st_mode):
-            if status.st_size <= min(room, _LARGEST_COPIED):
-                room -= status.st_size
+            if status.st_size <= min(room, _LARGEST_COPIED) or _OUTPUT.search(path) or status.st_mode & stat.S_IXUSR:
+                room -= min(status.st_size, _LARGEST_COPIED)
                 copied.append(path)
             else:
                 lent.add(path)

@@ -4,11 +4,15 @@ import os
 import re
 import stat
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from onward.formats.folders import walk
+from onward.workspace.git import GitError, git
 from onward.workspace.project import Project
 from onward.workspace.snapshot import CACHES, is_credential, is_dependency
+
+_MOST_SEARCHED = 2000  # Entries of an ignored folder, which may hold a whole data set.
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,31 @@ def survey_outside(project: Project, granted: list[Path], private: Path) -> Outs
         for name in os.listdir(root / folder)
     ]
     entries = sorted(set(listed) - folders - project.snapshot.keys())
-    secret = {name for name in entries if is_credential(root / name) and root / name not in granted}
+    folders = {name for name in entries if _is_ordinary_folder(root / name)}
+    inner = [path for name in folders for path, _ in islice(walk(root / name, f"{name}/"), _MOST_SEARCHED)]
+    secret = {name for name in (*entries, *inner) if is_credential(root / name) and root / name not in granted}
     if private.is_relative_to(root):
         secret.add(private.relative_to(root).as_posix())
     if _has_login(root / ".git/config"):
         secret.add(".git/config")
     return Outside([name for name in entries if name not in secret], secret, _held_out(project, entries))
+
+
+def history_outside(project: Project) -> list[Path]:
+    """What must be covered of a repository that lies around the project, or that it is a worktree of."""
+    try:
+        found = git(project.root, "rev-parse", "--path-format=absolute", "--git-common-dir")
+    except GitError:
+        return []
+    folder = Path(os.fsdecode(found.rstrip(b"\n")))
+    if folder.is_relative_to(project.root):
+        return []
+    return [folder] if project.hidden else [folder / "config"] if _has_login(folder / "config") else []
+
+
+def _is_ordinary_folder(path: Path) -> bool:
+    special = path.name in (".git", *CACHES) or os.path.islink(path)
+    return os.path.isdir(path) and not special and not is_dependency(path)
 
 
 def _has_login(config: Path) -> bool:
@@ -48,8 +71,7 @@ def _held_out(project: Project, entries: list[str]) -> set[str]:
         return set()
     paths = [*project.snapshot, *entries]
     for name in entries:
-        folder = project.root / name
-        if folder.name not in (".git", *CACHES) and not folder.is_symlink() and not is_dependency(folder):
+        if _is_ordinary_folder(folder := project.root / name):
             paths += [path for path, status in walk(folder, f"{name}/") if not stat.S_ISDIR(status.st_mode)]
     hidden = {path for path in paths if path in project.hidden}
     # The history and the bytecode hold the same files.

@@ -21,7 +21,7 @@ from onward.workspace.sandbox.bubblewrap import Bubblewrap, Mount
 from onward.workspace.sandbox.environment import environment
 from onward.workspace.sandbox.host import survey
 from onward.workspace.sandbox.layouts import Copy, Layout, Overlay, keep
-from onward.workspace.sandbox.outside import survey_outside
+from onward.workspace.sandbox.outside import history_outside, survey_outside
 from onward.workspace.sandbox.process import Caps, Outcome, execute
 from onward.workspace.store import SYMLINK, write_file
 
@@ -50,7 +50,7 @@ class Sandbox:
         self.env = environment(settings, project.root)
         self._numbers = itertools.count()
         self._used_seconds: set[int] = set()
-        self._host = survey(project.root, settings, self.env, commands, folders.home())
+        self._host = survey(project.root, settings, self.env, commands, [folders.home(), *history_outside(project)])
         granted = [project.root / name for name in settings.readable]
         self._outside = survey_outside(project, granted, folders.home())
         remove(self.scratch)
@@ -113,6 +113,7 @@ class Sandbox:
         if self.bubblewrap:
             return {}
         assert isinstance(self.layout, Copy)
+        opened = tuple(f"{path}/" for path in self._host.writable)
         found = list(walk(self._base, f"{self._base}/"))
         for name in (*self.project.snapshot, *self.layout.lent):
             path = f"{self.project.root}/{name}"
@@ -123,7 +124,7 @@ class Sandbox:
         return {
             path: signature(status)
             for path, status in found
-            if not stat.S_ISDIR(status.st_mode) and not path.endswith((".pyc", ".lock"))
+            if not (stat.S_ISDIR(status.st_mode) or path.endswith((".pyc", ".lock")) or f"{path}/".startswith(opened))
         }
 
     def _export_snapshot(self) -> None:
