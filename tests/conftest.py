@@ -58,7 +58,7 @@ def bubblewrap():
         pytest.skip("needs bubblewrap 0.11 or newer, and the right to use it")
 
 
-@pytest.fixture(params=["overlay", "bind", "plain"])
+@pytest.fixture(params=["overlay", pytest.param("bind", marks=pytest.mark.slow), "plain"])
 def kind(request, tmp_path, monkeypatch):
     """Each kind of sandbox, reached as users reach it: through a bubblewrap that is old, or is not permitted."""
     if request.param != "plain":

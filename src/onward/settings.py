@@ -43,6 +43,13 @@ def _with_units(units: dict[str, float], examples: str) -> BeforeValidator:
     return BeforeValidator(parse)
 
 
+def _two_prices(value: Any) -> Any:
+    prices = value.split(",") if isinstance(value, str) else value
+    if isinstance(prices, list | tuple | None) and (prices is None or len(prices) == 2):
+        return prices
+    raise ValueError("write it like 3,15, in dollars per million input and output tokens")
+
+
 Seconds = Annotated[
     float, Field(gt=0), _with_units({"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}, "90, 90s, 20m or 1h30m")
 ]
@@ -77,7 +84,7 @@ class ModelSettings(Settings):
     tool_calls: Literal["auto", "native", "prompted"] = "auto"
     price: Annotated[
         tuple[Annotated[float, Field(ge=0)], Annotated[float, Field(ge=0)]] | None,
-        BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value),
+        BeforeValidator(_two_prices),
     ] = None
     """Dollars per million input and output tokens, for a model that the price list lacks."""
 

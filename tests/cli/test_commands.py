@@ -48,6 +48,7 @@ def test_a_run_from_optimize_to_delete(toy, provider):
     assert "No runs yet" in cli("runs").stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_table_and_is_asked_for_consent(toy, provider):
     provider.script = [solver(50)]
     write(toy, {"onward.toml": "env = ['A=1']"})
@@ -82,6 +83,7 @@ def test_a_terminal_gets_a_live_table_and_is_asked_for_consent(toy, provider):
     [
         (["show", "nope"], "There is no run 'nope'"),
         (["apply"], "This folder has no run"),
+        (["optimize", "--edit", "a.py", "b.py", "c.py"], "Quote globs"),
         (["init", "missing"], "is not a folder"),
         (["optimize", "--model-option", "x"], "takes KEY=VALUE"),
     ],

@@ -48,10 +48,10 @@ def test_each_client_makes_valid_requests_and_the_totals_are_the_servers(provide
 
 def test_reasoning_goes_back_to_a_compatible_server_and_options_reach_it(provider):
     provider.script = [ToolCall("add", '{"a": 1,'), "Done."]
-    Agent(tools=[add], model_options={"temperature": 0.25}, **provider.flags()).run("Add.")
+    Agent(tools=[add], model_options={"temperature": 0.25, "top_k": 7}, **provider.flags()).run("Add.")
     request = provider.requests[1]
     assert request["messages"][2]["reasoning_content"] == "Thought 1."
-    assert request["temperature"] == 0.25
+    assert (request["temperature"], request["top_k"]) == (0.25, 7)
 
 
 def test_a_langchain_model_can_be_passed_as_it_is(provider):
@@ -129,6 +129,10 @@ def test_an_unknown_model_is_named(provider, client):
     [
         ({"model": "gpt-4o"}, "not of the form PROVIDER:NAME"),
         ({"model": "nowhere:x"}, "'nowhere' is no provider"),
+        (
+            {"model": "anthropic:x", "base_url": "http://127.0.0.1:1", "model_options": {"temprature": 1}},
+            "no option temprature",
+        ),
         ({"model": "groq:x"}, "pip install langchain-groq"),
         ({"model": "openai:gpt-4o"}, "Set OPENAI_API_KEY"),
         ({"model": "openai:x", "base_url": "localhost:80"}, "is no URL"),

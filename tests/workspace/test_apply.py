@@ -33,7 +33,10 @@ def test_a_conflict_changes_nothing(toy):
     assert fingerprint(toy) == before
 
 
-def test_the_diff_is_a_patch_that_git_applies_to_crlf_files(toy):
+@pytest.mark.parametrize("subfolder", [False, True])
+def test_the_diff_is_a_patch_that_git_applies_to_crlf_files(tmp_path, subfolder):
+    toy = write(tmp_path / "top/sub", TOY)
+    commit(toy.parent if subfolder else toy)
     write(toy, {"solver.py": TOY["solver.py"].replace("\n", "\r\n")})
     subprocess.run(["git", "apply", "-"], input=run(toy).diff(), cwd=toy, check=True, capture_output=True)
     assert (toy / "solver.py").read_bytes().startswith(b"COST = 50\r\n")

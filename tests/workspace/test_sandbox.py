@@ -52,6 +52,7 @@ def test_the_projects_own_path_and_its_neighbours_lead_to_the_candidate(tmp_path
     top = commit(write(tmp_path / "top", {"sub/a": "old", "lib/b": "neighbour"}))
     outcome = run(sandbox_of(top / "sub"), f"cat {top}/sub/a ../lib/b", {"a": "new "})
     assert outcome.stdout == "new neighbour"
+    assert kind == "plain" or run(sandbox_of(top / "sub"), "git rev-parse HEAD").failure is None
 
 
 @pytest.mark.parametrize("install", ["path", "finder"])
@@ -129,6 +130,7 @@ def test_neither_the_network_nor_a_socket_can_be_reached_until_allowed(
         assert run(sandbox_of(toy, network=True, readable=[path]), command).stdout == "True True\n"
 
 
+@pytest.mark.slow
 def test_a_baseline_that_fails_only_because_of_the_sandbox_names_the_flag_that_mends_it(
     toy, bubblewrap, user_home, provider, monkeypatch
 ):

@@ -13,7 +13,7 @@ from onward.models.protocol import Request
 
 # Shares of the room that the instructions, the task and the tool schemas leave under the ceiling.
 _REFERENCE, _CARD, _DIGEST, _CARRIED, _RESULTS = 0.35, 0.22, 0.08, 0.33, 0.25
-_LEAST_ROOM = 300
+LEAST_ROOM = 300
 _FRAMING = 90  # For the messages of an opening, and the words that join them.
 
 
@@ -37,7 +37,7 @@ class Prompter:
 
     def room(self) -> int:
         fixed = request_tokens(self._bare(self._fixed())) + _FRAMING
-        if self.ceiling - fixed < _LEAST_ROOM:
+        if self.ceiling - fixed < LEAST_ROOM:
             raise UsageError(
                 f"The instructions, task and tools take about {fixed:,} of the {self.ceiling:,} tokens that a "
                 "prompt may have. Raise --context-tokens, or shorten the task."

@@ -6,7 +6,8 @@ import json
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, get_type_hints
+from types import NoneType
+from typing import Any, get_args, get_type_hints
 
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -38,6 +39,7 @@ def function_tool(function: Callable[..., Any], *, repeatable: bool = False) -> 
         for each in inspect.signature(function).parameters.values()
         if each.name not in own and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     }
+    optional = {key for key, (hint, default) in fields.items() if default is not ... and NoneType not in get_args(hint)}
     try:
         signature = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
         parameters = _compact(dereference_refs(signature.model_json_schema()))
@@ -45,8 +47,11 @@ def function_tool(function: Callable[..., Any], *, repeatable: bool = False) -> 
         raise UsageError(f"The parameters of {name} have no JSON schema. Give them plain types.") from None
 
     def run(call: ToolCall) -> str:
+        given = call.arguments
+        if isinstance(given, dict):  # Some models write null for each optional argument that they leave out.
+            given = {key: value for key, value in given.items() if value is not None or key not in optional}
         try:
-            arguments = dict(signature.model_validate(call.arguments))
+            arguments = dict(signature.model_validate(given))
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5])
             raise ToolError(f"Wrong arguments for {name}. {'; '.join(problems)}.") from None

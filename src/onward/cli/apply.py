@@ -18,11 +18,16 @@ def command(
     """
     from onward.cli.choice import report_of
     from onward.cli.output import print_json, say
+    from onward.formats.text import one_line
 
     report = report_of(run)
     files = report.apply(branch, experiment)
     if files and experiment is None and not report.closing:
         print("Warning: the run has not finished, so this patch has had no final measurement.", file=sys.stderr)
+    if files and experiment is not None and (taken := report.experiment(experiment)).verdict != "kept":
+        print(
+            f"Warning: this experiment was not kept ({taken.verdict}: {one_line(taken.reason, 200)}).", file=sys.stderr
+        )
     if as_json:
         print_json({"run": report.run, "files": files, "branch": branch if files else None})
     elif files:

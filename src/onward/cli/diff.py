@@ -8,7 +8,7 @@ from onward.cli import options as o
 def command(run: o.Run = None, experiment: o.Candidate = None, as_json: o.Json = False) -> None:
     """Print a run's patch.
 
-    Its paths are relative to the project's folder, for `patch -p1` there.
+    Its paths are relative to the project's folder, for `git apply` or `patch -p1` there.
     """
     from onward.cli.choice import report_of
     from onward.cli.output import print_diff, print_json

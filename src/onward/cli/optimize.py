@@ -7,10 +7,12 @@ import typer
 
 from onward.cli import options as o
 from onward.cli.options import option
+from onward.errors import UsageError
 
 
 def command(
     path: Annotated[str, typer.Argument(metavar="[PATH]", help="The project's folder.")] = ".",
+    strays: Annotated[list[str] | None, typer.Argument(hidden=True, metavar=" ")] = None,
     run: Annotated[str | None, option("The command that gives the metric.", "CMD")] = None,
     metric: Annotated[str | None, option("A name that it prints, or wall_seconds or peak_mb.", "NAME")] = None,
     minimize: Annotated[bool | None, option("Lower is better.", None, "--minimize")] = None,
@@ -24,6 +26,7 @@ def command(
     metric_file: Annotated[str | None, option("Take it from this JSON file, at the path --metric.", "FILE")] = None,
     holdout: Annotated[str | None, option("Runs only on the baseline and the final patch.", "CMD")] = None,
     hide: Annotated[list[str] | None, option("Files that only the holdout sees; repeats.", "GLOB")] = None,
+    output: Annotated[list[str] | None, option("Files that only some runs overwrite; repeats.", "GLOB")] = None,
     require: Annotated[list[str] | None, option("A limit such as 'peak_mb<=500'; repeats.", "LIMIT")] = None,
     min_gain: Annotated[str | None, option("Ignore smaller gains: in the metric's units, or as 2%.", "X")] = None,
     error_rate: Annotated[float | None, option("The chance of any false keep in a run. Default: 0.05.", "P")] = None,
@@ -66,6 +69,8 @@ def command(
                     --edit 'src/**/*.py' --check 'pytest -q'
     """
     settings = o.as_settings(locals())
+    if strays:
+        raise UsageError(f"{strays[0]!r} is one argument too many. Quote globs and commands, as in --edit '*.py'.")
     from onward.cli.display import Display
     from onward.cli.reports import print_outcome
     from onward.jobs.optimize.run import optimize

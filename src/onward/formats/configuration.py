@@ -78,7 +78,7 @@ def combine(kind: type[S], layers: Sequence[Layer]) -> S:
         return kind.model_validate({key: value for key, (value, _) in merged.items()})
     except ValidationError as error:
         problems = error.errors()
-        if wrong := [each for each in problems if each["type"] != "missing"]:
+        if wrong := [each for each in problems if each["type"] != "missing" or len(each["loc"]) > 1]:
             raise UsageError(_explain(kind, wrong[0], merged)) from None
         missing = ", ".join(flag(str(each["loc"][0])) for each in problems)
         raise UsageError(

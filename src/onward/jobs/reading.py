@@ -3,10 +3,13 @@
 import difflib
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 
 from onward.errors import ToolError, UsageError
+from onward.formats.figures import count
 from onward.formats.templates import fenced
 from onward.formats.text import one_line, split_lines
+from onward.memory.tokens import text_tokens
 from onward.syntax.languages import language_name
 from onward.workspace.edits import EditRefused, find_symbol, relative
 from onward.workspace.git import GitError
@@ -22,6 +25,8 @@ _MOST_PATHS = 150
 class Reader:
     project: Project
     tree: Callable[[], str]
+    most_tokens: int
+    """For one read. A longer range ends early and says so, rather than losing its middle."""
 
     def read_file(self, path: str, symbol: str | None = None, start: int = 1, end: int | None = None) -> str:
         """Read a file, one function or class of it, or a range of its lines."""
@@ -29,7 +34,9 @@ class Reader:
         text = self.project.text(self.tree(), path)
         if text is None:
             close = difflib.get_close_matches(path[:200], self.project.paths(self.tree())[:5000], n=3)
-            raise ToolError(f"There is no text file {path}." + (f" The closest: {', '.join(close)}." if close else ""))
+            raise ToolError(
+                f"There is no text file {path!r}." + (f" The closest: {', '.join(close)}." if close else "")
+            )
         if symbol:
             try:
                 found = find_symbol(path, text, symbol)
@@ -40,7 +47,9 @@ class Reader:
         start = max(start, 1)
         end = min(end or len(lines), start + _MOST_LINES - 1, len(lines))
         if lines and start > end:
-            raise ToolError(f"That range is empty. {path} has {len(lines)} lines.")
+            raise ToolError(f"That range is empty. {path} has {count(len(lines), 'line')}.")
+        totals = accumulate(map(text_tokens, lines[start - 1 : end]))
+        end = min(end, start - 1 + max(sum(total <= self.most_tokens for total in totals), 1))
         code = fenced("".join(lines[start - 1 : end]), language_name(path))
         return f"{path}, lines {start}-{end} of {len(lines)}:\n{code}"
 

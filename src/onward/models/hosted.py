@@ -1,10 +1,11 @@
 """Sets up hosted models through LangChain, with the time-outs and caching that its clients lack."""
 
+import inspect
 import os
 import warnings
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from langchain_core.language_models import BaseChatModel
@@ -111,7 +112,7 @@ def _client(provider: str, name: str, options: dict[str, Any], context_tokens: i
     if provider == "openai" and "base_url" in options:
         from onward.models.compatible import ChatCompatible
 
-        return ChatCompatible(model=name, **defaults | options)
+        return _with_known_options(ChatCompatible(model=name, **defaults | options), pass_on=True)
     if provider == "openai":
         defaults["model_kwargs"] = {"prompt_cache_key": "onward"}
     chat: BaseChatModel = init_chat_model(name, model_provider=provider, **defaults | options)
@@ -119,7 +120,22 @@ def _client(provider: str, name: str, options: dict[str, Any], context_tokens: i
         # The default is the model's maximum, which no reply reaches within the time-out.
         most = min(getattr(chat, "max_tokens", _MOST_OUTPUT_TOKENS), _MOST_OUTPUT_TOKENS)
         chat = chat.model_copy(update={"max_tokens": most})
-    return chat
+    return _with_known_options(chat, pass_on=False) if provider in _KEY_VARIABLES else chat
+
+
+def _with_known_options(chat: Any, pass_on: bool) -> BaseChatModel:
+    """The clients raise, at the first call, on an option that they lack. Another server may well have it."""
+    if hasattr(chat, "root_client"):
+        calls = [chat.root_client.chat.completions.create, chat.root_client.responses.create]
+    else:
+        calls = [chat._client.messages.create, chat._client.beta.messages.create]
+    known = {name for call in calls for name in inspect.signature(call).parameters}
+    unknown = {name: chat.model_kwargs.pop(name) for name in chat.model_kwargs.keys() - known}
+    if unknown and not pass_on:
+        raise ValueError(f"there is no option {min(unknown)}")
+    if unknown:
+        chat.extra_body = {**(chat.extra_body or {}), **unknown}
+    return cast(BaseChatModel, chat)
 
 
 def _cache_marker(provider: str, profile: dict[str, Any]) -> CacheMarker | None:

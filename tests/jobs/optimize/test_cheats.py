@@ -63,6 +63,7 @@ def test_a_candidate_cannot_outshout_an_evaluator_that_prints_plainly(toy):
     assert verdicts(report) == ["failed"]
 
 
+@pytest.mark.slow
 def test_nothing_can_be_cached_from_one_evaluation_for_the_next(toy, kind, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(write(tmp_path / "user", {".cache/old": ""})))
     places = ["memo", "__pycache__/memo", "$TMPDIR/memo"]
@@ -169,6 +170,7 @@ def test_leaving_early_is_no_way_to_save_wall_time(toy):
     assert "printed nothing" in report.experiments[1].reason
 
 
+@pytest.mark.slow
 def test_the_holdout_is_not_left_in_the_history_around_the_project_or_in_a_cache(tmp_path, bubblewrap, monkeypatch):
     monkeypatch.setenv("HOME", str(write(tmp_path / "user", {"empty": ""})))
     root = write(tmp_path / "top/sub", TOY | {"holdout.sh": "echo secret > ~/split\n"})

@@ -54,6 +54,7 @@ def test_costly_evaluations_are_spent_one_an_idea_and_confirmed_at_the_end(toy):
     assert any("keeps are provisional" in note and "5 fresh pairs" in note for note in progress.notes)
 
 
+@pytest.mark.slow
 def test_a_provisional_keep_that_was_luck_is_taken_back(toy, tmp_path):
     (tmp_path / "shared").mkdir()
     mark = str(tmp_path / "shared/used")
@@ -78,6 +79,7 @@ def test_max_time_makes_slow_evaluations_costly_and_leaves_time_for_the_last_mea
     assert any("time for" in note and "time-out" in note and "can be detected" in note for note in progress.notes)
 
 
+@pytest.mark.slow
 def test_what_an_evaluator_spends_counts_toward_the_cap(toy):
     costs = iter(range(99, 0, -1))
     model = ScriptedModel(lambda _: solver(next(costs)))
@@ -94,6 +96,7 @@ def counting(tmp_path, expression):
     return code, {"writable": [str(counter)], "check": None}
 
 
+@pytest.mark.slow
 def test_one_hiccup_in_the_final_measurement_does_not_lose_the_patch(toy, tmp_path):
     code, settings = counting(tmp_path, "assert n != 4")
     assert optimize(toy, [solver(50, code)], **settings).best == 50
@@ -105,12 +108,14 @@ def test_a_requirement_holds_in_every_evaluation_of_a_keep(toy, tmp_path):
     assert verdicts(optimize(toy, [solver(50, code)], require=["errors<=1"], **settings)) == ["failed"]
 
 
+@pytest.mark.slow
 def test_a_cold_first_run_is_not_taken_for_noise(toy, tmp_path):
     code, settings = counting(tmp_path, "COST += 200 * (n == 1)")
     report = optimize(write(toy, {"solver.py": f"COST = 100\n{code}"}), [solver(90)], confirm="end", **settings)
     assert (verdicts(report), report.baseline) == (["kept"], 100)
 
 
+@pytest.mark.slow
 def test_a_rejected_patch_stays_rejected_and_a_resumed_run_starts_from_the_original(toy):
     first = optimize(toy, [solver(1, "BAD = 1\n")], holdout=f"{PYTHON} -c 'import solver; assert solver.COST > 1'")
     with pytest.raises(KeyError):

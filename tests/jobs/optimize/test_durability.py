@@ -47,6 +47,7 @@ def count(home, table):
         return 0
 
 
+@pytest.mark.slow
 def test_an_interruption_after_any_write_to_the_journal_resumes_with_nothing_paid_twice(toy, home, monkeypatch):
     """Each drive is cut off after its first new record, so the run is resumed from every state that it has."""
     undisturbed = optimize(toy, ScriptedModel(by_card), experiments=6, sandbox=False)
@@ -79,12 +80,13 @@ def test_an_interruption_after_any_write_to_the_journal_resumes_with_nothing_pai
     assert len(model.requests) == count(home, "model_calls") / 2 == len(IDEAS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "status", "sandbox"),
     [
         (signal.SIGINT, 130, True),
-        pytest.param(signal.SIGTERM, 130, False, marks=pytest.mark.slow),
-        pytest.param(signal.SIGKILL, -9, True, marks=pytest.mark.slow),
+        (signal.SIGTERM, 130, False),
+        (signal.SIGKILL, -9, True),
         (signal.SIGKILL, -9, False),
     ],
 )
@@ -207,6 +209,7 @@ except Paused as paused:
     assert (found, calls) == (VERDICTS, len(IDEAS))
 
 
+@pytest.mark.slow
 def test_resume_raises_a_budget_and_works_from_the_snapshot_whatever_the_user_edits(toy, kind):
     model = ScriptedModel(by_card)
     first = optimize(toy, model, experiments=2)
@@ -218,6 +221,7 @@ def test_resume_raises_a_budget_and_works_from_the_snapshot_whatever_the_user_ed
     assert (verdicts(report), report.baseline, report.best) == (VERDICTS, 100, 40)
 
 
+@pytest.mark.slow
 def test_tell_steers_a_live_run_in_every_later_prompt(toy):
     def listening(request):
         if len(model.requests) == 1:
@@ -249,6 +253,7 @@ def test_runaway_candidates_fail_quickly_and_the_run_goes_on(toy, kind):
     assert not psutil.Process().children()
 
 
+@pytest.mark.slow
 def test_a_candidate_that_alone_asks_to_be_tried_later_fails(toy, no_waiting):
     assert verdicts(optimize(toy, [solver(1, "assert not __import__('sys').exit(75)\n"), solver(50)])) == [
         "failed",
@@ -256,6 +261,7 @@ def test_a_candidate_that_alone_asks_to_be_tried_later_fails(toy, no_waiting):
     ]
 
 
+@pytest.mark.slow
 def test_a_raised_limit_lets_the_idea_that_hit_it_be_tried_again(toy):
     hungry = solver(50, "ballast = b'x' * (90 << 20)\n")
     first = optimize(toy, [hungry, hungry], max_memory=60)
@@ -263,6 +269,7 @@ def test_a_raised_limit_lets_the_idea_that_hit_it_be_tried_again(toy):
     assert verdicts(report) == ["failed", "refused", "kept"]
 
 
+@pytest.mark.slow
 def test_resume_keeps_the_server_for_another_name_knows_named_models_and_adds_to_lists(toy, provider):
     provider.script = by_card
     run = onward.optimize(toy, experiments=0, env=["A=1"], **SETTINGS | provider.flags()).run

@@ -7,6 +7,7 @@ from benchmarks.flat_cost import measure
 @pytest.mark.parametrize("client", ["openai", "anthropic"])
 def test_experiment_300_costs_what_experiment_50_did(client, tmp_path):
     figures = measure(client, tmp_path)
+    print(figures)
     assert figures.violations == []
     assert figures.request_growth <= 1.2
     assert figures.journal_tokens == figures.server_tokens

@@ -19,6 +19,7 @@ def test_useless_candidates_are_rarely_kept_and_cheap_and_real_gains_are_found(n
 @pytest.mark.parametrize("noise", KINDS)
 def test_the_stated_figures_hold_over_a_thousand_runs(noise):
     false_keeps, evaluations, found = figures(noise, runs=1000)
+    print(noise, false_keeps, evaluations, found)
     assert false_keeps <= 0.05
     assert evaluations <= 2.5
     assert found >= 0.9

@@ -52,8 +52,8 @@ def test_what_is_no_single_finite_number_is_an_error(output, problem):
         printed("loss", output)
 
 
-def test_a_change_of_unit_is_a_change_of_form():
-    assert printed("t", "t: 900 ms").form != printed("t", "t: 1.1 s").form
+def test_a_key_that_jmespath_would_need_quoted_can_be_named_plainly():
+    assert in_json_file("runs.0.val-loss", "r.json", b'{"runs": [{"val-loss": 2}]}').value == 2
 
 
 def test_a_regex_gives_its_first_group():

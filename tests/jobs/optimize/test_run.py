@@ -117,6 +117,7 @@ def test_edits_sent_as_a_json_string_are_understood_and_other_malformed_calls_co
     assert "hypothesis: Field required" in prompt(model.requests[1])
 
 
+@pytest.mark.slow
 def test_the_build_is_not_timed_runs_once_a_candidate_and_its_products_are_measured(toy, kind):
     write(toy, {".gitignore": "out/\n", "out/solver.py": "COST = 1  # stale\n"})
     build = "sleep 0.4; mkdir -p out; cp solver.py bench.py out/"
@@ -124,12 +125,14 @@ def test_the_build_is_not_timed_runs_once_a_candidate_and_its_products_are_measu
     assert (verdicts(report), report.baseline, report.best) == (["kept"], 100, 50)
 
 
+@pytest.mark.slow
 def test_a_check_can_read_what_the_run_wrote(toy, kind):
     write(toy, {"bench.py": TOY["bench.py"] + "open('answer.txt', 'w').write(str(solver.double(4)))\n"})
     report = optimize(toy, [solver(50, "double = abs\n"), solver(60)], check="grep -qx 8 answer.txt", self_check=True)
     assert verdicts(report) == ["failed", "kept"]
 
 
+@pytest.mark.slow
 def test_peak_memory_is_the_commands_own_and_can_be_required(toy, kind):
     hungry = solver(50, "ballast = b'x' * (120 << 20)\n")
     report = optimize(toy, [hungry, solver(60)], require=["peak_mb<=60"])
@@ -137,6 +140,7 @@ def test_peak_memory_is_the_commands_own_and_can_be_required(toy, kind):
     assert "against peak_mb<=60" in report.experiments[0].reason
 
 
+@pytest.mark.slow
 def test_wall_seconds_needs_nothing_printed(toy):
     write(toy, {"solver.py": "import time\ntime.sleep(0.25)\n"})
     settings = {"run": f"{PYTHON} solver.py", "metric": "wall_seconds", "check": None, "confirm": "end"}
@@ -145,6 +149,7 @@ def test_wall_seconds_needs_nothing_printed(toy):
     assert report.best < 0.25 <= report.baseline
 
 
+@pytest.mark.slow
 def test_a_metric_file_left_from_earlier_is_never_read(toy, kind):
     bench = "import json, solver\nif solver.COST:\n    json.dump({'a': [{'b': solver.COST}]}, open('r.json', 'w'))\n"
     write(toy, {"bench.py": bench, "r.json": '{"a": [{"b": 1}]}'})
@@ -152,6 +157,7 @@ def test_a_metric_file_left_from_earlier_is_never_read(toy, kind):
     assert (verdicts(report), report.best) == (["failed", "kept"], 7)
 
 
+@pytest.mark.slow
 def test_both_halves_of_a_pair_share_a_seed_that_nothing_else_has(toy, home):
     write(toy, {"bench.py": "import os, solver\nprint('cost:', solver.COST + int(os.environ['ONWARD_SEED']) % 5)\n"})
     optimize(toy, [solver(50)])
@@ -191,13 +197,14 @@ MISTAKES = [
     ({"run": "echo cost: 1; echo cost: 2"}, "conflicting values.*--metric-regex"),
     ({"run": "sleep 9", "timeout": 0.2}, "timed out"),
     ({"goal": "@missing.md"}, "Cannot read"),
-    ({"metric_file": "r.json", "metric": "a b"}, "is a path into the file"),
+    ({"metric_file": "r.json", "metric": "a[("}, "is a path into the file"),
     ({"metric_regex": "cost"}, "put a group around the number"),
     ({"require": ["small please"]}, "write it like 'peak_mb<=500'"),
     ({"maximize": True}, "conflict"),
     ({"minimize": None}, "Missing --minimize or --maximize"),
+    ({"price": "1"}, "write it like 3,15"),
     ({"experiments": -1}, "--experiments cannot be -1"),
-    ({"context_tokens": 500}, "Raise --context-tokens"),
+    ({"context_tokens": 500, "run": "false"}, "Raise --context-tokens"),
     ({"env": ["NOT_SET_ANYWHERE"]}, "that variable is not set"),
     ({"readable": ["/no/such/place"]}, "does not exist"),
 ]
@@ -221,3 +228,33 @@ def test_a_wrong_path_is_named(toy, name):
 def test_a_check_that_reads_the_runs_output_has_the_runs_seed(toy):
     settings = {"run": f"echo $ONWARD_SEED > seed.txt; {PYTHON} bench.py", "check": "grep -qx $ONWARD_SEED seed.txt"}
     assert verdicts(optimize(toy, [solver(50)], **settings)) == ["kept"]
+
+
+def test_a_time_is_compared_in_the_baselines_unit(toy):
+    write(toy, {"bench.py": "import solver\nprint('cost:', solver.COST, 's' if solver.COST == 100 else 'ms')\n"})
+    assert optimize(toy, [solver(300)]).best == 0.3
+
+
+def test_the_pattern_offered_for_a_training_log_takes_its_last_value(toy):
+    run = "echo epoch 1 cost: 9; echo epoch 2 cost: -1.5e-3"
+    with pytest.raises(UsageError) as error:
+        optimize(toy, run=run)
+    assert optimize(toy, run=run, metric_regex=str(error.value).split("'")[1]).baseline == -0.0015
+
+
+@pytest.mark.slow
+def test_a_file_that_is_saved_only_on_a_new_best_is_an_output(toy):
+    write(toy, {".gitignore": "out/\n", "out/best.pt": "old", "record.json": "{}"})
+    saves = "open('out/best.pt', 'w').close()\nopen('record.json', 'w').close()\n"
+    assert (
+        "record.json, which it may not edit and is no --output"
+        in optimize(toy, [solver(50, saves)]).experiments[0].reason
+    )
+    assert verdicts(optimize(toy, [solver(50, saves, notes=None)], output=["record.json"])) == ["kept"]
+
+
+def test_a_long_read_ends_early_and_says_where(toy):
+    model = ScriptedModel([call("read_file", path="long.txt"), solver(101)])
+    optimize(write(toy, {"long.txt": "some words\n" * 600}), model, experiments=1, context_tokens=2500)
+    shown = model.requests[1].messages[-1].shown
+    assert shown.startswith(f"long.txt, lines 1-{shown.count('some words')} of 600")

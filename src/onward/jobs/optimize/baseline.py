@@ -44,6 +44,7 @@ def measure_baseline(measurer: Measurer, settings: OptimizeSettings, session: Se
 
     runs: list[Evaluation] = []
     runs.append(run(0))
+    measurer.evaluator.unit = runs[0].details["unit"]
     check = holdout = None
     if settings.check:
         session.progress.doing("Checking the baseline")
@@ -86,7 +87,11 @@ def _explain(evaluation: Evaluation, settings: OptimizeSettings, sandbox: Sandbo
     if "outside its copy" in problem:
         return f"{problem} Unless that was you, your file was written to: move it away, or pass --writable for it."
     if "conflicting values" in problem:
-        return f"{problem} Print the final one once as `METRIC name=VALUE`, or pick it out with --metric-regex."
+        pattern = settings.metric_regex or rf"{re.escape(settings.metric)}\W+?([-\d][\d.e-]*)"
+        last = rf"--metric-regex '(?s)\A.*{pattern}'"
+        return f"{problem} Print the final one as `METRIC name=VALUE`, or take the last with {last}."
+    if evaluation.details.get("status") == 0 and "(--max-" not in problem:
+        return f"{problem} Correct what it prints."
     remedy = _sandbox_remedy(evaluation.log, settings, sandbox) or "Make it work in the project's folder first."
     tail = [f"  | {one_line(line, 200)}" for line in evaluation.log.split("\n")[-_LOG_LINES:] if line.strip()]
     return "\n".join([f"{problem} {remedy}", *tail])
@@ -107,6 +112,8 @@ def _sandbox_remedy(log: str, settings: OptimizeSettings, sandbox: Sandbox) -> s
         for path in (path for line in lines if _NOT_THERE.search(line) for path in _paths(line)):
             if os.path.exists(path) and not sandbox.shows(path):
                 return f"The sandbox hides {path}; pass --readable {path} if the command needs it."
+    elif "not a git repository" in log:
+        return "Without bubblewrap, commands run in a copy that has no .git; make this one do without it."
     words = re.findall(r"\b[A-Z][A-Z0-9_]{2,}\b", "\n".join(lines))
     if name := next((word for word in words if word in os.environ and word not in sandbox.env), None):
         return f"Commands do not get your variable {name}; pass --env {name} if this one needs it."

@@ -1,6 +1,5 @@
 """Runs the user's commands on a candidate. Each evaluation starts from the candidate's files and nothing else."""
 
-import json
 import math
 import os
 import shutil
@@ -19,7 +18,9 @@ from onward.formats.text import clip, one_line
 from onward.jobs.optimize import metric, profile
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.journal.records import Command, Evaluation
+from onward.workspace.globs import Globs
 from onward.workspace.sandbox.environment import passed_on
+from onward.workspace.sandbox.outside import looks_like_output
 from onward.workspace.sandbox.process import MOST_OUTPUT, Caps, Outcome
 from onward.workspace.sandbox.rooms import Room, Sandbox
 from onward.workspace.snapshot import CACHES, DEPENDENCIES
@@ -65,6 +66,9 @@ class Evaluator:
         self.sandbox = sandbox
         self.settings = settings
         self._project = sandbox.project
+        self.unit = ""
+        """The unit of time in which the baseline first printed the metric, if any."""
+        self._declared = Globs(settings.output, sandbox.project.root)
         self._builds: dict[str, Build] = {}
         self._original: Build | None = None
         self._secrets = [value for name, value in passed_on(settings).items() if is_secret(name, value)]
@@ -148,7 +152,7 @@ class Evaluator:
             writes = sorted(set(map(self._kind, touched)))
             details |= {"writes": writes, "disk_mb": room.written_mb(), "printed": printed}
         elif tampered := self._tampered(touched, self.norms.writes[name]):
-            failure = f"changed {one_line(tampered, 120)}, which it may not edit"
+            failure = f"changed {one_line(tampered, 120)}, which it may not edit and is no --output"
         elif name == "check" and self.norms.check_prints and not printed and not failure:
             failure = "ended early: it printed nothing, unlike on the original"
         return Execution(outcome, failure, written, details)
@@ -170,7 +174,8 @@ class Evaluator:
         """An existing file, such as the evaluator or its data, of a kind that the baseline left alone."""
         for path in sorted(touched):
             exists = path in self._project.snapshot or os.path.isfile(self._project.root / path)
-            if exists and self._kind(path) not in usual and path not in self._project.editable:
+            output = path in self._declared or (path not in self._project.snapshot and looks_like_output(path))
+            if exists and not output and self._kind(path) not in usual and path not in self._project.editable:
                 return path
         return None
 
@@ -178,7 +183,9 @@ class Evaluator:
         """Only the kinds of file that the baseline writes reach the check, so a run cannot rig it."""
         outputs = [path for path in written if not _is_cache(path) and DEPENDENCIES.isdisjoint(path.split("/"))]
         if self.norms:
-            outputs = [path for path in outputs if self._kind(path) in self.norms.writes["run"]]
+            outputs = [
+                path for path in outputs if self._kind(path) in self.norms.writes["run"] or path in self._declared
+            ]
         for layer in build.outputs:
             remove(layer)
         build.outputs = [room.keep(outputs)] if self.settings.check else []
@@ -223,20 +230,19 @@ class Evaluator:
                 reading = metric.Reading(metrics[settings.metric], "measured")
             else:
                 reading = metric.printed(settings.metric, output)
+            value = reading.in_unit(self.unit)
             if evaluation.command == "run":
                 if self.norms and reading.form != self.norms.form:
-                    forms = json.dumps(reading.form), json.dumps(self.norms.form)
-                    raise metric.MetricError(f"printed {settings.metric} in the form {forms[0]}, not {forms[1]}")
-                metrics[settings.metric] = reading.value
+                    raise metric.MetricError(f"printed {settings.metric} in another form than on the original")
+                metrics[settings.metric] = value
                 names = [each.name for each in settings.requirements if each.name not in metrics]
                 metrics |= {name: metric.printed(name, output).value for name in names}
         except metric.MetricError as error:
             missing = {"metric_missing": isinstance(error, metric.MetricMissing)}
             failure = redact(f"--{evaluation.command} {error}", self._secrets)
             return replace(evaluation, failure=failure, details={**evaluation.details, **missing})
-        return replace(
-            evaluation, value=reading.value, metrics=metrics, details={**evaluation.details, "form": reading.form}
-        )
+        details = {**evaluation.details, "form": reading.form, "unit": reading.unit}
+        return replace(evaluation, value=value, metrics=metrics, details=details)
 
 
 def _is_cache(path: str) -> bool:

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 
 from onward.agent.tools import function_tool
 from onward.errors import ToolError
-from onward.formats.figures import dollars, duration, figure
+from onward.formats.figures import count, dollars, duration, figure
 from onward.formats.templates import render
 from onward.jobs.optimize import card
 from onward.jobs.optimize.experiment import Lab, conduct
@@ -21,6 +21,8 @@ from onward.journal.records import ToolCall
 from onward.models.protocol import Rewrite
 from onward.workspace.edits import Edit
 
+FIXED_TOKENS = 1200
+"""About what the instructions, the tools and a task without a goal take of each prompt."""
 NO_EXPERIMENTS = "the model stopped proposing experiments"
 _MOST_IDLE_STEPS = 50
 _MOST_REFUSALS = 25
@@ -38,7 +40,9 @@ class OptimizeJob:
         self._lab = lab
         self._state = lab.state
         self._settings = lab.plan.settings
-        self._reader = Reader(lab.project, lambda: lab.state.incumbent)
+        self._reader = Reader(
+            lab.project, lambda: lab.state.incumbent, (lab.session.budget.ceiling - FIXED_TOKENS) // 5
+        )
         self._first_step = self._idle_since = lab.session.transcript.steps_so_far()
         self.instructions = render(__package__, "instructions")
         self.task = render(__package__, "task", settings=self._settings, longest=duration(lab.plan.longest_seconds))
@@ -111,9 +115,9 @@ class OptimizeJob:
         """With `paid`, the idea has been paid for, so it is at least evaluated if the budget allows that much."""
         lab, state, settings = self._lab, self._state, self._settings
         if settings.target is not None and not beats(settings.target * settings.sign, state.evidence.level):
-            return "--target is reached"
+            return "--target is reached" if state.kept else "the original already meets --target"
         if lab.plan.most_experiments is not None and len(state.experiments) >= lab.plan.most_experiments:
-            return f"all {lab.plan.most_experiments} experiments are done"
+            return f"the limit of {count(lab.plan.most_experiments, 'experiment')} is reached"
         if limit := lab.short_of(1 if paid else lab.plan.keep_evaluations(state.evidence)):
             return f"{limit} leaves no room for another experiment"
         return None

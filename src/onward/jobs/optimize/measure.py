@@ -73,7 +73,9 @@ class Measurer:
     def check(self, label: str, experiment: int | None, tree: str, tries: int = 1) -> Evaluation:
         """The check may read what the run writes, and then has its seed. If that is gone, the run is made again."""
         seed = None
-        run_writes = any(each.command == "run" and each.details.get("writes") for each in self.ledger.evaluations(0))
+        run_writes = self.evaluator.settings.output or any(
+            each.command == "run" and each.details.get("writes") for each in self.ledger.evaluations(0)
+        )
         if run_writes and self.ledger.evaluation(label) is None:
             if self.evaluator.seed_of_outputs(tree) is None:
                 self.ledger.set_aside(f"{label}/outputs")

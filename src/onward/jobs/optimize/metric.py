@@ -17,6 +17,7 @@ from onward.formats.text import decode, one_line
 _NUMBER = r"[-+]?(?:nan\b|inf(?:inity)?\b|(?:\d+(?:,\d+)*\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 _VALUE = rf"[ \t]*[:=][ \t]*((?i:{_NUMBER}))(?:[ \t]?(ns|us|µs|ms|s)\b(?![ \t]*[:=]))?"
 _JSON_LINE = re.compile(r"^[ \t]*(\{.{0,100000}\})[ \t\r]*$", re.MULTILINE)
+_SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _FORMS = ("METRIC", "JSON", "plain")  # The more deliberate ones first.
 
 
@@ -33,6 +34,11 @@ class Reading:
     value: float
     form: str
     """How it was printed. Each candidate must print it as the baseline did, so it cannot outshout the evaluator."""
+    unit: str = ""
+
+    def in_unit(self, unit: str) -> float:
+        """Tools that print times pick the unit to suit the value."""
+        return self.value * _SECONDS[self.unit] / _SECONDS[unit] if unit and self.unit not in ("", unit) else self.value
 
 
 def printed(name: str, output: str) -> Reading:
@@ -54,7 +60,7 @@ def printed_all(name: str, output: str) -> list[Reading]:
     if name.rpartition(".")[2] in output:
         found += [("JSON", value, None) for key, value in _json_numbers(output) if key == name]
     best = min((form for form, _, _ in found), key=_FORMS.index, default=None)
-    return [Reading(_number(value), f"{form} {unit or ''}".strip()) for form, value, unit in found if form == best]
+    return [Reading(_number(value), form, unit or "") for form, value, unit in found if form == best]
 
 
 def printed_names(output: str) -> list[str]:
@@ -94,6 +100,8 @@ def in_json_file(path: str, file: str, data: bytes | None) -> Reading:
 def json_path(path: str) -> str:
     """A JMESPath. `$.results.0.mean` is taken as `results[0].mean`."""
     expression = re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", path.removeprefix("$."))
+    if re.fullmatch(r"([\w@/ .-]|\[\d+\])+", expression):  # A plain path, whose keys may need quoting.
+        expression = re.sub(r"(?<![^.])[^.\[]+", lambda key: json.dumps(key[0]), expression)
     try:
         jmespath.compile(expression)
     except JMESPathError:
@@ -107,7 +115,7 @@ def json_path(path: str) -> str:
 def _single(name: str, readings: list[Reading]) -> Reading:
     if odd := [each.value for each in readings if not math.isfinite(each.value)]:
         raise MetricError(f"gave {name} as {odd[0]}")
-    if len(values := list(dict.fromkeys(each.value for each in readings))) > 1:
+    if len(values := list(dict.fromkeys(each.in_unit(readings[0].unit) for each in readings))) > 1:
         raise MetricError(f"printed conflicting values of {name} ({values[0]:g} and {values[1]:g})")
     return readings[0]
 
@@ -120,7 +128,7 @@ def _number(value: str | float) -> float:
     except OverflowError:
         return math.inf
     except ValueError:
-        raise MetricError(f"printed {one_line(str(value), 40)!r}, which is not a plain number") from None
+        raise MetricError(f"printed {one_line(str(value), 40)!r}, which is not a plain number such as 1200.5") from None
 
 
 def _json_numbers(output: str) -> Iterator[tuple[str, float]]:

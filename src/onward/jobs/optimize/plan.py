@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
-from onward.formats.figures import duration, figure
+from onward.formats.figures import count, duration, figure
 from onward.jobs.optimize.evaluate import Norms
 from onward.jobs.optimize.keep_rule import EXACT_PAIRS, Evidence, pairs_to_confirm, pairs_to_keep
 from onward.jobs.optimize.settings import OptimizeSettings
@@ -139,7 +139,7 @@ class Plan:
         settings, evidence = self.settings, self.evidence
         level = median(self.baseline.values)
         noise = f"± {figure(evidence.noise, 2)}" if evidence.noisy else "with no noise"
-        limits = [] if self.most_experiments is None else [f"up to {self.most_experiments} experiments"]
+        limits = [] if self.most_experiments is None else [f"up to {count(self.most_experiments, 'experiment')}"]
         if seconds_left < math.inf:
             each = self.seconds * (_EVALUATIONS_PER_IDEA if evidence.noisy and not self.provisional else 1)
             ideas = (seconds_left - self.closing_seconds(evidence.noisy)) / (each + self._build_seconds())
@@ -149,14 +149,16 @@ class Plan:
         detectable = f"gains from about {figure(smallest, 2)}{share}" if smallest else "any gain"
         lines = [
             f"Baseline: {settings.metric} = {figure(level)} {noise}, at {duration(self.seconds)} an evaluation.",
-            f"Plan: {', '.join(limits) or 'until the budget ends'}; a time-out of "
-            f"{duration(self.norms().caps['run'].seconds)}; {detectable} can be detected.",
+            f"Plan: {', '.join(limits) or 'until the budget ends'}; {detectable} can be detected.",
+            f"A keep may take {duration(self.longest_seconds)} (--max-slowdown), and the time-out is "
+            f"{duration(self.norms().caps['run'].seconds)}.",
         ]
         if level and evidence.noise > _VERY_NOISY * abs(level):
             lines.append("That is a lot of noise. A quieter machine or a longer measurement would find smaller gains.")
         if self.provisional:
+            why = "You chose --confirm end" if settings.confirm == "end" else "Evaluations are costly for this budget"
             lines.append(
-                "Evaluations are costly for this budget, so each idea gets one and keeps are provisional. At the "
+                f"{why}, so each idea gets one evaluation and keeps are provisional. At the "
                 f"end the whole patch must beat the original in {self.closing_pairs(evidence.noisy)} fresh pairs. "
                 f"A useless patch passes at most {settings.error_rate:.0%} of the time; single keeps prove nothing."
             )

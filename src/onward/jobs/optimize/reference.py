@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
+from onward.agent.tools import function_tool
 from onward.errors import ToolError
 from onward.formats.templates import fenced
 from onward.jobs.optimize.experiment import Lab
+from onward.jobs.optimize.settings import words
 from onward.jobs.reading import Reader
+from onward.journal.records import ToolCall
 from onward.memory.tokens import fit, text_tokens
 from onward.syntax.languages import language_name
 from onward.syntax.symbols import symbols
@@ -16,6 +19,7 @@ from onward.workspace.globs import Globs
 _MOST_FILES = 200
 _RECENT_READS = 6
 _HOT_SPOTS = 5
+_LONGEST_NAMED = 3000
 
 
 def reference(lab: Lab, reader: Reader, tokens: int) -> str:
@@ -25,6 +29,12 @@ def reference(lab: Lab, reader: Reader, tokens: int) -> str:
     context = (
         [path for path in project.paths(tree) if path in wanted and path not in project.editable] if wanted else []
     )
+
+    # The files that the commands name say what the workload is, and would be the model's first reads.
+    settings = lab.plan.settings
+    for path in sorted(words(settings.build, settings.run, settings.check) - {*context, *editable}):
+        if 0 < len(project.text(tree, path) or "") <= _LONGEST_NAMED:
+            context.append(path)
 
     def whole(path: str) -> str:
         note = "" if path in project.editable else " (read-only)"
@@ -64,11 +74,12 @@ def _within(sections: Iterator[str], tokens: int, skip: bool = True) -> list[str
 
 
 def _excerpts(lab: Lab, reader: Reader) -> Iterator[str]:
+    read = function_tool(reader.read_file)
     reads = [call.arguments for call in lab.session.transcript.recent_calls("read_file", _RECENT_READS)]
     hot = [{"path": each.path, "symbol": each.symbol} for each in lab.state.hot[:_HOT_SPOTS]]
     for arguments in (*hot[:2], *reads, *hot[2:]):
-        with suppress(ToolError, TypeError, AttributeError):  # The model's arguments may have been wrong.
-            yield reader.read_file(**arguments)  # type: ignore[arg-type]
+        with suppress(ToolError):  # The model's arguments may have been wrong.
+            yield read.run(ToolCall("read_file", arguments))
 
 
 def _outline(lab: Lab, path: str) -> str:

@@ -1,5 +1,6 @@
 """What a run has come to, read from the journal alone, so it serves finished and unfinished runs alike."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -13,6 +14,7 @@ from onward.journal.records import Experiment, Run, Status, Usage
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 from onward.workspace import apply
+from onward.workspace.git import repository_root
 from onward.workspace.merge import changes
 from onward.workspace.store import Store
 
@@ -99,7 +101,11 @@ class Report:
     def diff(self, experiment: int | None = None) -> bytes:
         """The patch, with paths relative to the project. With `experiment`, that candidate against the original."""
         tree = self._tree(experiment)
-        return self._store.diff(self._original, tree) if self._original and tree else b""
+        patch = self._store.diff(self._original, tree) if self._original and tree else b""
+        if self.path.is_dir() and repository_root(self.path) not in (None, self.path):
+            # In a subfolder, `git apply` silently skips files whose header is git's own.
+            return re.sub(rb"(?m)^diff --git .*\n(?:(?:new file mode|index) .*\n)+(?=--- )", b"", patch)
+        return patch
 
     def apply(self, branch: str | None = None, experiment: int | None = None) -> list[str]:
         """Write the patch to the project, or commit it to a new branch. Returns the files that changed."""

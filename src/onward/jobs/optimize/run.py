@@ -9,6 +9,7 @@ from typing import Any
 
 from onward.agent.limits import DEFAULT_CONTEXT_TOKENS
 from onward.agent.loop import NO_TOOL_CALLS, Loop
+from onward.agent.prompt import LEAST_ROOM
 from onward.agent.session import Session, drive
 from onward.errors import BudgetReached, OnwardError, UsageError
 from onward.formats.configuration import storable
@@ -19,7 +20,7 @@ from onward.jobs.optimize.baseline import measure_baseline
 from onward.jobs.optimize.closing import close
 from onward.jobs.optimize.evaluate import Evaluator
 from onward.jobs.optimize.experiment import Lab
-from onward.jobs.optimize.job import NO_EXPERIMENTS, OptimizeJob
+from onward.jobs.optimize.job import FIXED_TOKENS, NO_EXPERIMENTS, OptimizeJob
 from onward.jobs.optimize.measure import Measurer
 from onward.jobs.optimize.metric import json_path
 from onward.jobs.optimize.report import Report, settled, store_of
@@ -28,6 +29,7 @@ from onward.jobs.optimize.settings import OptimizeSettings, words
 from onward.jobs.optimize.state import State
 from onward.journal.ledger import Ledger
 from onward.journal.runs import Journal
+from onward.memory.tokens import text_tokens
 from onward.models.providers import ModelLike, open_model
 from onward.progress import Progress
 from onward.workspace import snapshot
@@ -131,6 +133,8 @@ def _drive(journal: Journal, run_id: str, settings: OptimizeSettings, given: Any
 
 
 def _work(session: Session, sandbox: Sandbox, settings: OptimizeSettings) -> None:
+    if (needed := FIXED_TOKENS + text_tokens(settings.goal) + LEAST_ROOM) > session.budget.ceiling:
+        raise UsageError(f"A prompt needs at least {needed:,} tokens. Raise --context-tokens, or shorten the goal.")
     measurer = Measurer(Evaluator(sandbox, settings), session)
     try:
         plan = measure_baseline(measurer, settings, session)

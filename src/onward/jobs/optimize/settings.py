@@ -60,6 +60,8 @@ class OptimizeSettings(JobSettings, SandboxSettings):
     check: Text | None = None
     holdout: Text | None = None
     hide: Texts = ()
+    output: Texts = ()
+    """Files that commands may overwrite although the baseline did not, such as a best result so far."""
     require: Texts = ()
     experiments: int | None = Field(None, ge=0)
     timeout: Seconds | None = None

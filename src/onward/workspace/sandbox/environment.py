@@ -24,6 +24,7 @@ def environment(settings: SandboxSettings, root: Path) -> dict[str, str]:
     env = {name: value for name, value in env.items() if not is_secret(name, value)}
     env.setdefault("PATH", os.defpath)
     env |= {"TERM": "dumb", "NO_COLOR": "1"}
+    env["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"  # The project is a mount of its own, and .git may lie above it.
     if (root / ".venv").is_dir():
         env["UV_NO_SYNC"] = "1"  # Or `uv run` reinstalls the project before every evaluation.
     if settings.network:

@@ -4,7 +4,6 @@ A layer is a folder of files that cover those of the layers below it.
 """
 
 import os
-import re
 import shutil
 import stat
 from collections.abc import Iterable, Sequence
@@ -15,17 +14,12 @@ from typing import Protocol
 from onward.formats.folders import remove, signature, walk
 from onward.workspace.git import repository_root
 from onward.workspace.sandbox.bubblewrap import Mount, bind, overlay, read_only
-from onward.workspace.sandbox.outside import Outside
+from onward.workspace.sandbox.outside import OUTPUT_FOLDERS, Outside, looks_like_output
 from onward.workspace.snapshot import CACHES, is_credential, is_dependency
 
 _LARGEST_COPIED = 1 << 20
 _MOST_COPIED = 32 << 20
 _MOST_ENTRIES = 1000
-_OUTPUT_FOLDERS = "build target dist out obj output outputs results checkpoints runs logs wandb mlruns".split()
-_OUTPUT = re.compile(
-    rf"(^|/)({'|'.join(_OUTPUT_FOLDERS)})/|(^|/)(out|result|model|checkpoint|ckpt|pred|submission)[^/]*$"
-    r"|\.(pth?|ckpt|safetensors|onnx|keras|h5|pkl|joblib|log|out|prof|db|sqlite3?|[oa]|so|dylib|jar|wasm)$"
-)
 
 
 class Layout(Protocol):
@@ -192,12 +186,12 @@ def _sort_out(root: Path, outside: Outside, mounted: bool) -> tuple[list[str], s
             if path in must_open or not crowded:
                 copied.append(path)
                 pending += [f"{path}/{name}" for name in os.listdir(source)]
-            elif source.name not in _OUTPUT_FOLDERS:  # Those are made anew, so as not to write to the user's.
+            elif source.name not in OUTPUT_FOLDERS:  # Those are made anew, so as not to write to the user's.
                 lent.add(path)
         elif stat.S_ISLNK(status.st_mode):
             copied.append(path)
         elif stat.S_ISREG(status.st_mode):
-            if status.st_size <= min(room, _LARGEST_COPIED) or _OUTPUT.search(path) or status.st_mode & stat.S_IXUSR:
+            if status.st_size <= min(room, _LARGEST_COPIED) or looks_like_output(path) or status.st_mode & stat.S_IXUSR:
                 room -= min(status.st_size, _LARGEST_COPIED)
                 copied.append(path)
             else:

@@ -12,6 +12,11 @@ from onward.workspace.git import GitError, git
 from onward.workspace.project import Project
 from onward.workspace.snapshot import CACHES, is_credential, is_dependency
 
+OUTPUT_FOLDERS = "build target dist out obj output outputs results checkpoints runs logs wandb mlruns".split()
+_OUTPUT = re.compile(
+    rf"(^|/)({'|'.join(OUTPUT_FOLDERS)})/|(^|/)(out|result|model|checkpoint|ckpt|pred|submission)[^/]*$"
+    r"|\.(pth?|ckpt|safetensors|onnx|keras|h5|pkl|joblib|log|out|prof|db|sqlite3?|[oa]|so|dylib|jar|wasm)$"
+)
 _MOST_SEARCHED = 2000  # Entries of an ignored folder, which may hold a whole data set.
 
 
@@ -43,6 +48,11 @@ def survey_outside(project: Project, granted: list[Path], private: Path) -> Outs
     if _has_login(root / ".git/config"):
         secret.add(".git/config")
     return Outside([name for name in entries if name not in secret], secret, _held_out(project, entries))
+
+
+def looks_like_output(path: str) -> bool:
+    """Whether an ignored file is, by its name, something that commands write rather than data that they read."""
+    return bool(_OUTPUT.search(path))
 
 
 def history_outside(project: Project) -> list[Path]:
