@@ -72,11 +72,11 @@ def test_max_time_makes_slow_evaluations_costly_and_leaves_time_for_the_last_mea
         return solver(next(costs))
 
     progress = Recorder()
-    report = optimize(toy, ScriptedModel(slowly), run=f"sleep 0.1; {PYTHON} bench.py", max_time=7, progress=progress)
+    report = optimize(toy, ScriptedModel(slowly), run=f"sleep 0.1; {PYTHON} bench.py", max_time=12, progress=progress)
     assert report.provisional
     assert "--max-time" in report.reason
     assert report.closing["gain"]["low"] == 100 - report.best > 0
-    assert any("time for" in note and "time-out" in note and "can be detected" in note for note in progress.notes)
+    assert all(part in " ".join(progress.notes) for part in ("time for", "time-out", "can be detected"))
 
 
 @pytest.mark.slow

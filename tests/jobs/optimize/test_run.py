@@ -120,8 +120,8 @@ def test_edits_sent_as_a_json_string_are_understood_and_other_malformed_calls_co
 @pytest.mark.slow
 def test_the_build_is_not_timed_runs_once_a_candidate_and_its_products_are_measured(toy, kind):
     write(toy, {".gitignore": "out/\n", "out/solver.py": "COST = 1  # stale\n"})
-    build = "sleep 0.4; mkdir -p out; cp solver.py bench.py out/"
-    report = optimize(toy, [solver(50)], build=build, run=f"{PYTHON} out/bench.py", require=["wall_seconds<0.4"])
+    build = "sleep 1; mkdir -p out; cp solver.py bench.py out/"
+    report = optimize(toy, [solver(50)], build=build, run=f"{PYTHON} out/bench.py", require=["wall_seconds<1"])
     assert (verdicts(report), report.baseline, report.best) == (["kept"], 100, 50)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from onward.workspace.sandbox.host import TEMPORARY, Host
 
-_NEED_WRITING = {"uv", "pip", "go-build", "ccache", "torch_extensions"}
 _SMALL_TMPFS = ("--size", str(1 << 20), "--tmpfs")
 Mount = tuple[Path, Sequence[str | Path]]
 """Where something appears, and the arguments that put it there."""
@@ -61,7 +60,7 @@ class Bubblewrap:
     def _cache(self, cache: Path, room: Path, warming: bool) -> list[Mount]:
         if self.warm and not room.is_relative_to(cache):  # An overlay cannot write into its own source.
             return [self._disposable(cache, [cache], room, warming)]
-        contents = [entry for entry in cache.iterdir() if entry.name not in _NEED_WRITING]
+        contents = [entry for entry in cache.iterdir() if self.host.locking.isdisjoint((cache, entry))]
         return [self._disposable(cache, [], room, warming), *map(read_only, contents)]
 
     def _disposable(self, at: Path, lower: list[Path], room: Path, warming: bool) -> Mount:

@@ -31,6 +31,8 @@ _CACHE_VARIABLES = """
     XDG_CACHE_HOME UV_CACHE_DIR HF_HOME HF_HUB_CACHE HF_DATASETS_CACHE TORCH_HOME TRITON_CACHE_DIR CARGO_HOME
     CARGO_TARGET_DIR GOPATH GOCACHE GOMODCACHE GRADLE_USER_HOME CCACHE_DIR NUMBA_CACHE_DIR
 """.split()
+_LOCKING = ("uv", "pip", "go-build", "ccache", "torch_extensions")
+_LOCKING_VARIABLES = ("UV_CACHE_DIR", "GOCACHE", "CCACHE_DIR", "CARGO_TARGET_DIR")
 _CREDENTIALS_IN_CACHES = """
     token stored_tokens huggingface/token huggingface/stored_tokens credentials credentials.toml settings.xml
     settings-security.xml gradle.properties NuGet/NuGet.Config mozilla google-chrome chromium thunderbird
@@ -47,6 +49,8 @@ class Host:
     """Folders that are replaced by an empty one, besides the home and the temporary ones."""
     readable: list[Path]
     caches: list[Path]
+    locking: set[Path]
+    """Caches whose tools fail if they cannot write, so that without overlays an empty one serves better."""
     covered: list[Path]
     granted: list[Path]
     writable: list[Path]
@@ -94,6 +98,8 @@ def survey(
         emptied=emptied,
         readable=_outermost(readable),
         caches=caches,
+        locking={cache / name for cache in caches for name in _LOCKING}
+        | {Path(env[name]) for name in _LOCKING_VARIABLES if name in env},
         covered=_outermost(each for each in covered if each not in granted and not each.is_symlink()),
         granted=[each for each in granted if not each.is_relative_to(root)],
         writable=_granted("--writable", settings.writable, root),
