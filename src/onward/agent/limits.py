@@ -26,6 +26,9 @@ class Budget:
         self._model = model
         self._started = time.monotonic() - seconds
         self._longest_reply = 0
+        self._admitted_at = time.monotonic()
+        self.call_seconds = 0.0
+        """How long the latest model call took."""
 
         uncapped = limits.max_cost is None and limits.token_budget is None
         self.max_cost = DEFAULT_MAX_COST if model.price and uncapped else limits.max_cost
@@ -63,11 +66,13 @@ class Budget:
 
     def charge(self, usage: Usage) -> None:
         self.usage += usage
+        self.call_seconds = time.monotonic() - self._admitted_at
         self._longest_reply = max(self._longest_reply, usage.output_tokens)
 
     def admit(self, request: Request) -> None:
         """Refuse a call that would pass a limit if nothing were cached and its reply were the longest so far."""
         expected = Usage(uncached_tokens=request_tokens(request), output_tokens=self._longest_reply)
+        self._admitted_at = time.monotonic()
         if self.seconds_left <= 0:
             raise BudgetReached("--max-time is spent")
         if self.token_budget is not None and (self.usage + expected).total_tokens > self.token_budget:

@@ -189,6 +189,7 @@ def test_a_model_without_tool_calls_rewrites_the_hottest_function_from_a_minimal
 MISTAKES = [
     ({"edit": ["*.rs"]}, r"--edit '\*\.rs' matches no file"),
     ({"edit": ["deep.py"]}, r"Did you mean '\*\*/deep.py'"),
+    ({"hide": ["typo"]}, "--hide 'typo' matches no file"),
     ({"read": ["nothing"]}, "--read 'nothing' matches no file"),
     ({"run": "echo no such thing >&2; exit 3"}, r"(?s)--run exited with status 3\. Make it work.*no such thing"),
     ({"check": "false"}, "On the unchanged project, --check exited with status 1"),

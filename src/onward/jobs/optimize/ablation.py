@@ -11,8 +11,6 @@ from onward.workspace.merge import merge
 from onward.workspace.project import Project
 from onward.workspace.store import File
 
-_NOISY_PAIRS = 5
-
 
 @dataclass(frozen=True)
 class Worth:
@@ -29,7 +27,7 @@ def ablate(lab: Lab, label: str) -> tuple[str, list[Worth]]:
     tree, worths = state.incumbent, []
     if len(state.kept) < 2:
         return tree, []
-    pairs = _NOISY_PAIRS if state.evidence.noisy and not plan.provisional else 1
+    pairs = plan.ablation_pairs(state.evidence.noisy)
     can_tell = pairs > 1 or not state.evidence.noisy  # One noisy pair gives a rough worth, and no grounds to drop.
     befores = [lab.project.original, *(each.tree for each in state.kept[:-1])]
     for experiment, before in zip(state.kept, befores, strict=True):

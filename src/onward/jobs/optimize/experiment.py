@@ -34,10 +34,10 @@ class Lab:
     state: State
     session: Session
 
-    def short_of(self, evaluations: int) -> str | None:
-        """The limit that would leave too little for the closing measurement after so many evaluations."""
+    def short_of(self, evaluations: int, seconds: float = 0) -> str | None:
+        """The limit that would leave too little for the closing measurement after so many evaluations and seconds."""
         budget, plan, noisy = self.session.budget, self.plan, self.state.evidence.noisy
-        if evaluations * plan.seconds + plan.closing_seconds(noisy) > budget.seconds_left:
+        if seconds + evaluations * plan.seconds + plan.closing_seconds(noisy) > budget.seconds_left:
             return "--max-time"
         cost = evaluations * plan.dollars + plan.closing_dollars(noisy)
         return "--max-cost" if cost and cost > budget.dollars_left else None

@@ -118,9 +118,12 @@ class OptimizeJob:
             return "--target is reached" if state.kept else "the original already meets --target"
         if lab.plan.most_experiments is not None and len(state.experiments) >= lab.plan.most_experiments:
             return f"the limit of {count(lab.plan.most_experiments, 'experiment')} is reached"
-        if limit := lab.short_of(1 if paid else lab.plan.keep_evaluations(state.evidence)):
-            return f"{limit} leaves no room for another experiment"
-        return None
+        if paid:
+            limit = lab.short_of(1)
+        else:
+            reserve = lab.session.budget.call_seconds + lab.plan.ablation_seconds(len(state.kept), state.evidence.noisy)
+            limit = lab.short_of(lab.plan.keep_evaluations(state.evidence), reserve)
+        return limit and f"{limit} leaves no room for another experiment"
 
     def _show_latest(self) -> None:
         experiment, budget = self._state.experiments[-1], self._lab.session.budget

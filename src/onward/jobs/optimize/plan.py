@@ -16,6 +16,8 @@ DEFAULT_EXPERIMENTS = 30
 BASELINE_REPEATS = 5
 COSTLY_BASELINE_REPEATS = 3
 CLOSING_PAIRS = 9
+_ABLATION_PAIRS = 5
+_ABLATION_SHARE = 0.1
 _COSTLY_SECONDS = 60
 _ROOMY_EVALUATIONS = 150
 _SLACK_SECONDS = 0.5
@@ -110,6 +112,14 @@ class Plan:
     def closing_seconds(self, noisy: bool) -> float:
         holdout = self.baseline.holdout.seconds if self.baseline.holdout else 0
         return 1.1 * ((2 * self.closing_pairs(noisy) + 1) * self.seconds + self.other_seconds + holdout)
+
+    def ablation_pairs(self, noisy: bool) -> int:
+        return _ABLATION_PAIRS if noisy and not self.provisional else 1
+
+    def ablation_seconds(self, kept: int, noisy: bool) -> float:
+        """The time set aside for it. Ideas matter more, so it gets only a share of a night."""
+        wanted = kept * (2 * self.ablation_pairs(noisy) * self.seconds + self.other_seconds) if kept > 1 else 0
+        return min(wanted, _ABLATION_SHARE * (self.settings.max_time or 0))
 
     def closing_dollars(self, noisy: bool) -> float:
         others = sum(each.cost_usd for each in (self.baseline.check, self.baseline.holdout) if each)

@@ -13,6 +13,7 @@ from onward.agent.prompt import LEAST_ROOM
 from onward.agent.session import Session, drive
 from onward.errors import BudgetReached, OnwardError, UsageError
 from onward.formats.configuration import storable
+from onward.formats.folders import walk
 from onward.formats.text import read_text
 from onward.jobs import project_file
 from onward.jobs.optimize.amend import amended
@@ -187,6 +188,11 @@ def _snapshot(journal: Journal, run_id: str, root: Path, settings: OptimizeSetti
             glob = Globs([pattern], root)
             if not pattern.startswith("!") and not any(path in glob for path in paths):
                 raise UsageError(f"{name} {pattern!r} matches no file in {root}. {_glob_remedy(pattern, paths, root)}")
+
+    for pattern in settings.hide:  # A typo here would leave the holdout in plain sight.
+        glob = Globs([pattern], root)
+        if not pattern.startswith("!") and not any(path in glob for path, _ in walk(root)):
+            raise UsageError(f"--hide {pattern!r} matches no file in {root}. Correct it.")
 
     named = words(settings.holdout) - words(settings.build, settings.run, settings.check)
     taken = Globs([*settings.edit, *settings.read], root)

@@ -69,7 +69,7 @@ def survey(
 
     ordinary = [entry for each in homes for entry in each.iterdir() if entry.name[0] != "." and entry.name != "snap"]
     toolchains = [each / name for each in homes for name in _TOOLCHAINS]
-    named = [each for each in _named(root, env, commands, homes) if not any(map(each.is_relative_to, emptied[:1]))]
+    named = [each for each in _named(root, env, commands, homes) if not each.is_relative_to("/run")]
     needed = [*ordinary, *toolchains, *named, *map(Path, _NEEDED_UNDER_RUN), repository_root(root) or root]
     if settings.network:
         needed.append(Path("/etc/resolv.conf").resolve())
