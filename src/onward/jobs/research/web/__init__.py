@@ -1,0 +1,1 @@
+"""Searches the web and fetches its pages."""
