@@ -9,6 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from onward.journal.records import ToolCall
 
+LIFETIMES = {"5m": 300, "1h": 3600}
+LOOKBACK = 20
+
 
 @dataclass
 class Refusal(Exception):
@@ -26,7 +29,11 @@ class Provider:
         self.script, self.key, self.models = script, key, models
         self.requests, self.sizes, self.keys, self.violations = [], [], [], []
         self.totals = Counter()
-        self._cached = set()
+        self.counts, self._cached, self._previous = [], {}, {}
+        self.clock = 0
+        """Seconds, for the cache. It moves only when a script moves it."""
+        self.window, self.tokenize = None, lambda text: len(text.encode()) // 4
+        self.thinks = self.wants_markers = True
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.provider = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -53,23 +60,36 @@ class Provider:
         move = self.script(body) if callable(self.script) else self.script.pop(0)
         if isinstance(move, Exception):
             raise move
-        calls = [move] if isinstance(move, ToolCall) else move if isinstance(move, list) else []
-        return ("" if calls else move), [(f"id_{len(self.requests)}_{n}", each) for n, each in enumerate(calls)]
+        parts = move if isinstance(move, list) else [move]
+        calls = [each for each in parts if isinstance(each, ToolCall)]
+        text = "".join(each for each in parts if isinstance(each, str))
+        return text, [(f"id_{len(self.sizes)}_{n}", each) for n, each in enumerate(calls)]
 
     def _count(self, pieces, marked, reply):
-        """A prefix is read from the cache only if an earlier request ended a marked piece there."""
-        digest, tokens, read, written = hashlib.sha256(), 0, 0, 0
-        for position, piece in enumerate(pieces):
-            text = json.dumps(piece, sort_keys=True)
+        """A prefix is read from the cache if a request ended a marked piece there, not too long ago or too far back.
+
+        `marked` has the lifetime in seconds for each position.
+        """
+        digest, tokens, ends = hashlib.sha256(), 0, []
+        for piece in pieces:
+            text = json.dumps(piece, sort_keys=True, ensure_ascii=False)
             digest.update(text.encode())
-            tokens += len(text) // 4
-            if digest.digest() in self._cached and position <= max(marked, default=-1):
-                read = tokens
-            if position in marked:
-                self._cached.add(digest.digest())
-                written = tokens
-        usage = {"input": tokens, "read": read, "written": written - read, "output": len(repr(reply)) // 4 + 1}
+            tokens += self.tokenize(text)
+            ends.append((digest.digest(), tokens))
+        if self.window and tokens > self.window:
+            raise Refusal(400, f"prompt is too long: {tokens} tokens > {self.window} maximum")
+        near = {at: marked[mark] for mark in marked for at in range(max(mark - LOOKBACK, 0), mark + 1)}
+        hit = max((at for at in near if self._cached.get(ends[at][0], -1) >= self.clock), default=None)
+        for at in {*marked, hit} - {None}:
+            self._cached[ends[at][0]] = self.clock + near[at]
+        read = 0 if hit is None else ends[hit][1]
+        written = ends[max(marked)][1] - read if marked else 0
+        usage = {"input": tokens, "read": read, "written": written, "output": len(repr(reply)) // 4 + 1}
         self.totals.update(usage)
+        self.counts.append(tokens)
+        if pieces and pieces[0]:  # It has tools, so it is no summariser's.
+            self.totals["unchanged"] += max((count for key, count in ends if key in self._previous), default=0)
+            self._previous = dict(ends)
         return usage
 
     def chat_completions(self, body):
@@ -83,15 +103,16 @@ class Provider:
             self.require(not awaited, "each tool call is answered")
             self.require(not previous or previous["role"] != message["role"], "roles alternate")
             awaited = [each["id"] for each in message.get("tool_calls", ())]
+            self.require(len(set(awaited)) == len(awaited), "the calls of one reply have distinct ids")
             self.require(message["content"] or awaited, "content is not empty")
         self.require(not awaited and messages[-1]["role"] != "assistant", "the last turn is the user's")
         self.require("cache_control" not in json.dumps(body), "no markers of another provider")
 
         text, calls = self._move(body)
         # This cache needs no markers, and goes by blocks of the prompt.
-        prompt = json.dumps([body.get("tools"), messages])
+        prompt = json.dumps([body.get("tools"), messages], ensure_ascii=False)
         blocks = [prompt[start : start + 512] for start in range(0, len(prompt), 512)]
-        usage = self._count(blocks, range(len(blocks)), (text, calls))
+        usage = self._count(blocks, dict.fromkeys(range(len(blocks)), 300), (text, calls))
         message = {"role": "assistant", "content": text or None, "reasoning_content": f"Thought {len(self.requests)}."}
         if calls:
             message["tool_calls"] = [
@@ -121,7 +142,7 @@ class Provider:
                 thought = items[position - 1].get("type") in ("reasoning", "function_call")
                 self.require("id" not in item or thought, "a call with an item id follows its reasoning")
         text, calls = self._move(body)
-        usage = self._count(items, range(len(items)), (text, calls))
+        usage = self._count(items, dict.fromkeys(range(len(items)), 300), (text, calls))
         output = [{"type": "reasoning", "id": f"rs_{len(self.requests)}", "summary": []}]
         output += [
             {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": call.name, "arguments": _arguments(call)}
@@ -151,29 +172,38 @@ class Provider:
         roles = [role for role, _ in turns]
         self.require(roles == ["user", "assistant"] * (len(roles) // 2) + ["user"], "roles alternate from a user")
         self.require(body.get("tool_choice", {"type": "auto"})["type"] == "auto", "tool_choice is not forced")
-        pieces, lifetimes, awaited, seen = [body.get("tools")], {}, [], set()
+        tools = body.get("tools", [])
+        pieces, awaited, seen = [[_unmarked(tool) for tool in tools]], [], set()
+        lifetimes = {0: _lifetime(tools[-1])} if tools and "cache_control" in tools[-1] else {}
         for role, blocks in [("system", _blocks(body.get("system", []))), *turns]:
             results = [each.get("tool_use_id") for each in blocks if each["type"] == "tool_result"]
             self.require(results == awaited, "tool results match the calls just before them")
             self.require(all(each["type"] == "tool_result" for each in blocks[: len(results)]), "results come first")
             awaited = [each["id"] for each in blocks if each["type"] == "tool_use"]
-            self.require(seen.isdisjoint(awaited), "tool_use ids are unique")
+            self.require(seen.isdisjoint(awaited) and len(set(awaited)) == len(awaited), "tool_use ids are unique")
             seen.update(awaited)
             for block in blocks:
                 self.require(block.get("text", "-").strip(), "text is not blank")
                 if block["type"] == "thinking":
                     self.require(block["signature"] == _signed(pieces), "nothing before a thinking block changes")
                 if "cache_control" in block:
-                    lifetimes[len(pieces)] = block["cache_control"].get("ttl", "5m")
-                pieces.append({"role": role} | {key: block[key] for key in block if key != "cache_control"})
-        if turns[-1][1][0]["type"] == "tool_result":
+                    lifetimes[len(pieces)] = _lifetime(block)
+                pieces.append({"role": role} | _unmarked(block))
+        if "cache_control" in body:
+            lifetimes[len(pieces) - 1] = _lifetime(body)
+        if self.thinks and turns[-1][1][0]["type"] == "tool_result":
             self.require(turns[-2][1][0]["type"] == "thinking", "a turn that goes on keeps its thinking")
-        self.require(1 <= len(lifetimes) <= 4, "there are one to four cache markers")
-        self.require(list(lifetimes.values()) == sorted(lifetimes.values()), "longer lifetimes come first")
+        self.require(len(lifetimes) <= 4, "there are at most four cache markers")
+        self.require(lifetimes or not tools or not self.wants_markers, "a conversation is marked for the cache")
+        self.require(
+            list(lifetimes.values()) == sorted(lifetimes.values(), reverse=True), "longer lifetimes come first"
+        )
 
         text, calls = self._move(body)
         usage = self._count(pieces, lifetimes, (text, calls))
-        content = [{"type": "thinking", "thinking": "Let me think.", "signature": _signed(pieces)}]
+        content = (
+            [{"type": "thinking", "thinking": "Let me think.", "signature": _signed(pieces)}] if self.thinks else []
+        )
         content += [{"type": "text", "text": text}] if text else []
         content += [{"type": "tool_use", "id": id, "name": call.name, "input": call.arguments} for id, call in calls]
         return {
@@ -194,7 +224,7 @@ class Provider:
 
     def ollama_chat(self, body):
         text, calls = self._move(body)
-        usage = self._count(body["messages"], (), (text, calls))
+        usage = self._count(body["messages"], {}, (text, calls))
         tool_calls = [{"function": {"name": call.name, "arguments": call.arguments}} for _, call in calls]
         return {
             "model": body["model"],
@@ -217,6 +247,14 @@ def _arguments(call):
 
 def _blocks(content):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _unmarked(block):
+    return {key: block[key] for key in block if key != "cache_control"}
+
+
+def _lifetime(marked):
+    return LIFETIMES[marked["cache_control"].get("ttl", "5m")]
 
 
 def _signed(pieces):

@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from onward.agent.agent import Agent
     from onward.errors import OnwardError
-    from onward.jobs.optimize.run import optimize, resume
+    from onward.jobs.optimize.run import optimize
+    from onward.jobs.research.run import research
+    from onward.jobs.resume import resume
 
-__all__ = ["Agent", "OnwardError", "optimize", "resume"]
+__all__ = ["Agent", "OnwardError", "optimize", "research", "resume"]
 _HOMES = {
     "Agent": "onward.agent.agent",
     "OnwardError": "onward.errors",
     "optimize": "onward.jobs.optimize.run",
-    "resume": "onward.jobs.optimize.run",
+    "research": "onward.jobs.research.run",
+    "resume": "onward.jobs.resume",
 }
 
 

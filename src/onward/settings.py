@@ -9,6 +9,9 @@ from urllib.parse import urlsplit
 import platformdirs
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
+DEFAULT_CONTEXT_TOKENS = 32_000
+LEAST_CONTEXT_TOKENS = 500
+
 
 def home() -> Path:
     """The folder of the journal and of each run's private store."""
@@ -64,7 +67,7 @@ class Settings(BaseModel):
 class Limits(Settings):
     """What a run may spend. `None` sets no limit, unless said otherwise."""
 
-    context_tokens: int | None = Field(None, ge=500)
+    context_tokens: int | None = Field(None, ge=LEAST_CONTEXT_TOKENS)
     """The ceiling on each prompt, tool schemas included. By default 32,000, or what the model allows."""
     max_steps: int | None = Field(None, ge=0)
     token_budget: int | None = Field(None, ge=0)
@@ -89,8 +92,20 @@ class ModelSettings(Settings):
     """Dollars per million input and output tokens, for a model that the price list lacks."""
 
 
+Role = Annotated[
+    ModelSettings | None, BeforeValidator(lambda value: {"model": value} if isinstance(value, str) else value)
+]
+"""The model for a role other than the main one: a name, or all of its settings."""
+ROLES = ("summary_model",)
+
+
 class JobSettings(Limits, ModelSettings):
     """What every job takes."""
+
+    summary_model: Role = None
+    """By default the main model. With "none", code lists the latest steps instead."""
+    summary_every: int | None = Field(None, ge=1)
+    """Summarise after so many steps, even if the ceiling is far."""
 
 
 class SandboxSettings(Settings):

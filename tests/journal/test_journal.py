@@ -10,13 +10,13 @@ from onward.journal.runs import Journal
 from tests.projects import optimize, solver, write
 
 WRITER = """
-from onward.journal.records import Message
+from onward.journal.records import Message, Summary
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 
 with Journal() as journal:
     transcript = Transcript(journal.database, journal.create("agent", {}).id)
-    transcript.open_conversation("", [], 0)
+    transcript.open_conversation("", [], 0, Summary())
     for step in range(200):
         transcript.add_step(step, Message("assistant", str(step)))
     assert [each.text for each in transcript.conversation().messages] == [str(step) for step in range(200)]

@@ -6,7 +6,6 @@ from typing import Any
 
 from langchain_core.tools import BaseTool
 
-from onward.agent.limits import DEFAULT_CONTEXT_TOKENS
 from onward.agent.loop import ANSWERED, Loop
 from onward.agent.session import drive
 from onward.agent.tools import Tool, user_tool
@@ -15,7 +14,8 @@ from onward.formats.configuration import Layer, combine, from_environment, stora
 from onward.formats.templates import render
 from onward.journal.records import Run, Usage
 from onward.journal.runs import Journal
-from onward.models.providers import ModelLike, open_model
+from onward.memory.steps import RECALL
+from onward.models.providers import ModelLike, open_models, separate
 from onward.progress import Progress
 from onward.settings import JobSettings
 
@@ -34,7 +34,7 @@ class Agent:
     """An agent whose prompt stays under a ceiling however long it works.
 
     `model` is a name such as "anthropic:claude-sonnet-5-5", a LangChain chat model, or `None` for the default.
-    `settings` are those of every job: `max_steps`, `max_cost`, `context_tokens`, `base_url` and so on.
+    `settings` are those of every job: `max_steps`, `max_cost`, `context_tokens`, `summary_model` and so on.
     """
 
     def __init__(
@@ -45,12 +45,13 @@ class Agent:
         instructions: str | None = None,
         **settings: Any,
     ) -> None:
-        self._given = None if isinstance(model, str) else model
-        named = {"model": model} if isinstance(model, str) else {}
-        self._settings = combine(JobSettings, [*from_environment(JobSettings), Layer(settings | named)])
+        settings, self._given = separate(settings | {"model": model})
+        self._settings = combine(JobSettings, [*from_environment(JobSettings), Layer(settings)])
         self._instructions = instructions or render(__package__, "agent")
         self._tools = [user_tool(tool) for tool in tools]
         names = [tool.schema.name for tool in self._tools]
+        if RECALL in names:
+            raise UsageError(f"Every agent has a tool named {RECALL}, for its own history. Rename yours.")
         if twice := [name for name in names if names.count(name) > 1]:
             raise UsageError(f"Two tools are named {twice[0]}. Rename one.")
 
@@ -74,9 +75,9 @@ class Agent:
         settings, progress = self._settings, Progress()
         with (
             Journal() as journal,
-            open_model(settings, settings.context_tokens or DEFAULT_CONTEXT_TOKENS, progress, self._given) as model,
+            open_models(settings, progress, self._given) as models,
             journal.claim(run_id := choose(journal).id),
-            drive(journal, run_id, settings, model, progress) as session,
+            drive(journal, run_id, settings, models, progress) as session,
         ):
             reason = Loop(_Task(self._instructions, session.run.settings["task"], self._tools), session).run()
             last = session.transcript.last_step()
@@ -95,6 +96,7 @@ class _Task:
     task: str
     tools: list[Tool]
     correction: str | None = None
+    closing: str | None = None
     pause_seconds: float = 0
 
     def topic(self) -> str:
@@ -107,6 +109,9 @@ class _Task:
         return ""
 
     def rewrite(self) -> None:
+        return None
+
+    def choices(self) -> None:
         return None
 
     def stop_reason(self) -> None:

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from onward.agent.tools import Tool
-from onward.models.protocol import Rewrite
+from onward.models.protocol import Rewrite, ToolSchema
 
 
 class Job(Protocol):
@@ -14,6 +14,8 @@ class Job(Protocol):
     tools: list[Tool]
     correction: str | None
     """What to tell a model that replies in prose. `None` makes such a reply its conclusion."""
+    closing: str | None
+    """What to tell the model in one last step, which the budget then holds back."""
     pause_seconds: float
     """How long its tools usually take."""
 
@@ -26,5 +28,8 @@ class Job(Protocol):
     def card(self, tokens: int) -> str: ...
 
     def rewrite(self) -> Rewrite | None: ...
+
+    def choices(self) -> tuple[ToolSchema, ...] | None:
+        """The calls that make sense now. `None` leaves all of them open, and a reply in prose too."""
 
     def stop_reason(self) -> str | None: ...

@@ -2,28 +2,31 @@
 
 import math
 import time
+from collections.abc import Sequence
 
 from onward.errors import BudgetReached
 from onward.journal.records import Usage
 from onward.memory.tokens import request_tokens
 from onward.models.protocol import ModelInfo, Request
 from onward.progress import Progress
-from onward.settings import Limits
+from onward.settings import DEFAULT_CONTEXT_TOKENS, Limits
 
-DEFAULT_CONTEXT_TOKENS = 32_000
 DEFAULT_MAX_COST = 10.0
 DEFAULT_TOKEN_BUDGET = 3_000_000
 
 
 class Budget:
-    def __init__(self, limits: Limits, model: ModelInfo, usage: Usage, seconds: float) -> None:
-        """`usage` and `seconds` are what the run has spent before."""
+    def __init__(self, limits: Limits, models: Sequence[ModelInfo], usage: Usage, seconds: float) -> None:
+        """The main model comes first. `usage` and `seconds` are what the run has spent before."""
         self.limits = limits
         self.usage = usage
         self.other_cost = 0.0
         """Dollars that were not spent on the model."""
-        self.ceiling = min(limits.context_tokens or DEFAULT_CONTEXT_TOKENS, model.window or 1 << 30)
-        self._model = model
+        self.ceiling = min(limits.context_tokens or DEFAULT_CONTEXT_TOKENS, models[0].window or 1 << 30)
+        self.reserving = False
+        """Whether one step is held back, for a job that must end with an answer."""
+        self._models = models
+        self._longest_call = 0.0
         self._started = time.monotonic() - seconds
         self._longest_reply = 0
         self._admitted_at = time.monotonic()
@@ -31,8 +34,8 @@ class Budget:
         """How long the latest model call took."""
 
         uncapped = limits.max_cost is None and limits.token_budget is None
-        self.max_cost = DEFAULT_MAX_COST if model.price and uncapped else limits.max_cost
-        unpriced = model.billed and not model.price
+        self.max_cost = DEFAULT_MAX_COST if uncapped and any(model.price for model in models) else limits.max_cost
+        unpriced = any(model.billed and not model.price for model in models)
         self.token_budget = DEFAULT_TOKEN_BUDGET if unpriced and limits.token_budget is None else limits.token_budget
 
     @property
@@ -54,28 +57,41 @@ class Budget:
             caps.append(f"${self.max_cost:g} (--max-cost)")
         if self.token_budget is not None:
             caps.append(f"{self.token_budget:,} tokens (--token-budget)")
-        return f"with {self._model.name}" + (f", capped at {' and '.join(caps)}" if caps else "")
+        if self.limits.max_steps is not None:
+            caps.append(f"{self.limits.max_steps:,} steps (--max-steps)")
+        return f"with {self._models[0].name}" + (f", capped at {' and '.join(caps)}" if caps else "")
 
     def warn_if_unpriced(self, progress: Progress) -> None:
-        wanted = self._model.billed or self.max_cost is not None
-        if wanted and not self._model.price and not self._model.name.startswith(("local:", "ollama:")):
-            progress.warn(
-                f"No price is known for {self._model.name}, so its calls do not count toward --max-cost. "
-                "Give one with --price IN,OUT, in dollars per million tokens."
-            )
+        for model in {each.name: each for each in self._models}.values():
+            wanted = model.billed or self.max_cost is not None
+            if wanted and not model.price and not model.name.startswith(("local:", "ollama:")):
+                progress.warn(
+                    f"No price is known for {model.name}, so its calls do not count toward --max-cost. "
+                    "Give one with --price IN,OUT, in dollars per million tokens."
+                )
+
+    def has_steps_after(self, steps: int) -> bool:
+        return self.limits.max_steps is None or steps + self.reserving < self.limits.max_steps
 
     def charge(self, usage: Usage) -> None:
         self.usage += usage
         self.call_seconds = time.monotonic() - self._admitted_at
+        self._longest_call = max(self._longest_call, self.call_seconds)
         self._longest_reply = max(self._longest_reply, usage.output_tokens)
 
-    def admit(self, request: Request) -> None:
+    def admit(self, request: Request, model: ModelInfo) -> None:
         """Refuse a call that would pass a limit if nothing were cached and its reply were the longest so far."""
         expected = Usage(uncached_tokens=request_tokens(request), output_tokens=self._longest_reply)
+        calls, seconds = [(model, expected)], 0.0
+        if self.reserving:  # The last prompt is this one and one more step's results.
+            last = min(expected.total_tokens + self.ceiling // 4, self.ceiling * 4 // 3)
+            calls.append((self._models[0], Usage(uncached_tokens=last, output_tokens=self._longest_reply)))
+            seconds = 2.5 * self._longest_call
         self._admitted_at = time.monotonic()
-        if self.seconds_left <= 0:
+        if self.seconds_left <= seconds:
             raise BudgetReached("--max-time is spent")
-        if self.token_budget is not None and (self.usage + expected).total_tokens > self.token_budget:
+        tokens = self.usage.total_tokens + sum(usage.total_tokens for _, usage in calls)
+        if self.token_budget is not None and tokens > self.token_budget:
             raise BudgetReached("--token-budget is spent")
-        if (self._model.price(expected) if self._model.price else 0) > self.dollars_left:
+        if sum(each.price(usage) for each, usage in calls if each.price) > self.dollars_left:
             raise BudgetReached("--max-cost is spent")

@@ -7,6 +7,8 @@ The graph's state is only a cursor. Everything else is in the journal, so a run 
 """
 
 import sys
+from contextlib import closing
+from dataclasses import replace
 from typing import TypedDict
 
 from langgraph.graph import END, START, StateGraph
@@ -14,9 +16,12 @@ from langgraph.graph import END, START, StateGraph
 from onward.agent.job import Job
 from onward.agent.prompt import Prompter
 from onward.agent.session import Session
+from onward.agent.tools import function_tool
 from onward.errors import BudgetReached, ContextOverflow, ToolError
-from onward.journal.records import Message, ToolCall
-from onward.memory.tokens import chars_within, request_tokens
+from onward.journal.records import Message, Reply, ToolCall
+from onward.memory.recall import DESCRIPTION, Recall
+from onward.memory.steps import Exchange
+from onward.memory.tokens import shortened
 
 MOST_CORRECTIONS = 3
 ANSWERED = "the model answered"
@@ -34,8 +39,12 @@ class Loop:
         self._session = session
         self._transcript = session.transcript
         self._model = session.model_for("agent")
-        self._tools = {tool.schema.name: tool for tool in job.tools}
-        self._prompter = Prompter(job, session.transcript, session.budget.ceiling, self._model.info.name)
+        self._recall = Recall()
+        recall = function_tool(self.recall, repeatable=True, description=DESCRIPTION)
+        tools = [*job.tools, recall] if job.tools else []
+        self._tools = {tool.schema.name: tool for tool in tools}
+        self._prompter = Prompter(job, tuple(tool.schema for tool in tools), session)
+        self._closing: str | None = None
 
     def run(self) -> str:
         """Go on until something says stop, and return the reason."""
@@ -47,34 +56,37 @@ class Loop:
         graph.add_conditional_edges("reason", lambda state: END if state["stop"] else "tools")
         graph.add_edge("tools", "check")
         graph.add_conditional_edges("check", lambda state: END if state["stop"] else "reason")
-        final = graph.compile().invoke(Cursor(stop=None), {"recursion_limit": sys.maxsize})
-        return str(final["stop"])
+        budget = self._session.budget
+        budget.reserving = self._job.closing is not None
+        with closing(self._recall):
+            stop = str(graph.compile().invoke(Cursor(stop=None), {"recursion_limit": sys.maxsize})["stop"])
+            if self._job.closing and not self._job.stop_reason() and budget.has_steps_after(self._steps - 1):
+                self._closing = self._job.closing
+                self.check(self.tools(self.reason(Cursor(stop=None))))
+        return stop
 
     def reason(self, state: Cursor) -> Cursor:
         self._session.require_disk_space()
-        self._session.progress.doing("Asking the model")
-        request = self._prompter.request()
         try:
             try:
-                reply = self._model.reply(request)
-            except ContextOverflow:
-                self._prompter.ceiling = request_tokens(request) * 2 // 3
-                reply = self._model.reply(self._prompter.request())
+                reply = self._ask()
+            except ContextOverflow:  # The next prompt is tighter.
+                reply = self._ask()
         except BudgetReached as reached:
             return Cursor(stop=str(reached))
-        self._transcript.add_step(self._transcript.steps_so_far() + 1, reply.message)
+        self._transcript.add_step(self._steps + 1, reply.message)
         return state
 
     def tools(self, state: Cursor) -> Cursor:
         if step := self._transcript.last_step():
             for call in self._transcript.unanswered(step.reply):
+                tokens = self._prompter.result_tokens() // len(step.reply.tool_calls)
                 try:
-                    text, is_error = self._carry_out(call), False
+                    text, is_error = self._carry_out(replace(call, result_tokens=tokens)), False
                 except ToolError as error:
                     text, is_error = f"Error: {error}", True
-                limit = chars_within(text, self._prompter.result_tokens() // len(step.reply.tool_calls))
-                result = Message("tool", text, call_id=call.call_id, is_error=is_error, shown_chars=limit)
-                self._transcript.answer(call, result)
+                result = Message("tool", text, call_id=call.call_id, is_error=is_error)
+                self._transcript.answer(call, shortened(result, step.number, tokens))
         return state
 
     def check(self, state: Cursor) -> Cursor:
@@ -90,9 +102,28 @@ class Loop:
                     latest = self._transcript.last_steps(MOST_CORRECTIONS + 1)
                     if sum(not each.reply.tool_calls for each in latest) > MOST_CORRECTIONS:
                         stop = NO_TOOL_CALLS
-        most = self._session.budget.limits.max_steps
-        spent = most is not None and self._transcript.steps_so_far() >= most
+        spent = not self._session.budget.has_steps_after(self._steps)
         return Cursor(stop=stop or self._job.stop_reason() or ("--max-steps is reached" if spent else None))
+
+    def recall(self, call: ToolCall, query: str = "", step: int | None = None, start: int = 0) -> str:
+        for exchange in self._transcript.exchanges(self._recall.last):
+            self._recall.add(Exchange(*exchange))
+        return self._recall.answer(query, step, start, call.result_tokens)
+
+    @property
+    def _steps(self) -> int:
+        return self._transcript.steps_so_far()
+
+    def _ask(self) -> Reply:
+        request = self._prompter.request(self._closing)
+        if self._closing:  # Only now, so that a summary could not spend what was held back.
+            self._session.budget.reserving = False
+        self._session.progress.doing("Asking the model")
+        try:
+            return self._model.reply(request)
+        except ContextOverflow:
+            self._prompter.overflowed(request)
+            raise
 
     def _carry_out(self, call: ToolCall) -> str:
         tool = self._tools.get(call.name)

@@ -1,83 +1,158 @@
 """The prompt for the next step: a bounded view of the journal, which within a conversation only grows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from onward.agent.job import Job
-from onward.errors import UsageError
+from onward.agent.session import Session
+from onward.errors import BudgetReached, Paused, UsageError
 from onward.formats.templates import render
-from onward.journal.records import Conversation, Message
-from onward.journal.transcript import Transcript
-from onward.memory.carry import digest, recent_exchanges
-from onward.memory.tokens import fit, message_tokens, request_tokens
-from onward.models.protocol import Request
+from onward.journal.records import Conversation, Message, Summary
+from onward.memory.room import FRAMING, LEAST_ROOM, Room
+from onward.memory.steps import Exchange
+from onward.memory.summary import Summariser, announced, with_digest
+from onward.memory.tokens import Gauge, fit, message_tokens, request_tokens
+from onward.models.prompted import actions
+from onward.models.protocol import Request, ToolSchema
 
-# Shares of the room that the instructions, the task and the tool schemas leave under the ceiling.
-_REFERENCE, _CARD, _DIGEST, _CARRIED, _RESULTS = 0.35, 0.22, 0.08, 0.33, 0.25
-LEAST_ROOM = 300
-_FRAMING = 90  # For the messages of an opening, and the words that join them.
+_REFERENCE, _CARD = 0.35, 0.22
 
 
 class Prompter:
-    def __init__(self, job: Job, transcript: Transcript, ceiling: int, model: str) -> None:
-        self.ceiling = ceiling
+    def __init__(self, job: Job, tools: tuple[ToolSchema, ...], session: Session) -> None:
         self._job = job
-        self._transcript = transcript
-        self._model = model
+        self._tools = tools
+        native = session.models.main.info.native_tools or not tools
+        self._tool_tokens = request_tokens(Request((), tools) if native else Request((actions(tools),)))
+        self._transcript = session.transcript
+        self._model = session.models.main.info.name
+        self._every = session.settings.summary_every
+        self._ceiling = session.budget.ceiling
+        # An outage of the main model would pause the next call anyway, and a summary is worth waiting for.
+        fatal = (BudgetReached, Paused) if session.models.summariser is session.models.main else (BudgetReached,)
+        self._summariser = Summariser(session.summariser(), session.progress, fatal)
+        self._gauge, self._gauged = Gauge(), 0
+        self._overflowed = False
 
-    def request(self) -> Request:
+    def request(self, closing: str | None = None) -> Request:
+        """`closing` is a last message, which goes out even if the budget allows no summary."""
+        extra = [Message("user", closing)] if closing else []
         conversation = self._transcript.conversation()
-        # Thinking is bound to its model, and what the user adds belongs beside the task.
-        topic = f"{self._job.topic()}\n{self._model}\n{len(self._transcript.instructions())}"
-        if conversation and conversation.topic == topic:
-            request = self._request(conversation)
-            if request_tokens(request) <= self.ceiling:
-                return request
-        continued = conversation and conversation.topic.partition("\n")[0] == self._job.topic()
-        return self._request(self._open(topic, conversation if continued else None))
-
-    def room(self) -> int:
-        fixed = request_tokens(self._bare(self._fixed())) + _FRAMING
-        if self.ceiling - fixed < LEAST_ROOM:
-            raise UsageError(
-                f"The instructions, task and tools take about {fixed:,} of the {self.ceiling:,} tokens that a "
-                "prompt may have. Raise --context-tokens, or shorten the task."
-            )
-        return self.ceiling - fixed
-
-    def result_tokens(self) -> int:
-        """How much of a prompt the tool results of one step may take together."""
-        return int(self.room() * _RESULTS)
-
-    def _fixed(self) -> list[Message]:
-        task = render(__package__, "task", task=self._job.task, told=self._transcript.instructions())
-        return [Message("system", self._job.instructions), Message("user", task)]
-
-    def _open(self, topic: str, full: Conversation | None) -> Conversation:
-        room = self.room()
-        messages = self._fixed()
-        if reference := self._job.reference(int(room * _REFERENCE)):
-            messages.append(Message("user", fit(reference, int(room * _REFERENCE))))
-        stable = len(messages)
-        card = fit(self._job.card(int(room * _CARD)), int(room * _CARD))
-        earlier = ""
-        if full:
-            carried = recent_exchanges(full.messages, int(room * _CARRIED))
-            unused = int(room * _REFERENCE) - sum(map(message_tokens, messages[2:]))
-            earlier = digest(self._transcript, carried, int(room * _DIGEST) + max(unused, 0) // 4)
-            if carried:
-                # This ends the old turn. A provider may refuse to go on with one whose thinking is gone.
-                messages += [*carried, Message("assistant", "Noted.")]
-        if card or full:
-            messages.append(Message("user", render(__package__, "status", digest=earlier, card=card)))
-        return self._transcript.open_conversation(topic, messages, stable)
-
-    def _bare(self, messages: list[Message] | tuple[Message, ...]) -> Request:
-        return Request(tuple(messages), tuple(tool.schema for tool in self._job.tools))
-
-    def _request(self, conversation: Conversation) -> Request:
-        return replace(
-            self._bare(conversation.messages),
+        self._read_gauge(conversation)
+        if not conversation or not self._goes_on(conversation, extra):
+            continued = conversation and conversation.topic.partition("\n")[0] == self._job.topic()
+            conversation = self._open(conversation if continued else None, sum(map(message_tokens, extra)))
+        if extra and conversation.messages[-1] != extra[0]:
+            conversation = replace(conversation, messages=(*conversation.messages, self._transcript.append(extra[0])))
+        return Request(
+            conversation.messages,
+            self._tools,
             stable=conversation.stable,
             pause_seconds=self._job.pause_seconds,
             rewrite=self._job.rewrite,
+            choices=partial(self._choices, conversation, bool(closing)),
         )
+
+    def result_tokens(self) -> int:
+        """How much of a prompt the tool results of one step may take together."""
+        self._read_gauge(self._transcript.conversation())
+        return self._room().results
+
+    def overflowed(self, request: Request) -> None:
+        self._ceiling = self._tokens(request.messages) * 2 // 3
+        self._gauge, self._overflowed = Gauge(), True
+
+    def _room(self) -> Room:
+        fixed = self._tokens(self._fixed()) + FRAMING
+        if self._ceiling - fixed < LEAST_ROOM:
+            raise UsageError(
+                f"The instructions, task and tools take about {fixed:,} of the {self._ceiling:,} tokens that a "
+                "prompt may have. Raise --context-tokens, or shorten the task."
+            )
+        return Room(max(self._gauge.ceiling(self._ceiling) - fixed, LEAST_ROOM))
+
+    def _goes_on(self, conversation: Conversation, extra: list[Message]) -> bool:
+        if conversation.topic != self._topic() or self._overflowed:
+            return False
+        if len(conversation.messages) == conversation.opening and not extra:
+            return self._tokens(conversation.messages) <= self._ceiling
+        tokens = self._tokens([*conversation.messages, *extra])
+        return tokens <= self._gauge.limit(self._ceiling) and (bool(extra) or not self._is_due(conversation.summary))
+
+    def _is_due(self, summary: Summary) -> bool:
+        return self._every is not None and self._transcript.steps_so_far() - summary.through >= self._every
+
+    def _topic(self) -> str:
+        # Thinking is bound to its model, and what the user adds belongs beside the task.
+        return f"{self._job.topic()}\n{self._model}\n{len(self._transcript.instructions())}"
+
+    def _task(self) -> str:
+        return render(__package__, "task", task=self._job.task, told=self._transcript.instructions())
+
+    def _fixed(self) -> list[Message]:
+        return [Message("system", self._job.instructions), Message("user", self._task())]
+
+    def _open(self, full: Conversation | None, closing_tokens: int) -> Conversation:
+        topic, room, messages = self._topic(), self._room(), self._fixed()
+        if reference := self._job.reference(room.share(_REFERENCE)):
+            messages.append(Message("user", fit(reference, room.share(_REFERENCE))))
+        stable = len(messages)
+        card = fit(self._job.card(room.share(_CARD)), room.share(_CARD))
+        summary = Summary(self._transcript.steps_so_far())
+        if full:
+            taken = sum(message_tokens(each) for each in (*messages[2:], Message("user", card)))
+            rest = Room(room.tokens - taken - closing_tokens)
+            carried = self._carried(full, rest)
+            summary = self._summary(full.summary, len(carried), rest, closing=bool(closing_tokens))
+            if summary.shown or len(carried) < summary.through:
+                messages.append(Message("user", announced(summary)))
+            if carried:
+                # This ends the old turn. A provider may refuse to go on with one whose thinking is gone.
+                messages += [*(each for step in carried for each in step), Message("assistant", "Noted.")]
+        if card or full:
+            messages.append(Message("user", card or "Go on with the task."))
+        self._overflowed = False
+        return self._transcript.open_conversation(topic, messages, stable, summary)
+
+    def _carried(self, full: Conversation, room: Room) -> list[list[Message]]:
+        """The latest replies with their tool results, without thinking. It cuts only between whole steps."""
+        steps: list[list[Message]] = []
+        for message in full.messages:
+            if message.tool_calls:
+                steps.append([replace(message, native=None)])
+            elif message.role == "tool":
+                steps[-1].append(message)
+        sizes = [(len(step), sum(map(message_tokens, step))) for step in steps]
+        return steps[len(steps) - room.carried(sizes) :]
+
+    def _summary(self, summary: Summary, carried: int, room: Room, closing: bool) -> Summary:
+        steps = [Exchange(*each) for each in self._transcript.exchanges(summary.through)]
+        if len(steps) <= carried and not self._is_due(summary):  # Nothing new leaves the prompt.
+            return with_digest(summary, [], room.summary)
+        try:
+            ceiling = self._gauge.ceiling(self._ceiling)
+            return self._summariser.update(summary, steps, self._task(), room.summary, ceiling)
+        except BudgetReached:
+            if not closing:
+                raise
+            return with_digest(summary, steps, room.summary)
+
+    def _read_gauge(self, conversation: Conversation | None) -> None:
+        """From the journal, so that a resumed run makes the same prompts."""
+        step = self._transcript.last_step()
+        if conversation and step and step.number != self._gauged:
+            ids = [each.id for each in conversation.messages]
+            if step.reply.id in ids[conversation.opening :]:
+                estimated = self._tokens(conversation.messages[: ids.index(step.reply.id)])
+                self._gauge = Gauge.of(estimated, step.reply, self._transcript.usage_of(step.number, "agent"))
+                self._gauged = step.number
+
+    def _choices(self, conversation: Conversation, closing: bool) -> tuple[ToolSchema, ...] | None:
+        """The job's, with `recall` once there is something to recall."""
+        choices = self._job.choices()
+        shed = conversation.summary.shown or any(each.shown_chars is not None for each in conversation.messages)
+        return (*choices, self._tools[-1]) if choices and shed and not closing else choices
+
+    def _tokens(self, messages: Sequence[Message]) -> int:
+        return self._tool_tokens + sum(map(message_tokens, messages))

@@ -17,8 +17,9 @@ from onward.journal.transcript import Transcript
 from onward.models.meter import Metered
 from onward.models.prompted import PromptedTools
 from onward.models.protocol import Model
+from onward.models.providers import Models
 from onward.progress import Progress
-from onward.settings import Limits
+from onward.settings import JobSettings
 
 _LEAST_FREE_BYTES = 4 << 20
 
@@ -28,14 +29,19 @@ class Session:
     journal: Journal
     run: Run
     transcript: Transcript
-    model: Model
+    settings: JobSettings
+    models: Models
     budget: Budget
     progress: Progress
 
     def model_for(self, role: str) -> Model:
         """The model, metered under `role`. The meter lies beneath the adapter, so it sees the real calls."""
-        metered = Metered(self.model, role, self.transcript, self.budget, self.progress)
-        return metered if self.model.info.native_tools else PromptedTools(metered)
+        metered = Metered(self.models.main, role, self.transcript, self.budget, self.progress)
+        return metered if metered.info.native_tools else PromptedTools(metered)
+
+    def summariser(self) -> Model | None:
+        model = self.models.summariser
+        return model and Metered(model, "summariser", self.transcript, self.budget, self.progress)
 
     def save_time(self) -> None:
         self.journal.set_seconds(self.run.id, self.budget.seconds)
@@ -50,13 +56,17 @@ class Session:
 
 
 @contextmanager
-def drive(journal: Journal, run_id: str, limits: Limits, model: Model, progress: Progress) -> Iterator[Session]:
+def drive(
+    journal: Journal, run_id: str, settings: JobSettings, models: Models, progress: Progress
+) -> Iterator[Session]:
     """Mark a run that the caller has claimed as running. An exception leaves it interrupted, paused or failed."""
     journal.set_status(run_id, "running")
     run = journal.find(run_id)
     transcript = Transcript(journal.database, run_id)
-    budget = Budget(limits, model.info, transcript.usage(), run.seconds)
-    session = Session(journal, run, transcript, model, budget, progress)
+    budget = Budget(
+        settings, [each.info for each in (models.main, models.summariser) if each], transcript.usage(), run.seconds
+    )
+    session = Session(journal, run, transcript, settings, models, budget, progress)
     try:
         progress.note(f"Run {run_id}, {budget.describe()}.")
         budget.warn_if_unpriced(progress)

@@ -3,21 +3,33 @@
 import asyncio
 import inspect
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from types import NoneType
-from typing import Any, get_args, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.json_schema import dereference_refs
-from pydantic import ConfigDict, PydanticUserError, ValidationError, create_model
+from pydantic import BeforeValidator, ConfigDict, PydanticUserError, ValidationError, create_model
 from pydantic_core import to_jsonable_python
 
 from onward.errors import ToolError, UsageError
 from onward.journal.records import ToolCall
 from onward.models.protocol import ToolSchema
+
+T = TypeVar("T")
+
+
+def _as_list(items: Any) -> Any:
+    """Models often send a list as a JSON string, or one item without its list."""
+    if isinstance(items, str) and items.lstrip().startswith(("[", "{")):
+        items = json.loads(items)
+    return [items] if isinstance(items, dict | str) else items
+
+
+Listed = Annotated[Sequence[T], BeforeValidator(_as_list)]
 
 
 @dataclass(frozen=True)
@@ -29,7 +41,7 @@ class Tool:
     """Whether a call that was cut short may simply be made again."""
 
 
-def function_tool(function: Callable[..., Any], *, repeatable: bool = False) -> Tool:
+def function_tool(function: Callable[..., Any], *, repeatable: bool = False, description: str | None = None) -> Tool:
     """The signature gives the schema, and the docstring the description. A `ToolCall` parameter gets the call."""
     name = function.__name__
     hints = get_type_hints(function, include_extras=True)
@@ -57,7 +69,7 @@ def function_tool(function: Callable[..., Any], *, repeatable: bool = False) -> 
             raise ToolError(f"Wrong arguments for {name}. {'; '.join(problems)}.") from None
         return _as_text(function(**arguments, **dict.fromkeys(own, call)))
 
-    return Tool(ToolSchema(name, inspect.getdoc(function) or name, parameters), run, repeatable)
+    return Tool(ToolSchema(name, description or inspect.getdoc(function) or name, parameters), run, repeatable)
 
 
 def user_tool(tool: Callable[..., Any] | BaseTool) -> Tool:

@@ -11,20 +11,26 @@ from onward.journal.runs import Journal
 
 
 @contextmanager
-def opened(run: str | None) -> Iterator[tuple[Journal, Run]]:
+def opened(run: str | None, job: str | None = None) -> Iterator[tuple[Journal, Run]]:
     """With no id, the latest run on the current folder or one around it, and never another project's."""
     with Journal() as journal:
         if run is not None:
             yield journal, journal.find(run)
             return
-        here = (each for each in journal.runs() if each.path and Path.cwd().is_relative_to(each.path))
+        here = (
+            each
+            for each in journal.runs()
+            if each.path and job in (None, each.job) and Path.cwd().is_relative_to(each.path)
+        )
         if (latest := next(here, None)) is None:
             raise UsageError("This folder has no run. Name one; `onward runs` lists them.")
         yield journal, latest
 
 
 def report_of(run: str | None) -> Report:
-    with opened(run) as (journal, found):
+    with opened(run, "optimize") as (journal, found):
         if found.job != "optimize":
-            raise UsageError(f"Run {found.id} is an {found.job} run, so it has no patch.")
+            raise UsageError(
+                f"Run {found.id} has no patch, as its job was {found.job}. See it with `onward show {found.id}`."
+            )
         return Report.of(journal, found)

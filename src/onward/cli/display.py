@@ -71,6 +71,8 @@ class Display(Progress):
         self._print(line, one_row=True)
 
     def agrees(self, wish: str) -> bool:
+        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+            return False
         self._live.stop()
         self.note(f"{wish}. That can send your keys or files elsewhere, or open the sandbox.")
         print("Allow it? [y/N] ", end="", file=sys.stderr, flush=True)

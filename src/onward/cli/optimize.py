@@ -1,6 +1,5 @@
 """`onward optimize`."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -46,6 +45,8 @@ def command(
     max_steps: o.MaxSteps = None,
     context_tokens: o.ContextTokens = None,
     model: o.Model = None,
+    summary_model: o.SummaryModel = None,
+    summary_every: o.SummaryEvery = None,
     base_url: o.BaseUrl = None,
     model_option: o.ModelOption = None,
     tool_calls: o.ToolCalls = None,
@@ -76,7 +77,6 @@ def command(
     from onward.jobs.optimize.run import optimize
 
     with Display() as display:
-        if not trust and sys.stdin.isatty() and sys.stderr.isatty():
-            settings["trust"] = display.agrees
+        settings["trust"] = trust or display.agrees
         report = optimize(progress=display, **settings)
     print_outcome(report, as_json)

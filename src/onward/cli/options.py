@@ -21,6 +21,10 @@ Candidate = Annotated[int | None, option("Take this experiment's candidate, not 
 Model = Annotated[
     str | None, option("openai:, anthropic:, ollama:, local:, or a name from onward.toml.", "PROVIDER:NAME")
 ]
+SummaryModel = Annotated[
+    str | None, option("Writes the summaries; or `none`. Default: the main model.", "PROVIDER:NAME")
+]
+SummaryEvery = Annotated[int | None, option("Also summarise after every N steps.", "N")]
 BaseUrl = Annotated[str | None, option("Where the model is served.", "URL")]
 ModelOption = Annotated[list[str] | None, option("An option for the provider; repeats.", "KEY=VALUE")]
 ToolCalls = Annotated[str | None, option("auto, native, or prompted for a model without tool calls.", "HOW")]
@@ -37,6 +41,10 @@ Timeout = Annotated[str | None, option("For each command. By default it follows 
 SelfCheck = Annotated[
     bool | None, option("Test the commands on broken code first. Default: on.", None, "--self-check/--no-self-check")
 ]
+
+Search = Annotated[str | None, option("The search service: searxng, or brave with BRAVE_API_KEY.", "NAME")]
+SearchUrl = Annotated[str | None, option("Where the search service is.", "URL")]
+AllowPrivate = Annotated[bool | None, option("Read pages at private addresses too.", None, "--allow-private")]
 
 Trust = Annotated[bool, option("Consent to the risky settings in onward.toml.", None, "--trust")]
 Sandbox = Annotated[bool | None, option("Run commands under bubblewrap. Default: on.", None, "--sandbox/--no-sandbox")]

@@ -40,7 +40,7 @@ def print_outcome(report: Report, as_json: bool) -> None:
     if as_json:
         print_json(report.as_json())
         return
-    say(_status(report.run, report.status, report.reason))
+    say(status_line(report.run, report.status, report.reason))
     for line in _result(report):
         say(line)
     verdicts = Counter(each.verdict for each in report.experiments)
@@ -48,7 +48,7 @@ def print_outcome(report: Report, as_json: bool) -> None:
     spent = f", and {dollars(report.evaluation_cost_usd)} in evaluations" if report.evaluation_cost_usd else ""
     say(
         f"{count(len(report.experiments), 'experiment')}{tally}, {count(report.evaluations, 'evaluation')}, "
-        f"{duration(report.seconds)}, {_usage(report.usage)}{spent}."
+        f"{duration(report.seconds)}, {in_words(report.usage)}{spent}."
     )
     if report.kept:
         say(f"See the patch with `onward diff {report.run}`, and take it with `onward apply {report.run}`.")
@@ -64,16 +64,16 @@ def print_plain_run(run: Run, transcript: Transcript, as_json: bool) -> None:
         facts = {"run": run.id, "job": run.job, "status": run.status, "reason": run.reason}
         print_json(facts | {"steps": steps, "answer": answer, "usage": usage.as_json()})
     else:
-        say(_status(run.id, run.status, run.reason))
-        say(f"{count(steps, 'step')}, {_usage(usage)}." + (f"\n\n{answer}" if answer else ""))
+        say(status_line(run.id, run.status, run.reason))
+        say(f"{count(steps, 'step')}, {in_words(usage)}." + (f"\n\n{answer}" if answer else ""))
 
 
-def _status(run: str, status: str, reason: str) -> str:
+def status_line(run: str, status: str, reason: str) -> str:
     verb = "" if status in ("finished", "failed") else "is "
     return f"Run {run} {verb}{status}" + (f": {reason.rstrip('.')}." if reason else ".")
 
 
-def _usage(usage: Usage) -> str:
+def in_words(usage: Usage) -> str:
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
     cost = "" if usage.cost_usd is None else f", {dollars(usage.cost_usd)}"
     return f"{count(usage.total_tokens, 'token')}{cached}{cost}"

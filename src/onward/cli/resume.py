@@ -14,6 +14,8 @@ def command(
     max_steps: o.MaxSteps = None,
     context_tokens: o.ContextTokens = None,
     model: o.Model = None,
+    summary_model: o.SummaryModel = None,
+    summary_every: o.SummaryEvery = None,
     base_url: o.BaseUrl = None,
     model_option: o.ModelOption = None,
     tool_calls: o.ToolCalls = None,
@@ -26,6 +28,9 @@ def command(
     env: o.Env = None,
     max_memory: o.MaxMemory = None,
     max_disk: o.MaxDisk = None,
+    search: o.Search = None,
+    search_url: o.SearchUrl = None,
+    allow_private: o.AllowPrivate = None,
     trust: o.Trust = False,
     as_json: o.Json = False,
 ) -> None:
@@ -36,11 +41,17 @@ def command(
     settings = o.as_settings(locals())
     from onward.cli.choice import opened
     from onward.cli.display import Display
+    from onward.cli.findings import print_findings
     from onward.cli.reports import print_outcome
-    from onward.jobs.optimize.run import resume
+    from onward.jobs.research.findings import Findings
+    from onward.jobs.resume import resume
 
     with opened(run) as (_, found):
         settings["run"] = found.id
     with Display() as display:
-        report = resume(progress=display, **settings)
-    print_outcome(report, as_json)
+        settings["trust"] = trust or display.agrees
+        result = resume(progress=display, **settings)
+    if isinstance(result, Findings):
+        print_findings(result, as_json)
+    else:
+        print_outcome(result, as_json)

@@ -9,6 +9,7 @@ def command(as_json: o.Json = False) -> None:
 
     from onward.cli.output import print_json, print_table, say
     from onward.formats.figures import figure
+    from onward.formats.text import one_line
     from onward.journal.runs import Journal
 
     with Journal() as journal:
@@ -26,6 +27,7 @@ def command(as_json: o.Json = False) -> None:
         result = (
             f"{run.settings['metric']} {figure(closing['baseline'])} → {figure(closing['best'])}" if closing else ""
         )
+        result = result or one_line(run.settings.get("question", ""), 50)
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started_at))
         rows.append([run.id, run.job, run.status, started, result, run.path or ""])
     print_table(["run", "job", "status", "started", "result", "project"], rows)

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from onward.cli import options as o
+from onward.errors import UsageError
 
 
 def command(
@@ -10,14 +11,21 @@ def command(
     experiment: Annotated[int | None, o.option("Show one experiment, with its diff and log.", "N")] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Show a run's experiments and its result."""
+    """Show a run's result: its experiments, or its answer."""
     from onward.cli import reports
     from onward.cli.choice import opened
+    from onward.cli.findings import print_findings
     from onward.jobs.optimize.report import Report
+    from onward.jobs.research.findings import Findings
     from onward.journal.ledger import Ledger
     from onward.journal.transcript import Transcript
 
     with opened(run) as (journal, found):
+        if experiment is not None and found.job != "optimize":
+            raise UsageError(f"Run {found.id} has no experiments. Leave out --experiment.")
+        if found.job == "research":
+            print_findings(Findings.of(journal, found), as_json)
+            return
         if found.job != "optimize":
             reports.print_plain_run(found, Transcript(journal.database, found.id), as_json)
             return

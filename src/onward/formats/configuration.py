@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from onward.errors import UsageError
 from onward.formats.secrets import is_secret
-from onward.settings import ModelSettings, Settings
+from onward.settings import ROLES, ModelSettings, Settings
 
 S = TypeVar("S", bound=Settings)
 _DIRECTIONS = ("minimize", "maximize")
@@ -36,10 +36,13 @@ def flag(key: str) -> str:
     return special.get(key, "--" + key.replace("_", "-"))
 
 
+def known_keys(kind: type[Settings]) -> list[str]:
+    return [*kind.model_fields, *(_DIRECTIONS if "direction" in kind.model_fields else ())]
+
+
 def from_environment(kind: type[Settings]) -> list[Layer]:
     layers = []
-    keys = [*kind.model_fields, *(_DIRECTIONS if "direction" in kind.model_fields else ())]
-    for key in keys:
+    for key in known_keys(kind):
         name = f"ONWARD_{key.upper()}"
         value: Any = os.environ.get(name)
         if value and value.startswith(('["', '{"')):
@@ -89,12 +92,18 @@ def combine(kind: type[S], layers: Sequence[Layer]) -> S:
 def storable(settings: Settings) -> dict[str, Any]:
     """The settings for the journal. `withheld` names the secrets that were left out."""
     values = settings.model_dump(mode="json")
+    withheld = []
+    for role in ROLES:
+        if values.get(role) and storable(getattr(settings, role))["withheld"]:
+            withheld.append(flag(role))
+            values[role] = None
     options = values.get("model_options", {})
-    withheld = [f"--model-option {name}" for name, value in options.items() if is_secret(name, value)]
+    withheld += [f"--model-option {name}" for name, value in options.items() if is_secret(name, value)]
     values["model_options"] = {name: value for name, value in options.items() if not is_secret(name, value)}
-    if is_secret("", values.get("base_url")):
-        withheld.append("--base-url")
-        values["base_url"] = None
+    for url in ("base_url", "search_url"):
+        if is_secret("", values.get(url)):
+            withheld.append(flag(url))
+            values[url] = None
     if "env" in values:  # A resumed run then takes the secret from the environment.
         pairs = [entry.partition("=") for entry in values["env"]]
         values["env"] = [name if is_secret(name, value) else name + sign + value for name, sign, value in pairs]
@@ -118,7 +127,7 @@ def _explain(kind: type[Settings], problem: ErrorDetails, merged: dict[str, tupl
     key = str(problem["loc"][0])
     value, layer = merged[key]
     if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(key, [*kind.model_fields, *_DIRECTIONS], n=1)
+        close = difflib.get_close_matches(key, known_keys(kind), n=1)
         remedy = f"Did you mean {close[0]}?" if close else "Remove it."
         return f"{layer.describe(key) if layer.source else key} is not a setting. {remedy}"
     shown = "its value" if is_secret(key, value) else repr(value)[:80]

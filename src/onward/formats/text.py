@@ -58,14 +58,14 @@ def split_lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
-def clip(text: str, limit: int, head: float = 0.5) -> str:
+def clip(text: str, limit: int, head: float = 0.5, hint: str = "") -> str:
     """At most about `limit` characters: the start and the end, and how much was left out between them."""
     if len(text) <= limit:
         return text
-    kept = max(limit - 40, 0)
+    kept = max(limit - 40 - len(hint), 0)
     start = int(kept * head)
     end = len(text) - (kept - start)
-    return f"{text[:start]}\n[{end - start:,} characters left out]\n{text[end:]}"
+    return f"{text[:start]}\n[{end - start:,} characters left out{hint}]\n{text[end:]}"
 
 
 def one_line(text: str, limit: int) -> str:

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from onward.errors import UsageError
-from onward.formats.configuration import Layer, combine, from_environment, merge
+from onward.formats.configuration import Layer, combine, from_environment, known_keys, merge
 from onward.formats.secrets import is_secret, redact
 from onward.formats.toml import read_toml
-from onward.settings import JobSettings, ModelSettings, home, is_loopback
+from onward.jobs.optimize.settings import OptimizeSettings
+from onward.jobs.research.settings import ResearchSettings
+from onward.settings import ROLES, JobSettings, ModelSettings, home, is_loopback
 from onward.workspace.snapshot import is_credential
 
 S = TypeVar("S", bound=JobSettings)
@@ -19,26 +21,38 @@ Consent = Callable[[str], bool]
 """Is told what the file asks for, and says whether the user agrees."""
 
 FILE_NAME = "onward.toml"
-_JOBS = ("optimize",)
+_JOBS: dict[str, type[JobSettings]] = {"optimize": OptimizeSettings, "research": ResearchSettings}
 _HARMLESS_OPTIONS = {
     *("temperature", "top_p", "top_k", "seed", "max_tokens", "timeout", "max_retries", "threads", "num_ctx"),
     *("thinking", "reasoning", "reasoning_effort", "service_tier", "verbosity"),
 }
 
 
+def as_consent(trust: bool | Consent) -> Consent:
+    return trust if callable(trust) else lambda _: trust
+
+
 def load(kind: type[S], job: str, root: Path, given: Mapping[str, Any], consent: Consent) -> S:
     """The caller's values, then ONWARD_* variables, then the project's file, then the defaults."""
     path = root / FILE_NAME
     content, tables = _read(path)
-    written = content | _underscored(tables[job])
+    of_other_jobs = {key for other in _JOBS.values() for key in known_keys(other)} - set(known_keys(kind))
+    written = {key: value for key, value in content.items() if key not in of_other_jobs} | _underscored(tables[job])
     if str(written.get("goal")).startswith("@"):  # Relative to the file, wherever Onward was started.
         written["goal"] = f"@{root / Path(written['goal'][1:]).expanduser()}"
+    if isinstance(written.get("docs"), str):
+        written["docs"] = str(root / Path(written["docs"]).expanduser())
     layers = [Layer(written, str(path)), *from_environment(kind), Layer(given)]
 
     alias, chosen_by = merge(layers).get("model", (None, None))
     if chosen_by and (definition := _definition(tables["models"], alias, path)):
         position = layers.index(chosen_by)
         layers[position : position + 1] = [definition, Layer({**chosen_by.values, "model": None}, chosen_by.source)]
+
+    for role in ROLES:
+        name = merge(layers).get(role, (None, None))[0]
+        if definition := named_model(root, name, consent):
+            layers.append(Layer({role: definition.values}))
 
     settings = combine(kind, layers)
     from_file = {key: value for layer in layers if layer.source == str(path) for key, value in layer.values.items()}
@@ -48,7 +62,7 @@ def load(kind: type[S], job: str, root: Path, given: Mapping[str, Any], consent:
     return settings
 
 
-def named_model(root: Path, name: str, consent: Consent) -> Layer | None:
+def named_model(root: Path, name: object, consent: Consent) -> Layer | None:
     """The settings of the model that the project's file calls `name`."""
     path = root / FILE_NAME
     if definition := _definition(_read(path)[1]["models"], name, path):
@@ -87,7 +101,7 @@ def _underscored(table: dict[str, Any]) -> dict[str, Any]:
 
 def _risks(values: dict[str, Any], settings: ModelSettings, root: Path) -> dict[str, Any]:
     """What could send a key or a private file somewhere new, or opens the sandbox."""
-    keys = ("api_key_env", "network", "readable", "writable", "env")
+    keys = ("api_key_env", "network", "readable", "writable", "env", "web", "search_url", "allow_private")
     risks = {key: values[key] for key in keys if key in values and getattr(settings, key)}
     if "sandbox" in values and not getattr(settings, "sandbox", True):
         risks["sandbox"] = False
@@ -97,11 +111,21 @@ def _risks(values: dict[str, Any], settings: ModelSettings, root: Path) -> dict[
     if isinstance(options, dict):
         in_force = {key: value for key, value in options.items() if settings.model_options.get(key) == value}
         risks |= {f"model_options.{key}": value for key, value in in_force.items() if key not in _HARMLESS_OPTIONS}
-    if (goal := str(values.get("goal"))).startswith("@"):
-        file = Path(goal[1:]).resolve()
-        if not file.is_relative_to(root) or any(map(is_credential, (file, *file.parents))):
-            risks["goal"] = goal
+    if (goal := str(values.get("goal"))).startswith("@") and _is_private(goal[1:], root):
+        risks["goal"] = goal
+    if "docs" in values and _is_private(str(values["docs"]), root):
+        risks["docs"] = values["docs"]
+    for role in values.keys() & ROLES:  # Written out in place of a name.
+        if isinstance(values[role], dict):
+            risks |= {
+                f"{role}.{key}": each for key, each in _risks(values[role], getattr(settings, role), root).items()
+            }
     return risks
+
+
+def _is_private(path: str, root: Path) -> bool:
+    file = Path(path).resolve()
+    return not file.is_relative_to(root) or any(map(is_credential, (file, *file.parents)))
 
 
 def _is_keyless_and_local(settings: ModelSettings) -> bool:

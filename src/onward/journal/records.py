@@ -32,6 +32,8 @@ class ToolCall:
     """A string when the model wrote something other than a JSON object."""
     call_id: str = ""
     id: int | None = field(default=None, compare=False)
+    result_tokens: int = field(default=0, compare=False)
+    """While it is carried out: how much of its result the prompt has room for."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Message:
     """What the provider wants back unchanged within a conversation, such as signed thinking."""
     shown_chars: int | None = None
     id: int | None = field(default=None, compare=False)
+    step: int | None = None
+    """With `shown_chars`, where `recall` finds the rest."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", encodable(self.text))
@@ -52,7 +56,23 @@ class Message:
     @property
     def shown(self) -> str:
         """The text as a prompt has it. The journal keeps it whole."""
-        return self.text if self.shown_chars is None else clip(self.text, self.shown_chars)
+        if self.shown_chars is None:
+            return self.text
+        return clip(self.text, self.shown_chars, hint=f"; recall(step={self.step}) has them" if self.step else "")
+
+
+@dataclass(frozen=True)
+class Summary:
+    through: int = 0
+    """The last step that it covers."""
+    text: str = ""
+    """What a model wrote."""
+    digest: str = ""
+    """A line, made by code, for each of the latest steps that no model has summarised."""
+
+    @property
+    def shown(self) -> str:
+        return "\n\n".join(filter(None, (self.text, self.digest)))
 
 
 @dataclass(frozen=True)
@@ -61,6 +81,7 @@ class Conversation:
     topic: str
     stable: int
     opening: int
+    summary: Summary
     messages: tuple[Message, ...]
 
 

@@ -3,11 +3,11 @@
 import hashlib
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 from onward.journal.database import Database
-from onward.journal.records import Conversation, Message, Reply, ToolCall, Usage
+from onward.journal.records import Conversation, Message, Reply, Summary, ToolCall, Usage
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Transcript:
                 role=message.role,
                 text=message.text,
                 shown_chars=message.shown_chars,
+                step=message.step,
                 call_id=message.call_id,
                 is_error=message.is_error,
                 native=json.dumps(message.native) if message.native else None,
@@ -66,15 +67,23 @@ class Transcript:
             row["native"] and json.loads(row["native"]),
             row["shown_chars"],
             message_id,
+            row["step"],
         )
 
     def instructions(self) -> list[str]:
         rows = self._db.rows("SELECT text FROM instructions WHERE run_id = ? ORDER BY id", self._run)
         return [row["text"] for row in rows]
 
-    def open_conversation(self, topic: str, messages: Sequence[Message], stable: int) -> Conversation:
+    def open_conversation(self, topic: str, messages: Sequence[Message], stable: int, summary: Summary) -> Conversation:
         with self.transaction():
-            self._db.insert("conversations", run_id=self._run, topic=topic, stable=stable, opening=len(messages))
+            self._db.insert(
+                "conversations",
+                run_id=self._run,
+                topic=topic,
+                stable=stable,
+                opening=len(messages),
+                summary=json.dumps(asdict(summary)),
+            )
             for message in messages:
                 self.append(message)
         conversation = self.conversation()
@@ -92,7 +101,8 @@ class Transcript:
         messages = [self.message(member["message_id"]) for member in members]
         # Thinking is signed together with everything before it, so it cannot move to a new conversation.
         messages[: row["opening"]] = [replace(each, native=None) for each in messages[: row["opening"]]]
-        return Conversation(row["id"], row["topic"], row["stable"], row["opening"], tuple(messages))
+        summary = Summary(**json.loads(row["summary"]))
+        return Conversation(row["id"], row["topic"], row["stable"], row["opening"], summary, tuple(messages))
 
     def append(self, message: Message) -> Message:
         """Add a message to the end of the latest conversation."""
@@ -126,6 +136,16 @@ class Transcript:
 
     def last_step(self) -> Step | None:
         return next(iter(self.last_steps(1)), None)
+
+    def exchanges(self, after: int) -> Iterator[tuple[int, tuple[Message, ...]]]:
+        """The number of each later step that is finished, and its reply with the results."""
+        for number, reply_id in self._db.rows(
+            "SELECT number, reply_id FROM steps WHERE run_id = ? AND number > ? AND finished ORDER BY number",
+            self._run,
+            after,
+        ):
+            reply = self.message(reply_id)
+            yield number, (reply, *filter(None, map(self.result, reply.tool_calls)))
 
     def steps_so_far(self) -> int:
         return int(self._db.value("SELECT max(number) FROM steps WHERE run_id = ?", self._run) or 0)
@@ -204,9 +224,19 @@ class Transcript:
         ]
 
     def was_truncated(self, step: int) -> bool:
-        return bool(
-            self._db.value("SELECT max(truncated) FROM model_calls WHERE run_id = ? AND step = ?", self._run, step)
+        latest = "SELECT truncated FROM model_calls WHERE run_id = ? AND step = ? ORDER BY id DESC LIMIT 1"
+        return bool(self._db.value(latest, self._run, step))
+
+    def usage_of(self, step: int, role: str) -> Usage:
+        """Of the last call that a role made in a step."""
+        row = self._db.row(
+            "SELECT uncached_tokens, cache_read_tokens, cache_write_tokens, output_tokens, cost_usd FROM model_calls "
+            "WHERE run_id = ? AND step = ? AND role = ? ORDER BY id DESC LIMIT 1",
+            self._run,
+            step,
+            role,
         )
+        return Usage(*row or ())
 
     def usage(self) -> Usage:
         """The total of the run's model calls."""

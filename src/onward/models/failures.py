@@ -27,7 +27,7 @@ def explain(error: Exception, model: str, key_variable: str | None, secrets: lis
         return UsageError(f"{model} was not found ({said}). Check the name after --model, and --base-url.")
     if status == 402 or (status in (400, 429) and _NO_CREDIT.search(str(error))):
         return Paused(f"The account for {model} is out of credit ({said}).")
-    if isinstance(error, ContextOverflowError) or (status != 429 and _OVERFLOW.search(said)):
+    if is_overflow(error):
         return ContextOverflow(f"The prompt does not fit {model} ({said}). Lower --context-tokens.")
     if _NO_TOOLS.search(said):
         return UsageError(f"{model} takes no tools ({said}). Pass --tool-calls prompted.")
@@ -40,6 +40,12 @@ def explain(error: Exception, model: str, key_variable: str | None, secrets: lis
     if isinstance(error, TypeError) or status in (400, 422):
         return UsageError(f"{model} refused the request ({said}). Check --model and --model-option.")
     return OnwardError(f"The call to {model} failed ({said}). Check --model and --base-url.")
+
+
+def is_overflow(error: Exception) -> bool:
+    """By its words too, since LangChain does not know the errors of llama.cpp and other servers."""
+    by_words = getattr(error, "status_code", None) != 429 and _OVERFLOW.search(_message(error)[:1000])
+    return isinstance(error, ContextOverflowError | ContextOverflow) or bool(by_words)
 
 
 def is_unreachable(error: Exception) -> bool:

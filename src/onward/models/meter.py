@@ -1,24 +1,20 @@
 """Stands between a run and its model: checks the budget, retries, and records each call once."""
 
-import random
-from time import sleep, time
+from time import time
 from typing import Protocol
 
-from onward.errors import Paused
 from onward.journal.records import Reply, Usage
 from onward.journal.transcript import Transcript
-from onward.models.protocol import Model, Request, Unavailable
+from onward.models.protocol import Model, ModelInfo, Request
+from onward.models.retries import insist
 from onward.progress import Progress
-
-_LONGEST_BACKOFF = 30
-_LONGEST_RETRY_AFTER = 900
 
 
 class Allowance(Protocol):
     @property
     def seconds_left(self) -> float: ...
 
-    def admit(self, request: Request) -> None:
+    def admit(self, request: Request, model: ModelInfo) -> None:
         """Raise `BudgetReached` if the run cannot afford the request."""
 
     def charge(self, usage: Usage) -> None: ...
@@ -48,24 +44,11 @@ class Metered:
             shown=request.messages,
             as_text=request.as_text,
             schemas=request.schemas(),
-            reply=self._insist(request),
+            reply=insist(self._model, request, self._progress, self._admit, lambda: self._budget.seconds_left),
             started_at=started_at,
         )
         self._budget.charge(reply.usage)
         return reply
 
-    def _insist(self, request: Request) -> Reply:
-        failures = 0
-        while True:
-            self._budget.admit(request)
-            try:
-                return self._model.reply(request)
-            except Unavailable as error:
-                wait = error.retry_after
-                if wait is None:
-                    wait = min(2**failures, _LONGEST_BACKOFF) * random.uniform(0.75, 1)
-                failures += 1
-                if failures > self.info.retries or wait > _LONGEST_RETRY_AFTER:
-                    raise Paused(str(error)) from error
-                self._progress.warn(f"{error} Trying again in {wait:.0f} s.")
-                sleep(min(wait, max(self._budget.seconds_left, 0)))
+    def _admit(self, request: Request) -> None:
+        self._budget.admit(request, self.info)

@@ -49,11 +49,16 @@ class PromptedTools:
         return replace(reply, message=Message("assistant", "", (rewrite.as_call(code),)), truncated=False)
 
     def _act(self, request: Request) -> Reply:
-        actions = Message("system", render(__package__, "actions", tools=request.tools))
+        choices = request.choices() if request.choices else None
         history = [_as_text(message) for message in request.messages]
-        history.insert(sum(message.role == "system" for message in history), actions)
+        history.insert(sum(message.role == "system" for message in history), actions(request.tools, not choices))
         reply = self.model.reply(
-            Request(tuple(history), reply_schema=_schema(request.tools), max_tokens=_MOST_ACTION_TOKENS, as_text=True)
+            Request(
+                tuple(history),
+                reply_schema=_schema(choices or request.tools, not choices),
+                max_tokens=_MOST_ACTION_TOKENS,
+                as_text=True,
+            )
         )
         match _json_object(reply.message.text):
             case {"tool": str(name), **rest}:
@@ -65,22 +70,30 @@ class PromptedTools:
         return reply
 
 
+def actions(tools: tuple[ToolSchema, ...], may_answer: bool = True) -> Message:
+    """What such a model is shown in place of the schemas."""
+    return Message("system", render(__package__, "actions", tools=tools, may_answer=may_answer))
+
+
 def _as_text(message: Message) -> Message:
     """The same message, under the same id, in the roles that every chat template knows."""
     if message.role == "tool":
         return replace(message, role="user", text=f"Tool result: {message.shown}", shown_chars=None)
     if message.tool_calls:
-        calls = (json.dumps({"tool": call.name, "arguments": call.arguments}) for call in message.tool_calls)
+        calls = (
+            json.dumps({"tool": call.name, "arguments": call.arguments}, ensure_ascii=False)
+            for call in message.tool_calls
+        )
         return replace(message, text="\n".join(calls), tool_calls=(), native=None)
     return message
 
 
-def _schema(tools: tuple[ToolSchema, ...]) -> dict[str, Any]:
+def _schema(tools: tuple[ToolSchema, ...], may_answer: bool) -> dict[str, Any]:
     def exactly(**properties: Any) -> dict[str, Any]:
         return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
     calls = [exactly(tool={"const": tool.name}, arguments=tool.parameters) for tool in tools]
-    return {"anyOf": [*calls, exactly(answer={"type": "string"})]}
+    return {"anyOf": [*calls, exactly(answer={"type": "string"})] if may_answer else calls}
 
 
 def _json_object(text: str) -> Any:

@@ -40,6 +40,10 @@ class Request:
     pause_seconds: float = 0
     """How long it may be until the next request, which decides how long the cache must live."""
     rewrite: Callable[[], Rewrite | None] | None = None
+    choices: Callable[[], tuple[ToolSchema, ...] | None] | None = None
+    """The calls that make sense now, for a model whose output is held to a schema. It then cannot reply in prose."""
+    cache: bool = True
+    """Whether a later request will begin with this one. If not, a write to the cache is money lost."""
     as_text: bool = False
     """Whether the tool calls and results in `messages` have been spelt out as plain text."""
 

@@ -2,20 +2,61 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onward.errors import UsageError
+from onward.formats.secrets import is_secret
 from onward.models.prices import flat_price
 from onward.models.protocol import Model
 from onward.progress import Progress
-from onward.settings import ModelSettings
+from onward.settings import DEFAULT_CONTEXT_TOKENS, ROLES, JobSettings, ModelSettings
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 EMBEDDED = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 ModelLike: TypeAlias = "str | Model | BaseChatModel"
+Given: TypeAlias = "dict[str, Model | BaseChatModel]"
+"""Models that the caller made in Python, by the setting that they stand for."""
+NO_MODEL = "none"
+
+
+@dataclass(frozen=True)
+class Models:
+    main: Model
+    summariser: Model | None
+
+
+def separate(settings: dict[str, Any]) -> tuple[dict[str, Any], Given]:
+    """A job's keyword arguments, parted into what can be stored and the models that cannot."""
+    given = {key: value for key in ("model", *ROLES) if not isinstance(value := settings.get(key), str | dict | None)}
+    return {key: value for key, value in settings.items() if key not in given and value is not None}, given
+
+
+@contextmanager
+def open_models(settings: JobSettings, progress: Progress, given: Given) -> Iterator[Models]:
+    ceiling = settings.context_tokens or DEFAULT_CONTEXT_TOKENS
+    with ExitStack() as stack:
+        main = stack.enter_context(open_model(settings, ceiling, progress, given.get("model")))
+        named = settings.summary_model and _beside(settings, settings.summary_model)
+        summariser: Model | None = main
+        if "summary_model" in given:
+            summariser = stack.enter_context(open_model(ModelSettings(), ceiling, progress, given["summary_model"]))
+        elif named and named.model == NO_MODEL:
+            summariser = None
+        elif named:
+            summariser = stack.enter_context(open_model(named, ceiling, progress))
+        yield Models(main, summariser)
+
+
+def _beside(main: ModelSettings, role: ModelSettings) -> ModelSettings:
+    """A role's model at the main one's provider is on its server too, or the history would go to the public one."""
+    if role.base_url or role.api_key_env or str(role.model).partition(":")[0] != str(main.model).partition(":")[0]:
+        return role
+    access = {name: value for name, value in main.model_options.items() if name == "base_url" or is_secret(name, value)}
+    shared = {"base_url": main.base_url, "api_key_env": main.api_key_env, "model_options": access | role.model_options}
+    return role.model_copy(update=shared)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ _PLAIN_BLOCKS = {"text", "tool_use", "tool_call", "function_call"}
 
 
 def to_langchain(request: Request, marker: CacheMarker | None) -> list[BaseMessage]:
-    if marker is None:
+    if marker is None or not request.cache:
         # Many chat templates insist that the roles alternate.
         plain = [_convert(message, None) for message in request.messages]
         merged: list[BaseMessage] = merge_message_runs(plain, chunk_separator="\n\n")

@@ -1,1 +1,1 @@
-"""Full-text search on SQLite FTS5."""
+"""One full-text index, for history and for documents."""

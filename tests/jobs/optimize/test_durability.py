@@ -14,8 +14,9 @@ import pytest
 
 import onward
 from onward.errors import Paused, UsageError
-from onward.jobs.optimize.amend import amended
+from onward.jobs.amend import amended
 from onward.jobs.optimize.measure import Measurer
+from onward.jobs.optimize.settings import OptimizeSettings
 from onward.journal.ledger import Ledger
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
@@ -274,7 +275,9 @@ def test_resume_keeps_the_server_for_another_name_knows_named_models_and_adds_to
     provider.script = by_card
     run = onward.optimize(toy, experiments=0, env=["A=1"], **SETTINGS | provider.flags()).run
     with Journal() as journal:
-        settings = amended(journal.find(run), {"model": "openai:other", "env": ["B=2"]}, bool)
+        settings = amended(
+            OptimizeSettings, journal.find(run), {"model": "openai:other", "env": ["B=2"]}, {}, bool, ["env"]
+        )
     assert (settings.model, settings.base_url, settings.env) == ("openai:other", f"{provider.url}/v1", ("A=1", "B=2"))
     write(toy, {"onward.toml": f'[models.lab]\nmodel = "ollama:lab"\nbase_url = "{provider.url}"\n'})
     onward.resume(run, model="lab", experiments=1)

@@ -66,7 +66,9 @@ def measure_baseline(measurer: Measurer, settings: OptimizeSettings, session: Se
     if is_warm_up(runs, settings.sign):
         runs.append(run(len(runs)))
         warm_up = runs.pop(0)
-    return Plan(settings, Baseline(runs, check, holdout, warm_up), provisional, session.model.info.price is not None)
+    return Plan(
+        settings, Baseline(runs, check, holdout, warm_up), provisional, session.models.main.info.price is not None
+    )
 
 
 def holdout_result(evaluation: Evaluation) -> Evaluation:

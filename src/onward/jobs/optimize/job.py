@@ -1,12 +1,8 @@
 """Optimize as a job for the loop: its prompt, its tools and its stop rule."""
 
-import json
 from dataclasses import replace
-from typing import Annotated, Any
 
-from pydantic import BeforeValidator
-
-from onward.agent.tools import function_tool
+from onward.agent.tools import Listed, function_tool
 from onward.errors import ToolError
 from onward.formats.figures import count, dollars, duration, figure
 from onward.formats.templates import render
@@ -21,18 +17,12 @@ from onward.journal.records import ToolCall
 from onward.models.protocol import Rewrite
 from onward.workspace.edits import Edit
 
-FIXED_TOKENS = 1200
+FIXED_TOKENS = 1400
 """About what the instructions, the tools and a task without a goal take of each prompt."""
 NO_EXPERIMENTS = "the model stopped proposing experiments"
 _MOST_IDLE_STEPS = 50
 _MOST_REFUSALS = 25
 _MOST_FOUND = 8
-
-
-def _as_list(edits: Any) -> Any:
-    """Models often send a list as a JSON string, or one edit without its list."""
-    edits = json.loads(edits) if isinstance(edits, str) else edits
-    return [edits] if isinstance(edits, dict) else edits
 
 
 class OptimizeJob:
@@ -47,13 +37,12 @@ class OptimizeJob:
         self.instructions = render(__package__, "instructions")
         self.task = render(__package__, "task", settings=self._settings, longest=duration(lab.plan.longest_seconds))
         self.correction: str | None = render(__package__, "correction")
+        self.closing: str | None = None
         self.pause_seconds = lab.plan.seconds + lab.plan.other_seconds
         functions = (self.run_experiment, self._reader.read_file, self._reader.search_code, self.history)
         self.tools = [function_tool(function, repeatable=True) for function in functions]
 
-    def run_experiment(
-        self, call: ToolCall, hypothesis: str, edits: Annotated[list[Edit], BeforeValidator(_as_list)], notes: str = ""
-    ) -> str:
+    def run_experiment(self, call: ToolCall, hypothesis: str, edits: Listed[Edit], notes: str = "") -> str:
         """Apply edits, all or none, and measure. An edit is {path, old, new} (replace text that occurs once),
         {path, symbol, new} (replace a whole function or class, such as Parser.parse) or {path, content} (write
         a file). hypothesis: the idea in one line. notes: replaces your notes on the card."""
@@ -62,7 +51,7 @@ class OptimizeJob:
             begun = lab.measurer.ledger.evaluation(f"{len(state.experiments) + 1}/first")
             if not begun and (reason := self._limit_reached(paid=True)):
                 raise ToolError(f"Not run: {reason}.")
-            experiment = replace(conduct(lab, hypothesis, edits), notes=notes, tool_call_id=call.id)
+            experiment = replace(conduct(lab, hypothesis, list(edits)), notes=notes, tool_call_id=call.id)
             lab.measurer.ledger.add_experiment(experiment)
             state.absorb(experiment, lab.measurer.ledger.evaluations(experiment.number))
             self._idle_since = lab.session.transcript.steps_so_far()
@@ -100,6 +89,9 @@ class OptimizeJob:
 
     def rewrite(self) -> Rewrite | None:
         return next_rewrite(self._lab)
+
+    def choices(self) -> None:
+        return None
 
     def stop_reason(self) -> str | None:
         if reason := self._limit_reached(paid=False):

@@ -7,16 +7,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from onward.agent.limits import DEFAULT_CONTEXT_TOKENS
 from onward.agent.loop import NO_TOOL_CALLS, Loop
-from onward.agent.prompt import LEAST_ROOM
 from onward.agent.session import Session, drive
 from onward.errors import BudgetReached, OnwardError, UsageError
 from onward.formats.configuration import storable
 from onward.formats.folders import walk
 from onward.formats.text import read_text
 from onward.jobs import project_file
-from onward.jobs.optimize.amend import amended
+from onward.jobs.amend import amended
 from onward.jobs.optimize.baseline import measure_baseline
 from onward.jobs.optimize.closing import close
 from onward.jobs.optimize.evaluate import Evaluator
@@ -28,16 +26,22 @@ from onward.jobs.optimize.report import Report, settled, store_of
 from onward.jobs.optimize.self_check import self_check
 from onward.jobs.optimize.settings import OptimizeSettings, words
 from onward.jobs.optimize.state import State
+from onward.jobs.project_file import Consent
 from onward.journal.ledger import Ledger
+from onward.journal.records import Run
 from onward.journal.runs import Journal
+from onward.memory.room import LEAST_ROOM
 from onward.memory.tokens import text_tokens
-from onward.models.providers import ModelLike, open_model
+from onward.models.providers import Given, ModelLike, open_models, separate
 from onward.progress import Progress
+from onward.settings import SandboxSettings
 from onward.workspace import snapshot
 from onward.workspace.globs import Globs
 from onward.workspace.project import Project
 from onward.workspace.sandbox.rooms import Sandbox
 from onward.workspace.store import Store
+
+_CHANGEABLE = {*SandboxSettings.model_fields, "experiments", "target", "timeout", "self_check"}
 
 
 def optimize(
@@ -57,10 +61,8 @@ def optimize(
     if not root.is_dir():
         hint = "Give the project's folder, and quote globs." if root.exists() else "Check the path."
         raise UsageError(f"{path} is not a folder. {hint}")
-    given = None if isinstance(model, str) else model
-    named = {"model": model} if given is None else {}
-    consent = trust if callable(trust) else lambda _: trust
-    chosen = project_file.load(OptimizeSettings, "optimize", root, settings | named, consent)
+    settings, given = separate(settings | {"model": model})
+    chosen = project_file.load(OptimizeSettings, "optimize", root, settings, project_file.as_consent(trust))
     chosen = chosen.model_copy(update={"goal": _goal(chosen.goal, root)})
     if chosen.metric_file:
         json_path(chosen.metric)
@@ -71,7 +73,7 @@ def optimize(
             with journal.claim(run.id):
                 (progress or Progress()).doing("Taking a snapshot")
                 chosen = _snapshot(journal, run.id, root, chosen)
-                journal.add_facts(run.id, model_from_python=given is not None)
+                journal.add_facts(run.id, from_python=list(given))
                 return _drive(journal, run.id, chosen, given, progress or Progress())
         except OnwardError as error:
             if error.run is None:  # It never began, so there is nothing to show or resume.
@@ -80,47 +82,31 @@ def optimize(
 
 
 def resume(
-    run: str,
-    *,
-    model: "ModelLike | None" = None,
-    trust: bool | Callable[[str], bool] = False,
-    progress: Progress | None = None,
-    **settings: Any,
+    journal: Journal, run: Run, changes: dict[str, Any], given: Given, consent: Consent, progress: Progress
 ) -> Report:
-    """Go on with a run from where it stopped. `settings` may change its limits, its model and its sandbox."""
-    given = None if isinstance(model, str) else model
-    changes = {key: value for key, value in settings.items() if value is not None}
-    if isinstance(model, str):
-        changes["model"] = model
-    with Journal() as journal:
-        found = journal.find(run)
-        if found.job != "optimize":
-            raise UsageError(f"Run {found.id} belongs to an Agent. Continue it in Python, with `Agent.resume`.")
-        if found.status == "finished" and not changes and given is None:
-            return Report.of(journal, found)
-        root = Path(found.path or "")
-        if not root.is_dir():
-            raise UsageError(f"{root} no longer exists, and the run needs it. Put it back.")
-        chosen = amended(found, changes, trust if callable(trust) else lambda _: trust)
-        if found.facts.get("model_from_python") and model is None:
-            raise UsageError(f"Run {found.id} had its model from Python. Name one with --model.")
-        with journal.claim(found.id):
-            if "original" not in journal.find(found.id).facts:
-                chosen = _snapshot(journal, found.id, root, chosen)
-            if changes:
-                done = len(Ledger(journal.database, found.id).experiments())
-                journal.add_facts(found.id, limits_changed_after=done, model_from_python=given is not None)
-            return _drive(journal, found.id, chosen, given, progress or Progress())
+    if run.status == "finished" and not changes and not given:
+        return Report.of(journal, run)
+    root = Path(run.path or "")
+    if not root.is_dir():
+        raise UsageError(f"{root} no longer exists, and the run needs it. Put it back.")
+    chosen = amended(OptimizeSettings, run, changes, given, consent, _CHANGEABLE)
+    with journal.claim(run.id):
+        if "original" not in journal.find(run.id).facts:
+            chosen = _snapshot(journal, run.id, root, chosen)
+        if changes:
+            done = len(Ledger(journal.database, run.id).experiments())
+            journal.add_facts(run.id, limits_changed_after=done, from_python=list(given))
+        return _drive(journal, run.id, chosen, given, progress)
 
 
-def _drive(journal: Journal, run_id: str, settings: OptimizeSettings, given: Any, progress: Progress) -> Report:
+def _drive(journal: Journal, run_id: str, settings: OptimizeSettings, given: Given, progress: Progress) -> Report:
     run = journal.find(run_id)
     project = _project(Path(run.path or ""), store_of(journal, run_id), run.facts["original"], settings)
     commands = filter(None, (settings.build, settings.run, settings.check, settings.holdout))
     with (
         closing(Sandbox(project, settings, journal.folder(run_id), commands, run.started_at)) as sandbox,
-        open_model(settings, settings.context_tokens or DEFAULT_CONTEXT_TOKENS, progress, given) as model,
-        drive(journal, run_id, settings, model, progress) as session,
+        open_models(settings, progress, given) as models,
+        drive(journal, run_id, settings, models, progress) as session,
     ):
         journal.set_settings(run_id, storable(settings))
         journal.add_facts(run_id, sandbox=sandbox.kind)

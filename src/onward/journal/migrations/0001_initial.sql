@@ -18,6 +18,7 @@ CREATE TABLE messages (
     role TEXT NOT NULL,      -- system, user, assistant or tool
     text TEXT NOT NULL,      -- always whole
     shown_chars INTEGER,     -- set when a prompt has only its head and tail
+    step INTEGER,            -- with shown_chars, the step to which the prompt points for the rest
     call_id TEXT,            -- the provider's id of the call that a tool message answers
     is_error INTEGER NOT NULL DEFAULT 0,
     native TEXT,             -- JSON: signed thinking, and whatever else a provider wants back unchanged
@@ -30,7 +31,8 @@ CREATE TABLE conversations (
     run_id TEXT NOT NULL REFERENCES runs (id) ON DELETE CASCADE,
     topic TEXT NOT NULL,     -- a change of topic opens a new conversation
     stable INTEGER NOT NULL, -- how many of the first messages the next conversation is likely to repeat
-    opening INTEGER NOT NULL -- how many messages it opened with, which are shown without their thinking
+    opening INTEGER NOT NULL, -- how many messages it opened with, which are shown without their thinking
+    summary TEXT NOT NULL    -- JSON: the last step covered, the model's text and the digest that it opened with
 );
 CREATE INDEX conversations_by_run ON conversations (run_id);
 
@@ -143,3 +145,10 @@ CREATE TABLE evaluations (
 );
 CREATE UNIQUE INDEX evaluations_by_label ON evaluations (run_id, label) WHERE NOT set_aside;
 CREATE INDEX evaluations_by_experiment ON evaluations (run_id, experiment);
+
+CREATE TABLE thread_records ( -- the working memory of users' own agents, which belongs to no run
+    thread TEXT NOT NULL,     -- a hash of the app's thread id
+    key TEXT NOT NULL,        -- a hash of the messages that led to the record
+    value BLOB NOT NULL,      -- JSON, compressed by zlib: a conversation's opening, or evicted messages
+    PRIMARY KEY (thread, key)
+);

@@ -1,0 +1,39 @@
+"""A research run's answer in words."""
+
+from onward.cli.output import print_json, say
+from onward.cli.reports import in_words, status_line
+from onward.formats.figures import count, duration
+from onward.formats.text import one_line
+from onward.jobs.research.findings import Citation, Findings
+
+
+def print_findings(findings: Findings, as_json: bool) -> None:
+    if as_json:
+        print_json(findings.as_json())
+        return
+    if findings.answer:
+        say(findings.answer)
+    else:
+        say("No answer yet." + (f" The notes so far:\n\n{findings.notes}" if findings.notes else ""))
+    _print_citations("Quotations, each found in its source:", findings.citations)
+    _print_citations("Not confirmed, so do not rely on them:", findings.unconfirmed, "yellow")
+    if findings.answer and not findings.citations:
+        say("\nNo confirmed quotation supports this answer.", "yellow")
+    if findings.gaps:
+        say("\nStill open:")
+        for gap in findings.gaps:
+            say(f"  - {one_line(gap, 1000)}")
+    say(f"\n{status_line(findings.run, findings.status, findings.reason)}")
+    say(f"{count(findings.steps, 'step')}, {duration(findings.seconds)}, {in_words(findings.usage)}.")
+    if not findings.complete and findings.status != "running":
+        higher = " and a higher limit" if findings.status == "finished" else ""
+        say(f"Continue with `onward resume {findings.run}`{higher}.")
+
+
+def _print_citations(heading: str, citations: tuple[Citation, ...], colour: str | None = None) -> None:
+    if citations:
+        say(f"\n{heading}", colour)
+    for each in citations:
+        title = f" ({one_line(each.title, 100)})" if each.title else ""
+        say(f"  [{each.number}] {one_line(each.source, 1000)}{title}")
+        say(f'      "{one_line(each.quote, 2000)}"')

@@ -1,0 +1,1 @@
+"""`onward research`: a question goes in, and an answer with confirmed quotations comes out."""

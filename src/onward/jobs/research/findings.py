@@ -1,0 +1,63 @@
+"""What a research run has found, as read back from the journal."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from onward.journal.records import Run, Status, Usage
+from onward.journal.runs import Journal
+from onward.journal.transcript import Transcript
+
+
+@dataclass(frozen=True)
+class Citation:
+    number: int
+    """As in the answer's [1], [2]."""
+    source: str
+    title: str
+    quote: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    run: str
+    status: Status
+    reason: str
+    question: str
+    answer: str | None
+    citations: tuple[Citation, ...]
+    """Those whose quotation code has found in its source."""
+    unconfirmed: tuple[Citation, ...]
+    gaps: tuple[str, ...]
+    complete: bool
+    """Whether the model answered because it was done, and not because the budget was."""
+    notes: str
+    """The latest summary, which is what there is to go on if there is no answer."""
+    skipped: dict[str, str]
+    """The documents that could not be read, or not wholly, each with the cause."""
+    steps: int
+    seconds: float
+    usage: Usage
+
+    @classmethod
+    def of(cls, journal: Journal, run: Run) -> Self:
+        transcript, answer = Transcript(journal.database, run.id), run.facts.get("answer", {})
+        conversation = transcript.conversation()
+        return cls(
+            run.id,
+            run.status,
+            run.reason,
+            run.settings["question"],
+            answer.get("text"),
+            tuple(Citation(**each) for each in answer.get("citations", ())),
+            tuple(Citation(**each) for each in answer.get("unconfirmed", ())),
+            tuple(answer.get("gaps", ())),
+            answer.get("complete", False),
+            conversation.summary.shown if conversation else "",
+            run.facts.get("skipped", {}),
+            transcript.steps_so_far(),
+            run.seconds,
+            transcript.usage(),
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"usage": self.usage.as_json()}

@@ -1,0 +1,153 @@
+"""Research as a job for the loop: its prompt, its tools and its stop rule."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from pydantic import BaseModel, StringConstraints
+
+from onward.agent.session import Session
+from onward.agent.tools import Listed, function_tool
+from onward.errors import ToolError
+from onward.formats.templates import render
+from onward.formats.text import one_line
+from onward.jobs.research.choices import choices
+from onward.jobs.research.findings import Citation
+from onward.jobs.research.quotes import is_quoted, is_too_short
+from onward.jobs.research.results import best_passages, heading, listed
+from onward.jobs.research.settings import ResearchSettings
+from onward.jobs.research.sources import Sources
+from onward.journal.records import ToolCall
+from onward.memory.tokens import head, text_tokens
+from onward.models.protocol import ToolSchema
+from onward.search.passages import excerpt
+
+ANSWERED = "the model answered"
+_MOST_SENT_BACK = 2
+_MOST_CITATIONS = 50
+_MOST_VISIT_TOKENS = 2500
+_REMEMBERED_CALLS = 200
+
+
+class Quotation(BaseModel):
+    source: str
+    quote: str
+
+
+class ResearchJob:
+    def __init__(self, settings: ResearchSettings, sources: Sources, session: Session) -> None:
+        self._sources = sources
+        self._session = session
+        self._transcript = session.transcript
+        self._answer: dict[str, Any] = session.run.facts.get("answer", {})
+        self._hits = min(max(session.budget.ceiling // 600, 3), 8)
+        self.instructions = render(__package__, "instructions", settings=settings)
+        self.task = settings.question
+        self.correction: str | None = render(__package__, "correction")
+        self.closing: str | None = render(__package__, "closing", question=one_line(settings.question, 300))
+        self.pause_seconds = 0.0
+        self.tools = [function_tool(each, repeatable=True) for each in (self.search, self.visit, self.answer)]
+
+    def search(self, call: ToolCall, query: str) -> str:
+        """Find sources by keywords. The same query again gives the next ones."""
+        self._tell(f"search  {query}")
+        seen = self._repeats(call) * self._hits
+        hits = self._sources.search(query, seen + self._hits)[seen:]
+        if not hits:
+            return f"No {'more ' if seen else ''}sources match. Try other words."
+        return "\n".join(listed(hit, query, min(call.result_tokens // len(hits), 180)) for hit in hits)
+
+    def visit(self, call: ToolCall, source: str, goal: str) -> str:
+        """Read a source: all of a short one, or the passages that best match the words of `goal`."""
+        self._tell(f"visit   {source}")
+        index, found = self._sources.open(source)
+        title = heading(found.name, found.title)
+        tokens = min(call.result_tokens, _MOST_VISIT_TOKENS) - text_tokens(title) - 2
+        if found.length <= 3 * tokens and text_tokens(whole := index.read(found.name)) <= tokens:
+            return f"{title}\n{whole}"
+        return f"{title}\n{best_passages(index, found, goal, tokens - 25, self._repeats(call))}"
+
+    def answer(
+        self,
+        call: ToolCall,
+        answer: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)],
+        citations: Listed[Quotation],
+        gaps: Listed[str] = (),
+    ) -> str:
+        """Give the final answer. Each citation quotes a sentence of its source exactly. gaps: what is still open."""
+        if len(citations) > _MOST_CITATIONS:
+            raise ToolError(f"Give at most {_MOST_CITATIONS} citations.")
+        checked = [self._check(number, each) for number, each in enumerate(citations, 1)]
+        problems = [f"Citation {each.number}: {problem}" for each, problem in checked if problem]
+        if not citations and not gaps:
+            problems.append("It cites nothing. Quote your sources, or say in `gaps` what you could not find.")
+        since = self._answer.get("accepted_call", 0)
+        tries = sum(
+            each.id > since for each in self._transcript.recent_calls(call.name, _MOST_SENT_BACK + 1) if each.id
+        )
+        accepted = not problems or tries > _MOST_SENT_BACK or self._is_closing
+        self._answer = {
+            "text": answer,
+            "citations": [asdict(each) for each, problem in checked if not problem],
+            "unconfirmed": [asdict(each) for each, problem in checked if problem],
+            "gaps": [gap for gap in gaps if gap.strip()],
+            "accepted": accepted,
+            "accepted_call": call.id if accepted else since,
+            "complete": accepted and not self._is_closing,
+            "told": len(self._transcript.instructions()),
+        }
+        self._session.journal.add_facts(self._session.run.id, answer=self._answer)
+        self._tell("answer" if accepted else f"answer  sent back: {problems[0]}")
+        if not accepted:
+            raise ToolError("\n".join(["The answer is not accepted yet.", *problems]))
+        return "Recorded."
+
+    def topic(self) -> str:
+        return "question"
+
+    def reference(self, tokens: int) -> str:
+        return ""
+
+    def card(self, tokens: int) -> str:
+        """What has been tried, from the journal, so that it does not depend on the summariser."""
+        searched, visited = self._tried("search", "query", tokens // 4), self._tried("visit", "source", tokens // 4)
+        return render(__package__, "card", searched=searched, visited=visited) if searched or visited else ""
+
+    def rewrite(self) -> None:
+        return None
+
+    def choices(self) -> tuple[ToolSchema, ...]:
+        search, visit, answer = (tool.schema for tool in self.tools)
+        return choices(self._transcript, search, visit, answer, self._is_closing)
+
+    def stop_reason(self) -> str | None:
+        return ANSWERED if self._answer.get("accepted") else None
+
+    @property
+    def _is_closing(self) -> bool:
+        return not self._session.budget.reserving
+
+    def _check(self, number: int, quotation: Quotation) -> tuple[Citation, str | None]:
+        try:
+            index, source = self._sources.open(quotation.source)
+        except ToolError as error:
+            return Citation(number, quotation.source, "", quotation.quote), str(error)
+        citation = Citation(number, source.name, source.title, quotation.quote.strip())
+        if is_too_short(citation.quote):
+            return citation, "Quote a whole sentence, or at least a clause."
+        if is_quoted(citation.quote, f"{source.title}\n{index.read(source.name)}"):
+            return citation, None
+        near = [excerpt(hit.text, citation.quote, 240) for hit in index.search(citation.quote, 1, source.name)]
+        return citation, f"Those words are not in {source.name}." + (f" It says: {near[0]}" if near else "")
+
+    def _repeats(self, call: ToolCall) -> int:
+        earlier = self._transcript.recent_calls(call.name, _REMEMBERED_CALLS)
+        same = [each for each in earlier if each.arguments == call.arguments and each.id != call.id]
+        return sum(not result.is_error for result in map(self._transcript.result, same) if result)
+
+    def _tried(self, tool: str, argument: str, tokens: int) -> str:
+        calls = self._transcript.recent_calls(tool, 30)
+        values = (str(each.arguments.get(argument, "")) for each in calls if isinstance(each.arguments, dict))
+        return head("; ".join(dict.fromkeys(one_line(value, 100) for value in values)), tokens)
+
+    def _tell(self, text: str) -> None:
+        self._session.progress.note(f"{self._transcript.steps_so_far():>3}  {one_line(text[:1000], 110)}")

@@ -1,0 +1,126 @@
+"""A research run from start to end: index the documents, search, and answer."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from onward.agent.loop import Loop
+from onward.agent.session import Session, drive
+from onward.errors import OnwardError, UsageError
+from onward.formats.configuration import storable
+from onward.jobs import project_file
+from onward.jobs.amend import amended
+from onward.jobs.project_file import Consent
+from onward.jobs.research.findings import Findings
+from onward.jobs.research.folder import indexed
+from onward.jobs.research.job import ResearchJob
+from onward.jobs.research.settings import ResearchSettings
+from onward.jobs.research.sources import Sources, Web
+from onward.jobs.research.web.services import connect
+from onward.journal.records import Run
+from onward.journal.runs import Journal
+from onward.journal.transcript import Transcript
+from onward.models.providers import Given, ModelLike, open_models, separate
+from onward.progress import Progress
+from onward.search.index import FORMAT, Index
+
+_CHANGEABLE = {"search", "search_url", "allow_private"}
+_MORE_BUDGET = "There is more budget now. Close the gaps, then answer again."
+
+
+def research(
+    question: str,
+    *,
+    docs: str | os.PathLike[str] | None = None,
+    model: "ModelLike | None" = None,
+    trust: bool | Consent = False,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Findings:
+    """Answer a question from a folder of documents, from the web, or from both.
+
+    `settings` are the flags of `onward research`, as in `web=True, search="brave", max_cost=2`. `trust` consents to
+    the risky settings of the current folder's onward.toml.
+    """
+    here = Path.cwd()
+    settings, given = separate(settings | {"question": question, "docs": docs and os.fspath(docs), "model": model})
+    chosen = project_file.load(ResearchSettings, "research", here, settings, project_file.as_consent(trust))
+    if chosen.docs:
+        chosen = chosen.model_copy(update={"docs": os.path.realpath(os.path.expanduser(chosen.docs))})
+    with Journal() as journal:
+        run = journal.create("research", storable(chosen), here)
+        try:
+            with journal.claim(run.id):
+                return _drive(journal, run.id, chosen, given, progress or Progress())
+        except OnwardError as error:
+            if error.run is None:  # It never began, so there is nothing to show or resume.
+                journal.delete(run.id)
+            raise
+
+
+def resume(
+    journal: Journal, run: Run, changes: dict[str, Any], given: Given, consent: Consent, progress: Progress
+) -> Findings:
+    """A run that has answered goes on if the user has told it more, or if it was cut short and a limit changes."""
+    answer = run.facts.get("answer", {})
+    told = len(Transcript(journal.database, run.id).instructions()) > answer.get("told", 0)
+    if run.status == "finished" and not told and (answer.get("complete") or not (changes or given)):
+        return Findings.of(journal, run)
+    chosen = amended(ResearchSettings, run, changes, given, consent, _CHANGEABLE)
+    with journal.claim(run.id):
+        return _drive(journal, run.id, chosen, given, progress, again=told or run.status == "finished")
+
+
+def _drive(
+    journal: Journal, run_id: str, settings: ResearchSettings, given: Given, progress: Progress, again: bool = False
+) -> Findings:
+    with _sources(journal, run_id, settings, progress) as sources, open_models(settings, progress, given) as models:
+        with journal.database.transaction():
+            journal.set_settings(run_id, storable(settings))
+            journal.add_facts(run_id, from_python=list(given))
+            if again:
+                _reopen(journal, journal.find(run_id))
+        with drive(journal, run_id, settings.bounded(), models, progress) as session:
+            reason = Loop(ResearchJob(settings, sources, session), session).run()
+            _keep_prose(session)
+            session.finish(reason)
+    return Findings.of(journal, journal.find(run_id))
+
+
+@contextmanager
+def _sources(journal: Journal, run_id: str, settings: ResearchSettings, progress: Progress) -> Iterator[Sources]:
+    with ExitStack() as stack:
+        docs = web = None
+        if settings.web:
+            service = connect(settings.search or "searxng", settings.search_url)
+            pages = stack.enter_context(closing(Index(journal.folder(run_id) / f"pages-{FORMAT}.sqlite")))
+            web = Web(service, pages, settings.allow_private)
+        if settings.docs:
+            docs, skipped = indexed(Path(settings.docs), progress)
+            stack.callback(docs.close)
+            journal.add_facts(run_id, skipped=skipped)
+            if not docs.count() and not web:
+                raise UsageError(
+                    f"{settings.docs} has no document that can be read. Give Markdown, text, HTML, PDF or JSONL files."
+                )
+        yield Sources(docs, web, progress)
+
+
+def _reopen(journal: Journal, run: Run) -> None:
+    """The old answer stands until there is a new one."""
+    answer = run.facts.get("answer", {})
+    if answer:
+        journal.add_facts(run.id, answer=answer | {"accepted": False, "complete": False})
+    if run.status == "finished" and not answer.get("complete"):
+        journal.tell(run.id, _MORE_BUDGET)  # That opens a new conversation, without the call for a last answer.
+
+
+def _keep_prose(session: Session) -> None:
+    """A model that gave its last answer as plain text has still answered, though with no citations."""
+    last = session.transcript.last_step()
+    answer = session.journal.find(session.run.id).facts.get("answer", {})
+    if last and not last.reply.tool_calls and last.reply.text.strip() and not answer.get("citations"):
+        told = len(session.transcript.instructions())
+        session.journal.add_facts(session.run.id, answer={"text": last.reply.text.strip(), "told": told})

@@ -1,0 +1,40 @@
+"""What the user asks of a research run."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from onward.settings import JobSettings
+
+DEFAULT_STEPS = 60
+
+
+class ResearchSettings(JobSettings):
+    question: str
+    docs: str | None = None
+    """A folder, or one file."""
+    web: bool = False
+    search: Literal["searxng", "brave"] | None = None
+    search_url: str | None = None
+    allow_private: bool = False
+    """Whether pages at private addresses may be read."""
+
+    @model_validator(mode="after")
+    def _has_somewhere_to_look(self) -> Self:
+        if not self.question.strip():
+            raise ValueError("The question is empty. Say what you want to know.")
+        if not self.docs and not self.web:
+            raise ValueError("There is nowhere to look. Add --docs FOLDER, --web, or both.")
+        if self.web and not self.search and not self.search_url:
+            raise ValueError(
+                "--web needs a search service. Add --search searxng --search-url URL, "
+                "or --search brave with BRAVE_API_KEY set."
+            )
+        return self
+
+    def bounded(self) -> Self:
+        """With a limit on steps if there is no other, since a free model could otherwise search for ever."""
+        limits = (self.max_steps, self.token_budget, self.max_cost, self.max_time)
+        return (
+            self if any(each is not None for each in limits) else self.model_copy(update={"max_steps": DEFAULT_STEPS})
+        )
