@@ -1,0 +1,234 @@
+"""`MemoryMiddleware`: working memory for a LangChain agent or a LangGraph graph."""
+
+import asyncio
+import functools
+import inspect
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
+from langchain.tools import ToolRuntime
+from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.runnables.config import ensure_config
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.store.base import BaseStore
+from langgraph.types import Command
+
+from onward.errors import ToolError, UsageError
+from onward.journal.runs import Journal
+from onward.journal.threads import ThreadRecords
+from onward.memory.recall import DESCRIPTION
+from onward.memory.room import FRAMING, LEAST_ROOM
+from onward.memory.steps import RECALL
+from onward.memory.summary import Summariser
+from onward.memory.tokens import json_tokens
+from onward.middleware import content
+from onward.middleware.archive import Archive, name_of
+from onward.middleware.node import messages_of, with_eviction, with_messages
+from onward.middleware.shelves import Shelf, StoreShelf
+from onward.middleware.summariser import Retried, Unstreamed
+from onward.middleware.thread import Opening, Thread
+from onward.middleware.view import View
+from onward.models.failures import is_overflow
+from onward.models.providers import ModelLike, open_model
+from onward.progress import Progress
+from onward.settings import DEFAULT_CONTEXT_TOKENS, LEAST_CONTEXT_TOKENS, ModelSettings
+
+T = TypeVar("T")
+Node = TypeVar("Node", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A model call as the app means to make it."""
+
+    messages: Sequence[BaseMessage]
+    state: Sequence[BaseMessage]
+    fixed: int
+    window: int | None = None
+
+
+@dataclass(frozen=True)
+class _Prompt:
+    view: View
+    eviction: list[BaseMessage]
+
+
+class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Keeps each prompt under `context_tokens`, and gives the agent `recall` for all that has left it.
+
+    `model` writes the summaries: a LangChain chat model, or a name such as "anthropic:claude-haiku-4-5". With `None`,
+    code lists the latest steps instead. `every` also summarises after so many steps. `store` keeps the history in a
+    LangGraph store in place of Onward's journal. With `evict=False`, the graph's messages stay as they are.
+    """
+
+    def __init__(
+        self,
+        model: "ModelLike | None",
+        context_tokens: int = DEFAULT_CONTEXT_TOKENS,
+        *,
+        every: int | None = None,
+        store: BaseStore | None = None,
+        evict: bool = True,
+    ) -> None:
+        if not isinstance(context_tokens, int) or context_tokens < LEAST_CONTEXT_TOKENS:
+            raise UsageError(f"context_tokens cannot be {context_tokens!r}. Give {LEAST_CONTEXT_TOKENS} or more.")
+        if every is not None and (not isinstance(every, int) or every < 1):
+            raise UsageError(f"every cannot be {every!r}. Give a number of steps, or None.")
+        if store is not None and not isinstance(store, BaseStore):
+            raise UsageError(f"store must be a LangGraph store, such as InMemoryStore(), not {type(store).__name__}.")
+        self._context_tokens, self._every, self._evict = context_tokens, every, evict
+        self._fixed = 0
+        held = ExitStack()
+        weakref.finalize(self, held.close)
+        summariser = None
+        if model is not None:
+            name, given = (model, None) if isinstance(model, str) else (None, model)
+            opened = held.enter_context(open_model(ModelSettings(model=name), context_tokens, Progress(), given))
+            summariser = Retried(Unstreamed(opened))
+        self._summariser = Summariser(summariser, Progress())
+        shelf: Shelf = ThreadRecords(held.enter_context(Journal()).database) if store is None else StoreShelf(store)
+        self._archive = Archive(shelf)
+        self.recall: BaseTool = self._recall_tool()
+        """The tool. `create_agent` adds it by itself; a hand-built graph binds it and puts it in its ToolNode."""
+        self.tools = [self.recall]
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
+        return _extended(*self._send(_call_of(request), lambda shown: handler(request.override(messages=shown))))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
+        return _extended(*await self._asend(_call_of(request), lambda shown: handler(request.override(messages=shown))))
+
+    def node(self, call_model: Node, *, tools: Sequence[Any] = (), system_prompt: str = "") -> Node:
+        """Your node that calls the model, with the bounded prompt as its state's `messages`.
+
+        `tools` and `system_prompt` are what it sends besides. They are only counted, to keep them under the ceiling.
+        """
+        if not inspect.isroutine(call_model):
+            raise UsageError("node takes your function that calls the model, as in memory.node(call_model).")
+        fixed = _fixed_tokens(SystemMessage(system_prompt), tools)
+
+        def call_of(state: Any) -> _Call:
+            return _Call(messages := messages_of(state), messages, fixed)
+
+        @functools.wraps(call_model)
+        def node(state: Any, **more: Any) -> Any:
+            output, prompt = self._send(call_of(state), lambda shown: call_model(with_messages(state, shown), **more))
+            return with_eviction(output, prompt.view.messages, prompt.eviction)
+
+        @functools.wraps(call_model)
+        async def async_node(state: Any, **more: Any) -> Any:
+            output, prompt = await self._asend(
+                call_of(state), lambda shown: call_model(with_messages(state, shown), **more)
+            )
+            return with_eviction(output, prompt.view.messages, prompt.eviction)
+
+        return cast(Node, async_node if inspect.iscoroutinefunction(call_model) else node)
+
+    def history(self, state: Any) -> list[BaseMessage]:
+        """Every message of a thread, with the evicted ones back in place. Takes its state or its messages."""
+        return self._archive.history(Thread.read(messages_of(state)))
+
+    def delete(self, thread_id: object) -> None:
+        """Delete what is kept for a thread, or with `None` for all calls that had no thread id."""
+        self._archive.delete(name_of(thread_id))
+
+    async def adelete(self, thread_id: object) -> None:
+        await asyncio.to_thread(self.delete, thread_id)
+
+    def _send(self, call: _Call, send: Callable[[list[Any]], T]) -> tuple[T, _Prompt]:
+        prompt = self._prompt(call)
+        try:
+            return send(list(prompt.view.messages)), prompt
+        except Exception as error:
+            prompt = self._tighter(call, prompt, error)
+        return send(list(prompt.view.messages)), prompt
+
+    async def _asend(self, call: _Call, send: Callable[[list[Any]], Awaitable[T]]) -> tuple[T, _Prompt]:
+        prompt = await asyncio.to_thread(self._prompt, call)
+        try:
+            return await send(list(prompt.view.messages)), prompt
+        except Exception as error:
+            prompt = await asyncio.to_thread(self._tighter, call, prompt, error)
+        return await send(list(prompt.view.messages)), prompt
+
+    def _prompt(self, call: _Call) -> _Prompt:
+        self._fixed = call.fixed
+        ceiling = min(self._context_tokens, call.window or self._context_tokens)
+        view = self._view(call.messages, call.fixed, ceiling)
+        if ceiling < (least := _least_ceiling(view)):
+            raise UsageError(f"The system prompt and the tools need a ceiling of {least:,}. Raise context_tokens.")
+        cap, steps = view.opening.cap, view.thread.steps[-1].number - 1
+        ceiling = min(ceiling, cap or ceiling)
+        due = self._every is not None and steps - view.opening.summary.through >= self._every
+        if due or view.tokens > view.gauge.limit(ceiling):
+            view = self._reopened(view, max(view.gauge.ceiling(ceiling), least), cap, due)
+        return self._with_eviction(call, view)
+
+    def _tighter(self, call: _Call, prompt: _Prompt, error: Exception) -> _Prompt:
+        cap = min(prompt.view.tokens, prompt.view.opening.ceiling) * 2 // 3
+        if not is_overflow(error) or cap < _least_ceiling(prompt.view):
+            raise error
+        return self._with_eviction(call, self._reopened(prompt.view, cap, cap, due=False))
+
+    def _view(self, messages: Sequence[BaseMessage], fixed: int, ceiling: int) -> View:
+        thread = Thread.read(messages)
+        return View(thread, self._archive.opening(_thread_name(), thread) or Opening(ceiling=ceiling), fixed)
+
+    def _reopened(self, view: View, ceiling: int, cap: int | None, due: bool) -> View:
+        view = view.reopened(ceiling, cap, self._summariser, due)
+        self._archive.save(_thread_name(), view.thread, view.opening)
+        return view
+
+    def _with_eviction(self, call: _Call, view: View) -> _Prompt:
+        if not self._evict:
+            return _Prompt(view, [])
+        return _Prompt(view, self._archive.evict(_thread_name(), view.thread, view.opening, call.state))
+
+    def _recall_tool(self) -> BaseTool:
+        def recall(runtime: ToolRuntime[Any, Any], query: str = "", step: int | None = None, start: int = 0) -> str:
+            view = self._view(messages_of(runtime.state), self._fixed, self._context_tokens)
+            asking = next((each.reply for each in reversed(view.thread.steps) if each.reply), None)
+            tokens = view.result_tokens // max(len(asking.tool_calls) if asking else 0, 1)
+            try:
+                return self._archive.recall(_thread_name(), view.thread, query, step, start, tokens)
+            except ToolError as error:
+                raise ToolException(str(error)) from None
+
+        return StructuredTool.from_function(recall, name=RECALL, description=DESCRIPTION, handle_tool_error=True)
+
+
+def _thread_name() -> str:
+    return name_of(ensure_config().get("configurable", {}).get("thread_id"))
+
+
+def _call_of(request: ModelRequest[Any]) -> _Call:
+    answer = getattr(request.response_format, "schema_specs", None) or [
+        getattr(request.response_format, "schema_spec", None)
+    ]
+    fixed = _fixed_tokens(request.system_message, [*request.tools, *(each.json_schema for each in answer if each)])
+    window = (getattr(request.model, "profile", None) or {}).get("max_input_tokens")
+    return _Call(request.messages, request.state["messages"], fixed, window)
+
+
+def _fixed_tokens(system: BaseMessage | None, tools: Sequence[Any]) -> int:
+    schemas = [each if isinstance(each, dict) else convert_to_openai_tool(each) for each in tools]
+    return json_tokens(schemas) + (content.tokens(system) if system else 0)
+
+
+def _least_ceiling(view: View) -> int:
+    return view.fixed + content.tokens(*view.thread.system) + FRAMING + LEAST_ROOM + 100
+
+
+def _extended(response: ModelResponse[Any], prompt: _Prompt) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
+    if not prompt.eviction:
+        return response
+    return ExtendedModelResponse(response, Command(update={"messages": prompt.eviction}))

@@ -1,0 +1,138 @@
+"""An app's list of messages, read as steps.
+
+All that working memory needs travels in that list, so it works with any checkpointer, and with none. Once steps
+have been evicted, the list is: the user's messages that stay, a marker with the summary, and the live steps.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, Self
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from pydantic import BaseModel, ValidationError
+
+from onward.journal.records import Summary
+from onward.memory.steps import Exchange
+from onward.memory.summary import announced
+from onward.middleware.content import record
+
+_MARKED_BY = "onward_memory"
+Link = tuple[str, str]
+"""Where a record is: its thread and its key. It names the thread so that a copied thread keeps its history."""
+
+
+class Opening(BaseModel, frozen=True):
+    """How a conversation opened. With the messages, it decides every prompt of that conversation."""
+
+    ceiling: int
+    """In estimated tokens."""
+    cap: int | None = None
+    """A lower ceiling than the app's, learned from an overflow."""
+    after: int = 0
+    """The last step before it."""
+    first: int = 1
+    """The first step that it shows."""
+    told: tuple[int, ...] = ()
+    """The steps before that one whose messages from the user it shows."""
+    result_tokens: int | None = None
+    summary: Summary = Summary()
+
+
+class Marker(BaseModel, frozen=True):
+    opening: Opening
+    evicted: Link
+    steps: dict[str, int]
+    """The step of each message that stayed in front of the marker, by its id."""
+
+    def message(self, message_id: str) -> HumanMessage:
+        data = {_MARKED_BY: self.model_dump(mode="json")}
+        return HumanMessage(announced(self.opening.summary), id=message_id, additional_kwargs=data)
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    messages: list[BaseMessage] = field(default_factory=list)
+
+    @property
+    def said(self) -> list[BaseMessage]:
+        return [each for each in self.messages if _is_said(each)]
+
+    @property
+    def reply(self) -> AIMessage | None:
+        return next((each for each in self.messages if isinstance(each, AIMessage)), None)
+
+    def exchange(self) -> Exchange:
+        return Exchange(self.number, tuple(map(record, self.messages)))
+
+
+@dataclass(frozen=True)
+class Thread:
+    system: Sequence[BaseMessage]
+    before: Sequence[BaseMessage]
+    """What stayed in front of the marker, and the marker's own message."""
+    marker: Marker | None
+    steps: Sequence[Step]
+    """The last is the one about to be made, so it has no reply, and often no messages."""
+
+    @classmethod
+    def read(cls, messages: Sequence[BaseMessage]) -> Self:
+        system = list(takewhile(lambda each: isinstance(each, SystemMessage), messages))
+        markers = ((at, _marker(messages[at])) for at in reversed(range(len(messages))))
+        end, marker = next(((at + 1, marker) for at, marker in markers if marker), (len(system), None))
+        steps = as_steps(messages[end:], marker.opening.first if marker else 1)
+        return cls(system, messages[len(system) : end], marker, steps)
+
+    @cached_property
+    def said(self) -> dict[int, list[BaseMessage]]:
+        """The user's messages that are still here, by step and in order."""
+        said: dict[int, list[BaseMessage]] = {}
+        for message in filter(_is_said, self.before[:-1]):
+            assert self.marker
+            said.setdefault(self.marker.steps.get(message.id or "", 0), []).append(message)
+        return dict(sorted(said.items())) | {step.number: step.said for step in self.steps if step.said}
+
+    @cached_property
+    def keys(self) -> dict[int, str]:
+        """For each step, a hash of all that came before its reply. An edit or a fork thus finds records of its own."""
+        digest, keys = hashlib.sha256(self.marker.evicted[1].encode() if self.marker else b""), {}
+        for step in self.steps:
+            for message in step.messages:
+                if isinstance(message, AIMessage):
+                    keys[step.number] = digest.hexdigest()[:32]
+                digest.update(_identity(message))
+        return keys | {self.steps[-1].number: digest.hexdigest()[:32]}
+
+
+def as_steps(messages: Iterable[BaseMessage], first: int) -> list[Step]:
+    steps, replied = [Step(first)], False
+    for message in messages:
+        if replied and not isinstance(message, ToolMessage):
+            steps.append(Step(first + len(steps)))
+            replied = False
+        steps[-1].messages.append(message)
+        replied = replied or isinstance(message, AIMessage)
+    return [*steps, Step(first + len(steps))] if replied else steps
+
+
+def _is_said(message: BaseMessage) -> bool:
+    return not isinstance(message, AIMessage | ToolMessage)
+
+
+def _marker(message: BaseMessage) -> Marker | None:
+    if _MARKED_BY not in message.additional_kwargs:
+        return None
+    try:
+        return Marker.model_validate(message.additional_kwargs[_MARKED_BY])
+    except ValidationError:
+        return None
+
+
+def _identity(message: BaseMessage) -> bytes:
+    """Without its id, since a client that sends the whole chat each time gets new ones each time."""
+    calls: Any = [(call["name"], call["args"]) for call in getattr(message, "tool_calls", ())]
+    return json.dumps([message.type, message.content, calls], default=str).encode()
