@@ -36,10 +36,16 @@ class Figures:
     violations: list
 
 
+def database_bytes(path):
+    """Without the write-ahead log, which is reused."""
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[0]
+
+
 def disk_bytes(home):
-    with closing(sqlite3.connect(home / "journal.sqlite")) as journal:
-        (pages,) = journal.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()
-    return pages + sum(path.stat().st_size for path in (home / "runs").rglob("*") if path.is_file())
+    return database_bytes(home / "journal.sqlite") + sum(
+        path.stat().st_size for path in (home / "runs").rglob("*") if path.is_file()
+    )
 
 
 def measure(client, folder):
