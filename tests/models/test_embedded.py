@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import subprocess
@@ -14,11 +15,15 @@ import pytest
 from onward import Agent
 from onward.errors import ContextOverflow, OnwardError, UsageError
 from onward.journal.records import Message
+from onward.memory.tokens import text_tokens
 from onward.models.protocol import Request
 from onward.models.providers import open_model
 from onward.progress import Progress
 from onward.settings import ModelSettings
+from onward.testing import call
+from tests.formats.test_documents import CHINESE, JAPANESE, PROSE, RUSSIAN
 from tests.projects import cli, write
+from tests.summaries import with_summaries
 
 TINY = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -99,3 +104,26 @@ def test_the_example_runs_to_an_end_with_a_real_model():
     report = json.loads(done.stdout)
     assert (report["status"], len(report["experiments"])) == ("finished", 2)
     assert report["usage"]["output_tokens"] > 0
+
+
+@pytest.mark.slow
+def test_the_ceiling_holds_under_a_real_tokenizer_as_the_text_changes_its_kind(provider):
+    source = Path(inspect.getfile(Agent)).read_text()
+    kinds = [PROSE * 60, CHINESE * 60, source, JAPANESE * 60, " ".join(str(7**n) for n in range(60)), RUSSIAN * 60]
+
+    def read(kind: int) -> str:
+        return kinds[kind]
+
+    with open_model(ModelSettings(model=TINY, model_options={"threads": 1}), 1000, Progress()) as model:
+        client = model.chat.root_client
+        url = str(client.base_url).replace("/v1/", "/tokenize")
+
+        def count(text):
+            return len(client.post(url, body={"content": text}, cast_to=object)["tokens"])
+
+        assert all(text_tokens(text) >= count(text) for text in kinds[:4])
+        provider.tokenize = count
+        moves = [call("read", kind=kind) for kind in range(len(kinds)) for _ in range(7)]
+        provider.script = with_summaries([*moves, "Read."])
+        assert Agent(tools=[read], context_tokens=4000, **provider.flags("anthropic")).run("Read.").answer == "Read."
+    assert max(provider.counts) <= 4000
