@@ -1,7 +1,7 @@
 """Working memory beside its rivals, all through the real Anthropic client and one loopback server that counts.
 
-The agent and the summariser are scripted. So tokens, cost, disk and what `recall` reaches are real, while the facts in
-the prompt show only what each design lets a faithful summariser keep.
+The agent and the summariser are scripted. So tokens, cost, disk and what `recall` reaches are real, while the task and
+the facts in the prompt show only what each design lets a faithful summariser keep.
 
 python -m benchmarks.memory [--steps 100 1000] [--recorded trajectories.jsonl] [--only NAME ...]
 """
@@ -41,14 +41,20 @@ DOLLARS_A_MILLION = {"uncached": 3, "read": 0.3, "written": 3.75, "output": 15}
 STEP_SECONDS, PAUSE_SECONDS, STEPS_BETWEEN_PAUSES = 10, 360, 50  # A pause outlasts the cache.
 
 
-def copying(prompt, ceiling):
-    """Keeps the latest facts that it is shown, in a tenth of the ceiling, whoever asks and however."""
+def copying(prompt, ceiling, task):
+    """Keeps the latest facts that it is shown, in a tenth of the ceiling, and the task's opening if it is asked to."""
     facts = list(dict.fromkeys(re.findall(r"The access code of depot \d+ is ZX\d+\.", prompt)))
-    return "\n".join(["Evidence:", *facts[-(ceiling // 10 // 12) :], "Gaps: other depots [step 1]", "Next: read on"])
+    intent = [task] if "SESSION INTENT" in prompt and letters(task) in letters(prompt) else []
+    return "\n".join([*intent, "Evidence:", *facts[-(ceiling // 10 // 12) :], "Gaps: other depots", "Next: read on"])
 
 
-def useless(prompt, ceiling):
+def useless(prompt, ceiling, task):
     return "Summary unavailable."
+
+
+def letters(text):
+    """The same however the text was escaped on its way."""
+    return re.sub(r"\\+[nrt]|&\w+;|[^A-Za-z]", "", text)
 
 
 @wrap_model_call
@@ -88,6 +94,7 @@ class Replay:
 
     def __init__(self, run, name, ceiling, folder):
         self.run, self.ceiling, self.folder = run, ceiling, folder
+        self.task = run.steps[0].user.strip()[:200].strip()
         self.summarise = useless if "useless" in name else copying
         self.results = deque(result for step in run.steps for result in step.results)
         self.figures, self.times, self.recalled, self.body = Counter(), [], set(), None
@@ -97,10 +104,14 @@ class Replay:
 
     def script(self, body):
         self.body = body
-        return next(self.moves) if body.get("tools") else self.summarise(json.dumps(body["messages"]), self.ceiling)
+        return (
+            next(self.moves)
+            if body.get("tools")
+            else self.summarise(json.dumps(body["messages"], ensure_ascii=False), self.ceiling, self.task)
+        )
 
     def play(self):
-        task = json.dumps(self.run.steps[0].user.strip())[1:-1]
+        task = json.dumps(self.task)[1:-1]
         for number, step in enumerate(self.run.steps, 1):
             self.times.append(time.perf_counter())
             prompt = json.dumps(self.body["messages"])

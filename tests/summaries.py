@@ -16,6 +16,7 @@ BAD = {
     "placeholder": lambda _: "Previous conversation was too long to summarize.",
     "error text": lambda _: "Error generating summary: the page at step 1 could not be read, lorem ipsum",
     "thinking only": lambda _: "<think>The page of step 1 holds lorem ipsum, and so does every other page",
+    "apology": lambda _: "Unfortunately I am unable to summarize the steps, since the page in step 1 is lorem ipsum",
     "refusal": lambda _: Refusal(400, "bad request"),
 }
 ANY = BAD | {"faithful": faithful, "endless": lambda prompt: faithful(prompt) * 2000, "echo": lambda prompt: prompt}

@@ -91,6 +91,10 @@ class ModelSettings(Settings):
     ] = None
     """Dollars per million input and output tokens, for a model that the price list lacks."""
 
+    @property
+    def provider(self) -> str:
+        return (self.model or "local").partition(":")[0]
+
 
 Role = Annotated[
     ModelSettings | None, BeforeValidator(lambda value: {"model": value} if isinstance(value, str) else value)

@@ -71,7 +71,7 @@ def test_a_bad_summary_never_replaces_a_good_one(fault):
     through = re.search(r"up to (\d+)", notes)[1]
     assert "Evidence: the pages were read" in notes
     assert notes.splitlines()[-1].startswith(f"[step {through}] page(number={through}) -> page {through} lorem")
-    assert not re.search("too long|Error|think|bad request", notes)
+    assert not re.search("too long|Error|think|bad request|unable", notes)
 
 
 def test_a_summariser_with_a_small_window_gets_the_steps_in_pieces():

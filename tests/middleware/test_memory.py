@@ -1,15 +1,22 @@
 import asyncio
 import json
+import operator
 import re
 import sqlite3
+from datetime import date
+from typing import Annotated, TypedDict
 
+import numpy
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langchain_anthropic import ChatAnthropic
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage, ToolMessage
+from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -19,7 +26,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite.aio import AsyncSqliteStore
 
-from onward.errors import UsageError
+from onward.errors import OnwardError, UsageError
 from onward.middleware import MemoryMiddleware
 from onward.testing import call
 from tests.agent.test_memory import TASK, page, pages
@@ -150,7 +157,10 @@ def test_replicas_share_a_store_and_a_thread_can_be_deleted(provider, home):
 
     memory.delete("a.b")
     assert store.search(("onward",)) == []
-    assert "K23757" not in recalled(other.invoke(ask("And now?"), on("a.b"))["messages"])
+    assert re.fullmatch(
+        r"Steps 1 to \d+ are no longer stored[^K]*(K(?!23757)[^K]*)*",
+        recalled(other.invoke(ask("And now?"), on("a.b"))["messages"]),
+    )
 
 
 def test_deleting_one_thread_from_the_journal_leaves_the_others(provider, home):
@@ -160,7 +170,9 @@ def test_deleting_one_thread_from_the_journal_leaves_the_others(provider, home):
         provider.script = with_summaries([*pages(15), "Read."])
         states[thread] = agent.invoke(ask(), on(thread))
     memory.delete("gone")
-    assert len(memory.history(states["gone"])) < len(memory.history(states["kept"])) == 32
+    assert len(memory.history(agent.get_state(on("kept")))) == 32
+    with pytest.raises(OnwardError, match="pass a `store=`"):
+        memory.history(states["gone"])
     with sqlite3.connect(home / "journal.sqlite") as journal:
         assert journal.execute("SELECT count(DISTINCT thread) FROM thread_records").fetchone() == (1,)
 
@@ -252,6 +264,98 @@ def test_a_hand_built_graph_gets_the_same_memory(provider, style):
     history = memory.history(state)
     assert (len(history), history[2].text) == (46, page(0, 90_000))
     assert len(state["messages"]) < 25
+
+
+def test_the_users_instructions_go_before_old_results(provider):
+    spec = "Mind this rule, and the next one too. " * 70
+    provider.script = with_summaries(["Hello.", "I will.", *pages(20), "Read."])
+    agent, _ = build(provider, checkpointer=InMemorySaver())
+    for text in ("hi", spec, "Go ahead."):
+        agent.invoke(ask(text), on(1))
+    assert all(spec in prompt for prompt in prompts(provider)[1:])
+
+
+@pytest.mark.parametrize("evict", [True, False])
+def test_a_message_that_other_middleware_adds_to_each_call_costs_no_more_summaries(provider, evict):
+    @wrap_model_call
+    def remind(request, handler):
+        return handler(request.override(messages=[*request.messages, HumanMessage("Be brief.")]))
+
+    provider.thinks, provider.script = False, with_summaries([*pages(30), "Read."])
+    model = client(provider)
+    create_agent(model, [page], middleware=[remind, MemoryMiddleware(model, CEILING, evict=evict)]).invoke(ask())
+    assert len(provider.requests) - 31 <= 8
+
+
+def test_the_same_run_under_another_ceiling_is_not_held_to_the_old_one(provider):
+    for ceiling in (1500, 32_000):
+        provider.script, provider.counts = with_summaries([*pages(15), "Read."]), []
+        build(provider, context_tokens=ceiling)[0].invoke(ask())
+    assert provider.counts == sorted(provider.counts)
+
+
+def test_artifacts_come_back_as_a_checkpointer_would_keep_them(provider):
+    artifacts = [numpy.arange(3), {date(2020, 1, 2): b"\xff", "set": {1}}, [Document("text")], object()]
+
+    @tool(response_format="content_and_artifact")
+    def fetch(number: int):
+        """Fetch."""
+        return page(number), artifacts[number % 4]
+
+    provider.script = [*(call("fetch", number=number) for number in range(20)), "Read."]
+    memory = MemoryMiddleware(None, CEILING)
+    state = create_agent(client(provider), [fetch], middleware=[memory]).invoke(ask())
+    array, mapping, documents, other = [each.artifact for each in memory.history(state) if each.type == "tool"][:4]
+    assert (list(array), mapping, documents, other) == (
+        [0, 1, 2],
+        {"2020-01-02": b"\xff", "set": {1}},
+        artifacts[2],
+        repr(artifacts[3]),
+    )
+
+
+@pytest.mark.parametrize("parent", ["a graph around the agent", "a list that only grows"])
+def test_a_state_from_which_nothing_can_be_evicted_stays_sound(provider, parent):
+    class Growing(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    agent, memory = build(provider, evict=parent == "a graph around the agent")
+    if parent == "a graph around the agent":
+        graph = StateGraph(MessagesState).add_node("agent", agent)
+    else:
+        graph = StateGraph(Growing).add_node(
+            "agent", memory.node(lambda state: {"messages": [client(provider).invoke(state["messages"])]})
+        )
+    app = graph.add_edge(START, "agent").compile(InMemorySaver())
+    provider.thinks, provider.script = False, lambda _: page(1)
+    for turn in range(25):
+        state = app.invoke({"messages": [HumanMessage(f"Turn {turn}.")]}, on(1))
+    assert [each.text for each in memory.history(state)] == [
+        text for turn in range(25) for text in (f"Turn {turn}.", page(1))
+    ]
+    assert max(provider.counts) <= CEILING
+
+
+def test_the_documented_way_to_read_updates_sees_each_reply_once(provider):
+    provider.script, replies = with_summaries([*pages(15), "Read."]), []
+    for chunk in build(provider)[0].stream(ask(), stream_mode="updates"):
+        if update := chunk.get("model"):
+            replies += (update[0] if isinstance(update, list) else update)["messages"]
+    assert [each.type for each in replies] == ["ai"] * 16
+
+
+def test_what_would_fail_silently_is_named(provider):
+    with pytest.raises(UsageError, match="before `bind`"):
+        MemoryMiddleware(client(provider).bind(temperature=0))
+    with pytest.raises(UsageError, match="thread's id"):
+        MemoryMiddleware(None).delete(on(1))
+    with pytest.raises(UsageError, match="Rename yours"):
+        create_agent(client(provider), [tool("recall")(page)], middleware=[MemoryMiddleware(None)]).invoke(ask())
+    with pytest.raises(UsageError, match="lack the reducer"):
+        MemoryMiddleware(None).history([HumanMessage("Hi."), RemoveMessage("1")])
+    newer = HumanMessage("Notes.", additional_kwargs={"onward_memory": {"opening": {"format": 2}}})
+    with pytest.raises(UsageError, match="newer Onward"):
+        MemoryMiddleware(None).history([newer])
 
 
 @pytest.mark.parametrize(

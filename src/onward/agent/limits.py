@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from onward.errors import BudgetReached
+from onward.formats.figures import count
 from onward.journal.records import Usage
 from onward.memory.tokens import request_tokens
 from onward.models.protocol import ModelInfo, Request
@@ -58,7 +59,7 @@ class Budget:
         if self.token_budget is not None:
             caps.append(f"{self.token_budget:,} tokens (--token-budget)")
         if self.limits.max_steps is not None:
-            caps.append(f"{self.limits.max_steps:,} steps (--max-steps)")
+            caps.append(f"{count(self.limits.max_steps, 'step')} (--max-steps)")
         return f"with {self._models[0].name}" + (f", capped at {' and '.join(caps)}" if caps else "")
 
     def warn_if_unpriced(self, progress: Progress) -> None:

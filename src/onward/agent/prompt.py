@@ -10,9 +10,9 @@ from onward.errors import BudgetReached, Paused, UsageError
 from onward.formats.templates import render
 from onward.journal.records import Conversation, Message, Summary
 from onward.memory.room import FRAMING, LEAST_ROOM, Room
-from onward.memory.steps import Exchange
-from onward.memory.summary import Summariser, announced, with_digest
-from onward.memory.tokens import Gauge, fit, message_tokens, request_tokens
+from onward.memory.steps import RECALL, Exchange
+from onward.memory.summary import END_OF_TURN, GO_ON, Summariser, announced, with_digest
+from onward.memory.tokens import Gauge, after_overflow, fit, message_tokens, request_tokens
 from onward.models.prompted import actions
 from onward.models.protocol import Request, ToolSchema
 
@@ -60,7 +60,7 @@ class Prompter:
         return self._room().results
 
     def overflowed(self, request: Request) -> None:
-        self._ceiling = self._tokens(request.messages) * 2 // 3
+        self._ceiling = after_overflow(self._tokens(request.messages))
         self._gauge, self._overflowed = Gauge(), True
 
     def _room(self) -> Room:
@@ -74,6 +74,8 @@ class Prompter:
 
     def _goes_on(self, conversation: Conversation, extra: list[Message]) -> bool:
         if conversation.topic != self._topic() or self._overflowed:
+            return False
+        if not extra and self._job.closing and conversation.has(self._job.closing):  # The budget has been raised.
             return False
         if len(conversation.messages) == conversation.opening and not extra:
             return self._tokens(conversation.messages) <= self._ceiling
@@ -99,7 +101,10 @@ class Prompter:
             messages.append(Message("user", fit(reference, room.share(_REFERENCE))))
         stable = len(messages)
         card = fit(self._job.card(room.share(_CARD)), room.share(_CARD))
-        summary = Summary(self._transcript.steps_so_far())
+        if full and (news := self._transcript.instructions()[_told_in(full) :]):
+            # It stands beside the task too, but there it seems older than the steps that follow.
+            card += f"\n\nThe user has just added: {fit(news[-1], room.share(0.1))}"
+        card, summary = card.strip(), Summary(self._transcript.steps_so_far())
         if full:
             taken = sum(message_tokens(each) for each in (*messages[2:], Message("user", card)))
             rest = Room(room.tokens - taken - closing_tokens)
@@ -108,10 +113,10 @@ class Prompter:
             if summary.shown or len(carried) < summary.through:
                 messages.append(Message("user", announced(summary)))
             if carried:
-                # This ends the old turn. A provider may refuse to go on with one whose thinking is gone.
-                messages += [*(each for step in carried for each in step), Message("assistant", "Noted.")]
-        if card or full:
-            messages.append(Message("user", card or "Go on with the task."))
+                messages += [*(each for step in carried for each in step), Message("assistant", END_OF_TURN)]
+            card = card or GO_ON
+        if card:
+            messages.append(Message("user", card))
         self._overflowed = False
         return self._transcript.open_conversation(topic, messages, stable, summary)
 
@@ -152,7 +157,13 @@ class Prompter:
         """The job's, with `recall` once there is something to recall."""
         choices = self._job.choices()
         shed = conversation.summary.shown or any(each.shown_chars is not None for each in conversation.messages)
-        return (*choices, self._tools[-1]) if choices and shed and not closing else choices
+        recall = [tool for tool in self._tools if tool.name == RECALL]
+        return (*choices, *recall) if choices and shed and not closing else choices
 
     def _tokens(self, messages: Sequence[Message]) -> int:
         return self._tool_tokens + sum(map(message_tokens, messages))
+
+
+def _told_in(conversation: Conversation) -> int:
+    """How many of the user's additions it opened with."""
+    return int(conversation.topic.rpartition("\n")[2])

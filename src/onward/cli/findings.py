@@ -25,9 +25,10 @@ def print_findings(findings: Findings, as_json: bool) -> None:
             say(f"  - {one_line(gap, 1000)}")
     say(f"\n{status_line(findings.run, findings.status, findings.reason)}")
     say(f"{count(findings.steps, 'step')}, {duration(findings.seconds)}, {in_words(findings.usage)}.")
-    if not findings.complete and findings.status != "running":
-        higher = " and a higher limit" if findings.status == "finished" else ""
-        say(f"Continue with `onward resume {findings.run}`{higher}.")
+    if findings.status == "finished" and findings.reason.startswith("--") and not findings.complete:
+        say(f"Continue with `onward resume {findings.run}` and a higher {findings.reason.split()[0]}.")
+    elif findings.status in ("paused", "interrupted"):
+        say(f"Continue with `onward resume {findings.run}`.")
 
 
 def _print_citations(heading: str, citations: tuple[Citation, ...], colour: str | None = None) -> None:

@@ -43,7 +43,7 @@ SelfCheck = Annotated[
 ]
 
 Search = Annotated[str | None, option("The search service: searxng, or brave with BRAVE_API_KEY.", "NAME")]
-SearchUrl = Annotated[str | None, option("Where the search service is.", "URL")]
+SearchUrl = Annotated[str | None, option("Where your SearXNG is.", "URL")]
 AllowPrivate = Annotated[bool | None, option("Read pages at private addresses too.", None, "--allow-private")]
 
 Trust = Annotated[bool, option("Consent to the risky settings in onward.toml.", None, "--trust")]

@@ -12,7 +12,7 @@ from onward.errors import UsageError
 def command(
     question: Annotated[str, typer.Argument(metavar="QUESTION", help="What you want to know.")],
     strays: Annotated[list[str] | None, typer.Argument(hidden=True, metavar=" ")] = None,
-    docs: Annotated[str | None, option("A folder of Markdown, text, HTML, PDF or JSONL files.", "PATH")] = None,
+    docs: Annotated[list[str] | None, option("A folder of Markdown, text, HTML, PDF or JSONL files.", "PATH")] = None,
     web: Annotated[bool | None, option("Search the web, and read pages.", None, "--web/--no-web")] = None,
     search: o.Search = None,
     search_url: o.SearchUrl = None,
@@ -44,6 +44,11 @@ def command(
     settings = o.as_settings(locals())
     if strays:
         raise UsageError(f"{strays[0]!r} is one argument too many. Put the question in quotes.")
+    if docs and len(docs) > 1:
+        raise UsageError("--docs takes one folder. Name one that holds them all.")
+    settings["docs"] = docs[0] if docs else None
+    if search or search_url:
+        settings.setdefault("web", True)
     from onward.cli.display import Display
     from onward.cli.findings import print_findings
     from onward.jobs.research.run import research

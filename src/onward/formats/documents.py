@@ -35,6 +35,7 @@ _LINE_END = re.compile(r"\r\n?|[\x0b\x0c\x85\u2028\u2029]")
 _FRONT_MATTER = re.compile(r"\s*(---|\+\+\+)[ \t]*\n(.*?\n)(?:\1|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _TITLE_FIELD = re.compile(r"^title[ \t]*[:=][ \t]*(?:[>|][+-]?\n)?(.+(?:\n[ \t]+\S.*)*)", re.MULTILINE | re.IGNORECASE)
 _HEADING = re.compile(r" {0,3}#{1,6}[ \t]+(\S.*)")
+_RAISED = re.compile(r"<sup\b[^<>]{0,200}>(?=[-+−]?\d)", re.IGNORECASE)
 _UNDERLINE = re.compile(r"([=\-*#^])\1{2,}")
 
 
@@ -49,6 +50,11 @@ class Document:
 
 class Unreadable(Exception):
     """The message is a short clause that names the cause, to follow the name of the file or page."""
+
+    def __init__(self, clause: str, may_pass: bool = False) -> None:
+        """`may_pass` says that the same file might be read another time."""
+        super().__init__(clause)
+        self.may_pass = may_pass
 
 
 def read_documents(path: Path, warn: Callable[[str], None]) -> Iterator[Document]:
@@ -67,9 +73,9 @@ def read_documents(path: Path, warn: Callable[[str], None]) -> Iterator[Document
     except FileNotFoundError:
         raise Unreadable("it does not exist") from None
     except PermissionError:
-        raise Unreadable("there is no permission to read it") from None
+        raise Unreadable("there is no permission to read it", may_pass=True) from None
     except OSError as error:
-        raise Unreadable(f"it cannot be read ({(error.strerror or str(error)).lower()})") from None
+        raise Unreadable(f"it cannot be read ({(error.strerror or str(error)).lower()})", may_pass=True) from None
     yield _parse(data, kind, None, warn)
 
 
@@ -91,7 +97,7 @@ def _parse(data: bytes, kind: Kind, charset: str | None, warn: Callable[[str], N
             text = _decode(data, charset)
             document = Document(one_line(_title(text[:SAMPLE_BYTES]), MAX_TITLE), text)
     except Failed as failure:
-        raise Unreadable(str(failure)) from None
+        raise Unreadable(failure.clause, failure.may_pass) from None
     if not document.text.strip():
         raise Unreadable("it shows no text, or only with JavaScript" if kind == "html" else "it is empty")
     return document
@@ -140,6 +146,7 @@ def _title(text: str) -> str:
 
 
 def _html(html: str) -> Document:
+    html = _RAISED.sub(r"\g<0>^", html)  # Or 10<sup>6</sup> would read as 106.
     try:
         return _document(*run_apart(markup.main_text, html, HTML_SECONDS))
     except Failed:

@@ -9,6 +9,7 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s:@]{0,256}:[^/\s@]{1,1024}@")
+_QUERY_NAME = re.compile(r"[?&]([\w.-]{1,64})=")
 _SHORTEST = 8  # Shorter values, such as "1" or "true", would blank out ordinary text.
 
 
@@ -16,7 +17,8 @@ def is_secret(name: str, value: object = "") -> bool:
     """Whether a variable or an option looks like a secret, by its name or by what it holds."""
     if isinstance(value, dict):
         return any(is_secret(key, inner) for key, inner in value.items())
-    return bool(_SECRET_NAME.search(name) or _LOGIN_IN_URL.search(str(value)))
+    in_query = _QUERY_NAME.findall(str(value)) if "://" in str(value) else []
+    return bool(any(map(_SECRET_NAME.search, [name, *in_query])) or _LOGIN_IN_URL.search(str(value)))
 
 
 def redact(text: str, also: Iterable[str] = ()) -> str:

@@ -24,6 +24,10 @@ _idle: list[subprocess.Popen[bytes]] = []
 class Failed(Exception):
     """The parser gave no result. The message is a clause about the file."""
 
+    def __init__(self, clause: str, may_pass: bool = False) -> None:
+        super().__init__(clause, may_pass)  # Both, so that it can be pickled.
+        self.clause, self.may_pass = clause, may_pass
+
 
 def run_apart(parser: Callable[[_Argument], _Result], argument: _Argument, seconds: float) -> _Result:
     """`parser` is a module's function. It raises `Failed` for the causes that it can name."""
@@ -36,8 +40,8 @@ def run_apart(parser: Callable[[_Argument], _Result], argument: _Argument, secon
         result = pickle.load(child.stdout)
     except (OSError, EOFError, pickle.UnpicklingError):
         if _end(child) == -signal.SIGALRM:
-            raise Failed(f"it takes more than {seconds:g} seconds to read") from None
-        raise Failed("it crashed the parser, so it is probably damaged") from None
+            raise Failed(f"it takes more than {seconds:g} seconds to read", may_pass=True) from None
+        raise Failed("it crashed the parser, so it is probably damaged", may_pass=True) from None
     except BaseException:
         _end(child)
         raise
@@ -65,7 +69,7 @@ def serve() -> None:
         except MemoryError:
             result = Failed("it takes too much memory to read")
         except ImportError as error:
-            result = Failed(f"reading it needs {error.name}, which is not installed")
+            result = Failed(f"reading it needs {error.name}, which is not installed", may_pass=True)
         except Exception:
             result = Failed("it is damaged")
         signal.setitimer(signal.ITIMER_REAL, 0)
@@ -88,7 +92,7 @@ def _take() -> subprocess.Popen[bytes]:
             start_new_session=True,
         )
     except OSError as error:
-        raise Failed(f"its parser could not be started ({error.strerror})") from None
+        raise Failed(f"its parser could not be started ({error.strerror})", may_pass=True) from None
 
 
 def _end(child: subprocess.Popen[bytes]) -> int:

@@ -31,6 +31,7 @@ def amended(
 
     stored, changes, root = dict(run.settings), dict(changes), Path(run.path or "")
     missing = [each for each in stored.pop("withheld") if each.split()[0] not in map(flag, [*changes, *given])]
+    original = dict(stored)
     for key in changes.keys() & _ADDED_TO:
         added = [changes[key]] if isinstance(changes[key], str) else changes[key]
         changes[key] = list(dict.fromkeys([*stored[key], *added]))
@@ -49,4 +50,9 @@ def amended(
         missing = [each for each in missing if not each.startswith(_OF_THE_MAIN_MODEL)]
     if missing:
         raise UsageError(f"{missing[0]} holds a secret, so it was not stored. Give it again.")
-    return combine(kind, [*layers, Layer(changes)])
+    before, settings = combine(kind, [Layer(original)]), combine(kind, [*layers, Layer(changes)])
+    for role in (each for each in ROLES if each not in changes and each not in given):
+        its = getattr(before, role)
+        if its and not its.base_url and its.provider == before.provider != settings.provider:
+            raise UsageError(f"{flag(role)} {its.model} was on the old model's server. Name it again, or another.")
+    return settings

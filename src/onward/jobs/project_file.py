@@ -49,8 +49,8 @@ def load(kind: type[S], job: str, root: Path, given: Mapping[str, Any], consent:
         position = layers.index(chosen_by)
         layers[position : position + 1] = [definition, Layer({**chosen_by.values, "model": None}, chosen_by.source)]
 
-    for role in ROLES:
-        name = merge(layers).get(role, (None, None))[0]
+    roles = {role: each for role, each in merge(layers).items() if role in ROLES}
+    for role, (name, _) in roles.items():
         if definition := named_model(root, name, consent):
             layers.append(Layer({role: definition.values}))
 
@@ -58,7 +58,13 @@ def load(kind: type[S], job: str, root: Path, given: Mapping[str, Any], consent:
     from_file = {key: value for layer in layers if layer.source == str(path) for key, value in layer.values.items()}
     winners = {key for key, (_, layer) in merge(layers).items() if layer.source == str(path)}
     in_force = {key: value for key, value in from_file.items() if key in winners | {"model_options"}}
-    _require_consent(path, _risks(in_force, settings, root), consent)
+    risks = _risks(in_force, settings, root)
+    if chosen_by and chosen_by.source != str(path):  # The user may have chosen that model to keep their data in.
+        for role, (name, layer) in roles.items():
+            provider = getattr(settings, role).provider
+            if layer.source == str(path) and provider not in (settings.provider, "local", "none"):
+                risks[role] = name
+    _require_consent(path, risks, consent)
     return settings
 
 
@@ -129,7 +135,7 @@ def _is_private(path: str, root: Path) -> bool:
 
 
 def _is_keyless_and_local(settings: ModelSettings) -> bool:
-    provider = (settings.model or "").partition(":")[0]
+    provider = settings.provider
     has_key = bool(settings.api_key_env or os.environ.get(f"{provider.upper()}_API_KEY"))
     has_key = has_key or any(is_secret(key, value) for key, value in settings.model_options.items())
     return is_loopback(settings.base_url) and provider in ("openai", "ollama") and not has_key

@@ -84,6 +84,10 @@ class Conversation:
     summary: Summary
     messages: tuple[Message, ...]
 
+    def has(self, text: str) -> bool:
+        """Whether the model was told this after it opened."""
+        return any(each.role == "user" and each.text == text for each in self.messages[self.opening :])
+
 
 @dataclass(frozen=True)
 class Usage:

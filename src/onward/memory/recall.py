@@ -20,7 +20,9 @@ _FOOTER = 30
 class Recall:
     """The caller adds the steps when the model asks, so a run that never recalls pays nothing for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, first: int = 1) -> None:
+        """The steps before `first` are lost."""
+        self.first = first
         self._index = Index()
         self.last = 0
         """The latest step that it holds."""
@@ -39,6 +41,12 @@ class Recall:
         self.last = min(self.last, step)
 
     def answer(self, query: str, step: int | None, start: int, tokens: int) -> str:
+        if self.first > 1 and (step is None or step < self.first):
+            lost = f"Steps 1 to {self.first - 1} are no longer stored."
+            return lost if step else f"{lost}\n{self._answer(query, step, start, tokens - text_tokens(lost))}"
+        return self._answer(query, step, start, tokens)
+
+    def _answer(self, query: str, step: int | None, start: int, tokens: int) -> str:
         tokens = min(tokens, _MOST_TOKENS) - _FOOTER
         if not self.last:
             return "There are no earlier steps."
@@ -47,7 +55,7 @@ class Recall:
         if query.strip() and (hits := self._index.search(query, _MOST_HITS, None if step is None else str(step))):
             return self._found(query, hits, tokens)
         if step is None:
-            return f"Nothing in steps 1 to {self.last} matches. Try other words, or read a step."
+            return f"Nothing in steps {self.first} to {self.last} matches. Try other words, or read a step."
         return self._page(step, max(start, 0), tokens)
 
     def _found(self, query: str, hits: list[Hit], tokens: int) -> str:

@@ -31,15 +31,20 @@ class Room:
         """The most that stays word for word. With the summary, that always leaves a fifth of the room free."""
         return self.share(0.6)
 
+    @property
+    def told(self) -> int:
+        """For what the user has said since the task. It goes before all steps but the last."""
+        return self.share(0.4)
+
     def carried(self, steps: Sequence[tuple[int, int]], taken: int = 0) -> int:
         """How many of the last steps, each given as its messages and its tokens, stay in view.
 
         The model has not seen the last step's results yet, so that step may take all that is not `taken`.
         """
-        latest = self.kept - taken
+        latest, several = self.kept - taken, min(self.share(0.25), self.share(0.5) - taken)
         messages = tokens = 0
         for count, (its_messages, its_tokens) in enumerate(reversed(steps)):
             messages, tokens = messages + its_messages, tokens + its_tokens
-            if (messages > MOST_CARRIED or tokens > min(self.share(0.25), latest)) if count else tokens > latest:
+            if (messages > MOST_CARRIED or tokens > several) if count else tokens > latest:
                 return count
         return len(steps)

@@ -15,9 +15,15 @@ from onward.models.protocol import Model, Request
 from onward.progress import Progress
 from onward.search.query import terms
 
+END_OF_TURN = "Noted."
+"""Follows the steps that are carried over. A provider may refuse to go on with a turn whose thinking is gone."""
+GO_ON = "Go on with the task."
+
 _CITATION = re.compile(r"(?:\bsteps? ?#?|\[)(\d{1,9})\b", re.IGNORECASE)
 _EXCUSE = re.compile(
-    r"\W*(error|exception|traceback|sorry|as an ai|i(['’]m| am) (sorry|unable)|i can(no|['’])t)\b", re.I
+    r"\W*(error( generating|:)|traceback|sorry|as an ai|抱歉|对不起)"
+    r"|.{0,60}\bI(['’]m| am)? (sorry|unable|can(no|['’])t)\b",
+    re.IGNORECASE,
 )
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _HEADINGS = {"evidence", "gaps", "next", "steps", "step", "summary", "none"}
@@ -51,7 +57,7 @@ class Summariser:
             except self.fatal:
                 raise
             except Exception as error:  # The user may have written the model, and the run matters more.
-                self.progress.warn(f"No summary, so a list of the latest steps stands in. {error}")
+                self.progress.warn(f"The summariser failed, so a list of the latest steps stands in. {error}")
         return with_digest(summary, steps, tokens)
 
     def _rewrite(
@@ -64,12 +70,12 @@ class Summariser:
             earlier = fit(summary.shown, ceiling // 3)
             room = ceiling - request_tokens(_request(task, earlier, [], tokens)) - 10
             if room < LEAST_ROOM // 2:
-                raise NoSummary("The summariser has no room for the steps. Raise the ceiling.")
+                raise NoSummary("It has no room for the steps. Raise the ceiling.")
             piece = _piece(pending, room)
             through = pending[len(piece) - 1].step
             text = _THINKING.sub("", self.model.reply(_request(task, earlier, piece, tokens)).message.text).strip()
             if not is_summary(text, "\n".join([earlier, *piece]), through):
-                raise NoSummary(f"The summariser replied {one_line(text[:400], 80)!r}.")
+                raise NoSummary(f"It replied {one_line(text[:400], 80)!r}.")
             summary = Summary(through, fit(text, tokens))
             yield summary
 

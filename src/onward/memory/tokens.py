@@ -71,6 +71,11 @@ def head(text: str, tokens: int) -> str:
     return text if limit is None else text[: max(limit, 1)]
 
 
+def after_overflow(tokens: int) -> int:
+    """The ceiling from now on, since the provider has refused a prompt of this size."""
+    return tokens * 2 // 3
+
+
 @dataclass(frozen=True)
 class Gauge:
     """The latest prompt, as it was estimated and as the provider counted it."""

@@ -25,10 +25,11 @@ from onward.memory.recall import DESCRIPTION
 from onward.memory.room import FRAMING, LEAST_ROOM
 from onward.memory.steps import RECALL
 from onward.memory.summary import Summariser
-from onward.memory.tokens import json_tokens
+from onward.memory.tokens import after_overflow, json_tokens
 from onward.middleware import content
 from onward.middleware.archive import Archive, name_of
 from onward.middleware.node import messages_of, with_eviction, with_messages
+from onward.middleware.reopen import reopened
 from onward.middleware.shelves import Shelf, StoreShelf
 from onward.middleware.summariser import Retried, Unstreamed
 from onward.middleware.thread import Opening, Thread
@@ -91,6 +92,8 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
             opened = held.enter_context(open_model(ModelSettings(model=name), context_tokens, Progress(), given))
             summariser = Retried(Unstreamed(opened))
         self._summariser = Summariser(summariser, Progress())
+        # Other settings make other openings, also for the very same messages.
+        self._settings_key = name_of((context_tokens, every, summariser and summariser.info.name))[:8]
         shelf: Shelf = ThreadRecords(held.enter_context(Journal()).database) if store is None else StoreShelf(store)
         self._archive = Archive(shelf)
         self.recall: BaseTool = self._recall_tool()
@@ -139,6 +142,8 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def delete(self, thread_id: object) -> None:
         """Delete what is kept for a thread, or with `None` for all calls that had no thread id."""
+        if isinstance(thread_id, dict):
+            raise UsageError('delete takes the thread\'s id. Pass config["configurable"]["thread_id"].')
         self._archive.delete(name_of(thread_id))
 
     async def adelete(self, thread_id: object) -> None:
@@ -163,30 +168,40 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
     def _prompt(self, call: _Call) -> _Prompt:
         self._fixed = call.fixed
         ceiling = min(self._context_tokens, call.window or self._context_tokens)
-        view = self._view(call.messages, call.fixed, ceiling)
+        view = self._view(call, ceiling)
         if ceiling < (least := _least_ceiling(view)):
             raise UsageError(f"The system prompt and the tools need a ceiling of {least:,}. Raise context_tokens.")
         cap, steps = view.opening.cap, view.thread.steps[-1].number - 1
         ceiling = min(ceiling, cap or ceiling)
         due = self._every is not None and steps - view.opening.summary.through >= self._every
         if due or view.tokens > view.gauge.limit(ceiling):
-            view = self._reopened(view, max(view.gauge.ceiling(ceiling), least), cap, due)
+            view = self._reopened(call, view, max(view.gauge.ceiling(ceiling), least), cap, due)
         return self._with_eviction(call, view)
 
     def _tighter(self, call: _Call, prompt: _Prompt, error: Exception) -> _Prompt:
-        cap = min(prompt.view.tokens, prompt.view.opening.ceiling) * 2 // 3
+        cap = after_overflow(min(prompt.view.tokens, prompt.view.opening.ceiling))
         if not is_overflow(error) or cap < _least_ceiling(prompt.view):
             raise error
-        return self._with_eviction(call, self._reopened(prompt.view, cap, cap, due=False))
+        return self._with_eviction(call, self._reopened(call, prompt.view, cap, cap, due=False))
 
-    def _view(self, messages: Sequence[BaseMessage], fixed: int, ceiling: int) -> View:
-        thread = Thread.read(messages)
-        return View(thread, self._archive.opening(_thread_name(), thread) or Opening(ceiling=ceiling), fixed)
+    def _view(self, call: _Call, ceiling: int) -> View:
+        """A stored opening is newer than the marker's if nothing was evicted, or the call after it failed."""
+        thread = Thread.read(call.messages)
+        stored = self._archive.opening(_thread_name(), self._keys(call, thread))
+        return View(
+            thread, stored or (thread.marker.opening if thread.marker else Opening(ceiling=ceiling)), call.fixed
+        )
 
-    def _reopened(self, view: View, ceiling: int, cap: int | None, due: bool) -> View:
-        view = view.reopened(ceiling, cap, self._summariser, due)
-        self._archive.save(_thread_name(), view.thread, view.opening)
+    def _reopened(self, call: _Call, view: View, ceiling: int, cap: int | None, due: bool) -> View:
+        view = reopened(view, ceiling, cap, self._summariser, due)
+        self._archive.save(_thread_name(), self._keys(call, view.thread)[-1], view.opening)
         return view
+
+    def _keys(self, call: _Call, thread: Thread) -> list[str]:
+        """From the state where it has the same steps, since other middleware may word each call differently."""
+        state = Thread.read(call.state)
+        keys = (state if state.steps[-1].number == thread.steps[-1].number else thread).keys
+        return [f"opening-{self._settings_key}-{key}" for key in keys.values()]
 
     def _with_eviction(self, call: _Call, view: View) -> _Prompt:
         if not self._evict:
@@ -195,7 +210,8 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _recall_tool(self) -> BaseTool:
         def recall(runtime: ToolRuntime[Any, Any], query: str = "", step: int | None = None, start: int = 0) -> str:
-            view = self._view(messages_of(runtime.state), self._fixed, self._context_tokens)
+            messages = messages_of(runtime.state)
+            view = self._view(_Call(messages, messages, self._fixed), self._context_tokens)
             asking = next((each.reply for each in reversed(view.thread.steps) if each.reply), None)
             tokens = view.result_tokens // max(len(asking.tool_calls) if asking else 0, 1)
             try:
@@ -211,6 +227,10 @@ def _thread_name() -> str:
 
 
 def _call_of(request: ModelRequest[Any]) -> _Call:
+    if any(
+        isinstance(each, BaseTool) and each.name == RECALL and each.description != DESCRIPTION for each in request.tools
+    ):
+        raise UsageError(f"MemoryMiddleware brings a tool named {RECALL}, for the agent's history. Rename yours.")
     answer = getattr(request.response_format, "schema_specs", None) or [
         getattr(request.response_format, "schema_spec", None)
     ]

@@ -4,17 +4,20 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage, convert_to_messages
-from langgraph.types import Command
+from langchain_core.messages import BaseMessage, RemoveMessage, convert_to_messages
+from langgraph.types import Command, StateSnapshot
 from pydantic import BaseModel
 
 from onward.errors import UsageError
 
 
 def messages_of(state: Any) -> list[BaseMessage]:
+    state = state.values if isinstance(state, StateSnapshot) else state
     messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", state)
     if not isinstance(messages, list | tuple):
         raise UsageError("The graph's state has no list `messages`. Give it one, as MessagesState has.")
+    if any(isinstance(each, RemoveMessage) for each in messages):
+        raise UsageError("The graph's `messages` lack the reducer add_messages. Use it, or pass evict=False.")
     return convert_to_messages(messages)
 
 

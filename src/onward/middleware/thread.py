@@ -10,11 +10,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from pydantic import BaseModel, ValidationError
 
+from onward.errors import UsageError
 from onward.journal.records import Summary
 from onward.memory.steps import Exchange
 from onward.memory.summary import announced
@@ -28,6 +29,7 @@ Link = tuple[str, str]
 class Opening(BaseModel, frozen=True):
     """How a conversation opened. With the messages, it decides every prompt of that conversation."""
 
+    format: Literal[1] = 1
     ceiling: int
     """In estimated tokens."""
     cap: int | None = None
@@ -91,9 +93,12 @@ class Thread:
     def said(self) -> dict[int, list[BaseMessage]]:
         """The user's messages that are still here, by step and in order."""
         said: dict[int, list[BaseMessage]] = {}
-        for message in filter(_is_said, self.before[:-1]):
-            assert self.marker
-            said.setdefault(self.marker.steps.get(message.id or "", 0), []).append(message)
+        steps = self.marker.steps if self.marker else {}
+        stayed = [each for each in self.before if _is_said(each) and _MARKED_BY not in each.additional_kwargs]
+        # A parent graph keeps what its subgraph has evicted, and a client may give every message a new id.
+        known = [(each, steps[each.id]) for each in stayed if each.id in steps]
+        for message, step in known or zip(stayed, sorted(steps.values()), strict=False):
+            said.setdefault(step, []).append(message)
         return dict(sorted(said.items())) | {step.number: step.said for step in self.steps if step.said}
 
     @cached_property
@@ -129,7 +134,9 @@ def _marker(message: BaseMessage) -> Marker | None:
     try:
         return Marker.model_validate(message.additional_kwargs[_MARKED_BY])
     except ValidationError:
-        return None
+        raise UsageError(
+            "This thread's summary message was written by a newer Onward, or has been altered. Upgrade Onward."
+        ) from None
 
 
 def _identity(message: BaseMessage) -> bytes:

@@ -1,14 +1,12 @@
 """The prompt for a thread: a pure function of its messages and of how its conversation opened."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from onward.memory.room import FRAMING, LEAST_ROOM, MOST_CARRIED, Room
-from onward.memory.steps import Exchange
-from onward.memory.summary import Summariser, announced, with_digest
+from onward.memory.room import FRAMING, LEAST_ROOM, Room
+from onward.memory.summary import END_OF_TURN, GO_ON, announced
 from onward.memory.tokens import FRAME, Gauge
 from onward.middleware.content import joined, plain, record, tokens, within
 from onward.middleware.thread import Opening, Step, Thread
@@ -29,12 +27,11 @@ class View:
         opening, shown, ids = self.opening, list[BaseMessage](), set[str]()
         for step in self.thread.steps:
             if step.number >= opening.first:
-                said = self._said(step.number)
+                said = self.said(step.number)
                 if shown and step.number == opening.after + 1 and isinstance(shown[-1], ToolMessage):
-                    # This ends the old turn. A provider may refuse to go on with one whose thinking is gone.
-                    shown.append(AIMessage("Noted."))
-                    said = said or [HumanMessage("Go on with the task.")]
-                shown += [*said, *self._replied(step, ids)]
+                    shown.append(AIMessage(END_OF_TURN))
+                    said = said or [HumanMessage(GO_ON)]
+                shown += [*said, *self.replied(step, ids)]
         if lead := self._lead():
             lead += [shown.pop(0)] if shown and isinstance(shown[0], HumanMessage) else []
             shown.insert(0, joined(*lead))
@@ -62,42 +59,6 @@ class View:
     def result_tokens(self) -> int:
         return self.opening.result_tokens or self.room.results
 
-    def reopened(self, ceiling: int, cap: int | None, summariser: Summariser, due: bool) -> Self:
-        """A new conversation under `ceiling`. It has a new summary if one is `due`, or a step leaves unsummarised."""
-        *steps, coming = self.thread.steps
-        draft = replace(self, opening=Opening(ceiling=ceiling, cap=cap, after=coming.number - 1))
-        room, said = draft.room, list(self.thread.said)
-        latest = tokens(*draft._said(said[-1])) + FRAME if len(said) > 1 else 0
-        results = max(min(room.results, (room.kept - latest) * 3 // 4), 1)
-        draft = replace(draft, opening=draft.opening.model_copy(update={"result_tokens": results}))
-
-        sizes = []
-        for step in steps[-MOST_CARRIED:]:
-            own = draft._said(step.number) if step.number in said[1:-1] else []
-            shown = [*own, *draft._replied(step, set())]
-            sizes.append((len(shown), tokens(*shown) + FRAME))
-        carried = room.carried(sizes, latest)
-        first = coming.number - carried
-
-        told = {*said[:1], *said[-1:]}
-        left = min(room.share(0.15), room.kept - latest - sum(size for _, size in sizes[len(sizes) - carried :]))
-        for number in (each for each in reversed(said[1:-1]) if each < first):
-            if (left := left - tokens(*draft._said(number)) - FRAME) < 0:
-                break
-            told.add(number)
-
-        summary = self.opening.summary
-        if due or first > summary.through + 1:
-            new = [self._seen(step) for step in steps if step.number > summary.through]
-            task = "\n\n".join(record(each).text for number in sorted(told) for each in draft._said(number))
-            summary = summariser.update(summary, new, task, room.summary, ceiling)
-        changes = {
-            "first": first,
-            "told": tuple(sorted(each for each in told if each < first)),
-            "summary": with_digest(summary, [], room.summary),
-        }
-        return replace(self, opening=draft.opening.model_copy(update=changes))
-
     @cached_property
     def _with_task(self) -> int:
         return self.opening.ceiling - self.fixed - tokens(*self.thread.system) - FRAMING
@@ -112,7 +73,7 @@ class View:
         most = min(most, self._with_task // 2)
         return [within(joined(*said), number, most - FRAME, most)]
 
-    def _said(self, number: int) -> list[BaseMessage]:
+    def said(self, number: int) -> list[BaseMessage]:
         said = self.thread.said.get(number, [])
         if number == next(iter(self.thread.said), None):
             return self._task
@@ -123,10 +84,10 @@ class View:
     def _lead(self) -> list[BaseMessage | str]:
         lead: list[BaseMessage | str] = []
         for number in self.opening.told:
-            lead += [*([f"The user added, at step {number}:"] if lead else []), *self._said(number)]
+            lead += [*([f"The user added, at step {number}:"] if lead else []), *self.said(number)]
         return [*lead, announced(self.opening.summary)] if self.opening.first > 1 else lead
 
-    def _replied(self, step: Step, ids: set[str]) -> list[BaseMessage]:
+    def replied(self, step: Step, ids: set[str]) -> list[BaseMessage]:
         """A reply with one result for each call. Real histories reuse ids, lose results, and keep stray ones."""
         if (reply := step.reply) is None:
             return []
@@ -145,9 +106,6 @@ class View:
         used = [each.tool_call_id for each in shown]
         is_sound = used == [call.call_id for call in said.tool_calls] and (used or said.text.strip())
         return [reply if is_sound and step.number > self.opening.after else plain(reply, used), *shown]
-
-    def _seen(self, step: Step) -> Exchange:
-        return Exchange(step.number, tuple(map(record, [*self._said(step.number), *self._replied(step, set())])))
 
 
 def _in_turn(said: list[BaseMessage]) -> list[BaseMessage]:

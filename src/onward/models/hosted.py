@@ -63,6 +63,11 @@ def connect(provider: str, name: str, settings: ModelSettings, context_tokens: i
 
 def wrap(chat: BaseChatModel, label: str | None = None, provider: str | None = None) -> ChatModel:
     """A model around a LangChain client that is already set up."""
+    if not isinstance(chat, BaseChatModel):
+        raise UsageError(
+            f"A {type(chat).__name__} is no model. Pass a name such as 'openai:gpt-5.6', or a LangChain chat model "
+            "as it is before `bind` or `with_retry`."
+        )
     identity = chat._get_ls_params()
     provider = provider or identity.get("ls_provider", "langchain")
     name = identity.get("ls_model_name") or type(chat).__name__

@@ -52,7 +52,7 @@ def open_models(settings: JobSettings, progress: Progress, given: Given) -> Iter
 
 def _beside(main: ModelSettings, role: ModelSettings) -> ModelSettings:
     """A role's model at the main one's provider is on its server too, or the history would go to the public one."""
-    if role.base_url or role.api_key_env or str(role.model).partition(":")[0] != str(main.model).partition(":")[0]:
+    if role.base_url or role.api_key_env or role.provider != main.provider:
         return role
     access = {name: value for name, value in main.model_options.items() if name == "base_url" or is_secret(name, value)}
     shared = {"base_url": main.base_url, "api_key_env": main.api_key_env, "model_options": access | role.model_options}

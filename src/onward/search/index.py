@@ -60,8 +60,13 @@ class Index:
         """The stamp and the note of each."""
         return {name: (stamp, note) for name, stamp, note in self._rows("SELECT * FROM origins")}
 
-    def put(self, origin: str, sources: Iterable[tuple[str, str, str]], stamp: str = "") -> None:
-        """Replace what an origin holds, wholly or not at all. A source is a name, a title and a text."""
+    def put(
+        self, origin: str, sources: Iterable[tuple[str, str, str]], stamp: str = "", notes: Iterable[str] = ()
+    ) -> None:
+        """Replace what an origin holds, wholly or not at all.
+
+        A source is a name, a title and a text. `notes` are read last, so reading the sources may add to them.
+        """
         with self._db:
             self._remove(origin)
             for name, title, text in sources:
@@ -72,11 +77,7 @@ class Index:
                 cut = ((source, start, passage) for start, passage in passages(text))
                 self._db.executemany("INSERT INTO passages VALUES (NULL, ?, ?, ?)", cut)
             self._rows(f"INSERT INTO words (rowid, title, text) {_WORDS}", origin)
-            self._rows("INSERT INTO origins VALUES (?, ?, '')", origin, stamp)
-
-    def annotate(self, origin: str, note: str) -> None:
-        with self._db:
-            self._rows("UPDATE origins SET note = ? WHERE name = ?", note, origin)
+            self._rows("INSERT INTO origins VALUES (?, ?, ?)", origin, stamp, "; ".join(notes))
 
     def remove(self, origin: str) -> None:
         with self._db:

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 _MOST_CHARS = 2000
 _MOST_TERMS = 64
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # Thai, Lao, kana, Han and Hangul
-_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
-_WORD = re.compile(rf"[{_UNSPACED}]+|[^\W_{_UNSPACED}]+")
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # Thai, Lao, kana, Han and Hangul
+_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
+_WORD = re.compile(rf"[{UNSPACED}]+|[^\W_{UNSPACED}]+")
 _COMMON = frozenset(
     "a an and are as at be by did do does for from had has have how in is it its of on or that the this to was were "
     "what when where which who whom whose why with".split()

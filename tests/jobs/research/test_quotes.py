@@ -2,37 +2,52 @@ import pytest
 
 from onward.jobs.research.quotes import is_quoted
 
-TEXT = """The pump was re-
-placed in 1994 — at a cost of 1,250 dollars. It is **not** “fit for use”, said the
-ofﬁce.  It is unsafe to run above 3.5 bar. 数据库连接
-失败，错误代码是E1234。"""
+
+@pytest.mark.parametrize(
+    ("text", "quote"),
+    [
+        (
+            "The pump was re-\nplaced in 1994 — at a cost of 1,250.",
+            "The pump was replaced in 1994 - at a cost of 1,250",
+        ),
+        ("It is **not** “fit for use”, said the\nofﬁce.", "it is not 'fit for use', said the office"),
+        ("数据库连接\n失败，错误代码是E1234。", "连接失败,错误代码是E1234"),
+        ("The pump was replaced—at last.", "The pump was replaced"),
+        ("Sales rose—profit fell.", "Sales rose — profit fell"),
+        ("It failed in 1994.² Acme™ paid.", "It failed in 1994."),
+        ("Acme™ paid for it.", "Acme paid for it"),
+        ("> one line\n> and the next", "one line and the next"),
+        ("See [the _new_ guide](https://a.example/b) for my\\_function.", "See the new guide for my_function"),
+        ("From 1994–1996 it was −5 degrees, and it can’t be.", "From 1994-1996 it was -5 degrees, and it can't be"),
+        ("There are 10⁶ rows.", "There are 10^6 rows"),
+    ],
+)
+def test_typography_markup_and_line_breaks_do_not_matter(text, quote):
+    assert is_quoted(quote, text)
 
 
 @pytest.mark.parametrize(
-    "quote",
+    ("text", "quote"),
     [
-        "The pump was replaced in 1994 - at a cost of 1,250 dollars.",
-        '"it is not "fit for use", said the office"',
-        "数据库连接失败",
-        "unsafe to run above 3.5 bar",
+        ("It is not fit for use.", "It is fit for use"),
+        ("It is not fit for use.", "It is ... fit for use"),
+        ("It is unsafe to run.", "safe to run"),
+        ("It is non-toxic to fish.", "toxic to fish"),
+        ("Препарат небезопасен для детей", "безопасен для детей"),
+        ("C'est illégal dans ce pays.", "gal dans ce pays"),
+        ("He said it can't.", "He said it can"),
+        ("Run it above 3.5 bar.", "Run it above 3"),
+        ("It cost 1,250 dollars.", "250 dollars"),
+        ("It cost 1 000 000 euros.", "It cost 1"),
+        ("It is -5 degrees in winter.", "5 degrees in winter"),
+        ("It is –5 degrees in winter.", "5 degrees in winter"),
+        ("Take .5 mg a day.", "5 mg a day"),
+        ("The limit is 10⁶ rows.", "The limit is 106 rows"),
+        ("The size is 2*3 bytes.", "The size is 23 bytes"),
+        ("Keep x < 5 and y != 0.", "Keep x > 5"),
+        ("Keep x < 5 and y != 0.", "and y = 0"),
+        ("Any text.", " . "),
     ],
 )
-def test_typography_and_line_breaks_do_not_matter(quote):
-    assert is_quoted(quote, TEXT)
-
-
-@pytest.mark.parametrize(
-    "quote",
-    [
-        "It is fit for use",
-        "It is ... fit for use",
-        "safe to run above 3.5 bar",
-        "unsafe to run above 3",
-        "250 dollars. It is",
-        "replaced in 1995",
-        "replaced in 199",
-        " . ",
-    ],
-)
-def test_a_changed_or_cut_word_does(quote):
-    assert not is_quoted(quote, TEXT)
+def test_a_changed_or_cut_word_number_or_symbol_does(text, quote):
+    assert not is_quoted(quote, text)

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import onward
-from onward.errors import UsageError
+from onward.errors import Paused, UsageError
 from onward.journal.runs import Journal
 from onward.testing import ScriptedModel, call
 from tests.formats.test_documents import PROSE, RUSSIAN, pdf
@@ -129,7 +129,48 @@ def test_a_finished_run_takes_a_follow_up(docs):
         journal.tell(first.run, "And the tide?")
     model = ScriptedModel([answer("sub/tides.pdf", "High water is at noon")])
     assert onward.resume(first.run, model=model).citations[0].title == "Tides"
-    assert model.requests[0].messages[1].text.endswith("And the tide?")
+    assert all(model.requests[0].messages[at].text.endswith("And the tide?") for at in (1, -1))
+
+
+def test_a_follow_up_is_never_passed_off_as_answered(docs):
+    run = onward.research(QUESTION, docs=docs, model=ScriptedModel([answer()]), max_steps=1).run
+    with Journal() as journal:
+        journal.tell(run, "And the tide?")
+    assert onward.resume(run, model=ScriptedModel([])).gaps == ("Not yet taken up: And the tide?",)
+    assert onward.resume(run, model=ScriptedModel(lambda _: "At noon."), max_steps=9).answer == "At noon."
+
+
+def test_chatter_does_not_replace_an_answer_and_a_mark_needs_its_citation(docs):
+    marked = call("answer", answer="In 1994 [1][7], says a[2].", citations=[{"source": "log.md", "quote": FACT}])
+    findings = onward.research(QUESTION, docs=docs, model=ScriptedModel([marked, *["Sorry."] * 9]))
+    assert findings.answer.startswith("In 1994")
+    assert findings.gaps == ("The answer refers to [7], but gives no such citation.",)
+
+
+def test_a_last_step_that_was_interrupted_is_not_the_last_under_a_higher_limit(docs):
+    with pytest.raises(Paused) as pause:
+        onward.research(
+            QUESTION, docs=docs, model=ScriptedModel([call("search", query="pump"), Paused("Down.")]), max_steps=2
+        )
+    model = ScriptedModel([call("search", query="replaced"), answer()])
+    assert onward.resume(pause.value.run, model=model, max_steps=50).complete
+    assert not any("budget is spent" in each.text for each in model.requests[0].messages)
+
+
+def test_a_free_model_that_never_answers_is_stopped_and_leaves_notes(docs):
+    model = ScriptedModel(lambda _: call("search", query="replaced"))
+    findings = onward.research(QUESTION, docs=docs, model=model, max_cost=10, summary_model="none")
+    assert (findings.steps, findings.answer) == (60, None)
+    assert findings.notes.startswith('[step 1] search(query="replaced") -> [log.md]')
+
+
+def test_a_file_that_failed_by_chance_is_read_again(docs, monkeypatch):
+    write(docs, {"big.html": "<p>The limit is 10<sup>6</sup> rows.</p>"})
+    with monkeypatch.context() as hurried:
+        hurried.setattr("onward.formats.documents.HTML_SECONDS", 1e-6)
+        assert list(onward.research(QUESTION, docs=docs, model=ScriptedModel([answer()])).skipped) == ["big.html"]
+    findings = onward.research(QUESTION, docs=docs, model=ScriptedModel([answer("big.html", "The limit is 10^6 rows")]))
+    assert (findings.skipped, len(findings.citations)) == ({}, 1)
 
 
 def test_a_model_without_tool_calls_is_offered_only_what_makes_sense(docs):
@@ -166,7 +207,7 @@ def test_bad_documents_are_named_each_time_and_never_end_the_run(docs, tmp_path)
         assert set(findings.skipped) == {*bad, "odd.jsonl", "pipe.txt", "out.md", "loop.md"}
         assert [each.partition(":")[0] for each in progress.warnings] == list(findings.skipped)
         assert "scan" in findings.skipped["scan.pdf"]
-    assert "0 newly read. Ignored 1 file of other kinds (.docx)" in progress.notes[0]
+    assert "Ignored 1 file of other kinds (.docx)" in progress.notes[0]
 
 
 def test_the_index_follows_the_folder_and_is_rebuilt_if_damaged(docs, home):
@@ -192,6 +233,7 @@ def test_the_index_follows_the_folder_and_is_rebuilt_if_damaged(docs, home):
 @pytest.mark.parametrize("service", ["searxng", "brave"])
 def test_a_quotation_from_the_web_is_checked_against_the_page_as_it_was_read(docs, site, service, monkeypatch, home):
     monkeypatch.setenv("BRAVE_API_KEY", site.key)
+    monkeypatch.setenv("BRAVE_API_URL", site.url)
     url = f"{site.url}/pump"
 
     def moves():
@@ -267,3 +309,24 @@ def test_a_named_summariser_has_its_own_server_and_its_secret_is_not_stored(docs
     onward.resume(findings.run, model=ScriptedModel([answer()]), max_steps=9, summary_model="small")
     assert (provider.requests[0]["model"], provider.keys[-1]) == ("small", "sk-very-secret")
     assert not any(b"sk-very-secret" in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+
+def test_keys_and_history_go_only_where_the_user_sent_them(docs, tmp_path, site, provider, monkeypatch, home):
+    brave = Site()
+    monkeypatch.setenv("BRAVE_API_KEY", brave.key)
+    monkeypatch.setenv("BRAVE_API_URL", brave.url)
+    write(tmp_path, {"onward.toml": 'search = "brave"\n'})
+    provider.script = [call("search", query="pump"), *[answer(f"{site.url}/pump")] * 3]
+    options = {"web": True, "allow_private": True, "search_url": f"{site.url}?token=very-secret"}
+    findings = onward.research(QUESTION, summary_model="openai:small", **options | provider.flags())
+    brave.close()
+    assert (site.requests, findings.citations) == ([], ())  # Nor does an answer fetch what was never visited.
+    assert not any(b"very-secret" in path.read_bytes() for path in home.rglob("*") if path.is_file())
+
+    with Journal() as journal:
+        journal.tell(findings.run, "More.")
+    with pytest.raises(UsageError, match="was on the old model's server"):
+        onward.resume(findings.run, search_url=site.url, **provider.flags("ollama"))
+    write(tmp_path, {"onward.toml": 'summary_model = "openai:gpt-4o"\n'})
+    with pytest.raises(UsageError, match="--trust"):
+        onward.research(QUESTION, docs=docs, **provider.flags("ollama"))

@@ -262,7 +262,11 @@ def test_searxng_is_found_with_or_without_its_path_and_may_have_a_login(site, en
 
 def test_missing_settings_are_named(monkeypatch):
     monkeypatch.delenv("BRAVE_API_KEY")
-    for name, url, remedy in [("searxng", None, "--search-url"), ("searxng", "x", "http:"), ("brave", None, "API_KEY")]:
+    for name, url, remedy in [
+        ("searxng", None, "BRAVE_API_URL"),
+        ("searxng", "x", "http:"),
+        ("brave", None, "API_KEY"),
+    ]:
         with pytest.raises(UsageError, match=remedy):
             connect(name, url)
 
@@ -274,7 +278,7 @@ def test_missing_settings_are_named(monkeypatch):
         ("searxng", Page(status=404), UsageError, "--search-url"),
         ("searxng", Page("<p>Welcome"), UsageError, "--search-url"),
         ("searxng", as_json({"results": [], "unresponsive_engines": [["a", "timeout"]]}), ToolError, "a, timeout"),
-        ("brave", as_json({"results": []}), UsageError, "--search-url"),
+        ("brave", as_json({"results": []}), UsageError, "BRAVE_API_URL"),
         ("brave", brave_error(422, "SUBSCRIPTION_TOKEN_INVALID", "Bad brave-test-key"), UsageError, "BRAVE_API_KEY"),
         ("brave", brave_error(422, "VALIDATION"), ToolError, "refused the query"),
         ("brave", brave_error(429, "QUOTA_LIMITED"), Paused, "quota"),

@@ -3,9 +3,13 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from onward.journal.records import Run, Status, Usage
+from onward.journal.records import Run, Status, Summary, Usage
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
+from onward.memory.steps import Exchange
+from onward.memory.summary import with_digest
+
+_NOTES = 4000  # tokens
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class Findings:
     def of(cls, journal: Journal, run: Run) -> Self:
         transcript, answer = Transcript(journal.database, run.id), run.facts.get("answer", {})
         conversation = transcript.conversation()
+        summary = conversation.summary if conversation else Summary()
+        if not answer:
+            summary = with_digest(summary, [Exchange(*each) for each in transcript.exchanges(summary.through)], _NOTES)
+        unanswered = [f"Not yet taken up: {text}" for text in transcript.instructions()[answer.get("told", 0) :]]
         return cls(
             run.id,
             run.status,
@@ -50,9 +58,9 @@ class Findings:
             answer.get("text"),
             tuple(Citation(**each) for each in answer.get("citations", ())),
             tuple(Citation(**each) for each in answer.get("unconfirmed", ())),
-            tuple(answer.get("gaps", ())),
-            answer.get("complete", False),
-            conversation.summary.shown if conversation else "",
+            (*answer.get("gaps", ()), *unanswered),
+            answer.get("complete", False) and not unanswered,
+            summary.shown,
             run.facts.get("skipped", {}),
             transcript.steps_so_far(),
             run.seconds,

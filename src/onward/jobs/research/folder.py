@@ -60,12 +60,9 @@ def _refreshed(index: Index, files: dict[str, Path], progress: Progress) -> tupl
     for name in progress.track("Reading documents", changed) if len(changed) > _MOST_NAMED else changed:
         notes: list[str] = []
         try:
-            index.put(name, _sources(name, files[name], notes), stamps[name])
+            index.put(name, _sources(name, files[name], notes), stamps[name], notes)
         except Unreadable as error:
-            index.put(name, [], stamps[name])
-            notes = [f"skipped, as {error}"]
-        if notes:
-            index.annotate(name, "; ".join(notes))
+            index.put(name, [], "to be read again" if error.may_pass else stamps[name], [f"skipped, as {error}"])
     return index, len(changed)
 
 

@@ -1,10 +1,12 @@
 """Research as a job for the loop: its prompt, its tools and its stop rule."""
 
+import re
 from dataclasses import asdict
 from typing import Annotated, Any
 
 from pydantic import BaseModel, StringConstraints
 
+from onward.agent.loop import ANSWERED
 from onward.agent.session import Session
 from onward.agent.tools import Listed, function_tool
 from onward.errors import ToolError
@@ -21,11 +23,11 @@ from onward.memory.tokens import head, text_tokens
 from onward.models.protocol import ToolSchema
 from onward.search.passages import excerpt
 
-ANSWERED = "the model answered"
 _MOST_SENT_BACK = 2
 _MOST_CITATIONS = 50
 _MOST_VISIT_TOKENS = 2500
 _REMEMBERED_CALLS = 200
+_MARK = re.compile(r"(?<![\w`])\[([1-9]\d?)\]")
 
 
 class Quotation(BaseModel):
@@ -43,13 +45,18 @@ class ResearchJob:
         self.instructions = render(__package__, "instructions", settings=settings)
         self.task = settings.question
         self.correction: str | None = render(__package__, "correction")
-        self.closing: str | None = render(__package__, "closing", question=one_line(settings.question, 300))
+        self.closing: str | None = render(
+            __package__,
+            "closing",
+            question=one_line(settings.question, 300),
+            added=bool(self._transcript.instructions()),
+        )
         self.pause_seconds = 0.0
         self.tools = [function_tool(each, repeatable=True) for each in (self.search, self.visit, self.answer)]
 
     def search(self, call: ToolCall, query: str) -> str:
         """Find sources by keywords. The same query again gives the next ones."""
-        self._tell(f"search  {query}")
+        self._begin(f"search  {query}")
         seen = self._repeats(call) * self._hits
         hits = self._sources.search(query, seen + self._hits)[seen:]
         if not hits:
@@ -58,7 +65,7 @@ class ResearchJob:
 
     def visit(self, call: ToolCall, source: str, goal: str) -> str:
         """Read a source: all of a short one, or the passages that best match the words of `goal`."""
-        self._tell(f"visit   {source}")
+        self._begin(f"visit   {source}")
         index, found = self._sources.open(source)
         title = heading(found.name, found.title)
         tokens = min(call.result_tokens, _MOST_VISIT_TOKENS) - text_tokens(title) - 2
@@ -78,6 +85,9 @@ class ResearchJob:
             raise ToolError(f"Give at most {_MOST_CITATIONS} citations.")
         checked = [self._check(number, each) for number, each in enumerate(citations, 1)]
         problems = [f"Citation {each.number}: {problem}" for each, problem in checked if problem]
+        lacking = sorted({int(mark) for mark in _MARK.findall(answer) if int(mark) > len(citations)})
+        unbacked = [f"The answer refers to [{number}], but gives no such citation." for number in lacking]
+        problems += unbacked
         if not citations and not gaps:
             problems.append("It cites nothing. Quote your sources, or say in `gaps` what you could not find.")
         since = self._answer.get("accepted_call", 0)
@@ -89,10 +99,11 @@ class ResearchJob:
             "text": answer,
             "citations": [asdict(each) for each, problem in checked if not problem],
             "unconfirmed": [asdict(each) for each, problem in checked if problem],
-            "gaps": [gap for gap in gaps if gap.strip()],
+            "gaps": [gap for gap in gaps if gap.strip()] + unbacked,
             "accepted": accepted,
             "accepted_call": call.id if accepted else since,
             "complete": accepted and not self._is_closing,
+            "cut_short": self._is_closing,
             "told": len(self._transcript.instructions()),
         }
         self._session.journal.add_facts(self._session.run.id, answer=self._answer)
@@ -110,7 +121,12 @@ class ResearchJob:
     def card(self, tokens: int) -> str:
         """What has been tried, from the journal, so that it does not depend on the summariser."""
         searched, visited = self._tried("search", "query", tokens // 4), self._tried("visit", "source", tokens // 4)
-        return render(__package__, "card", searched=searched, visited=visited) if searched or visited else ""
+        raised = self._answer.get("cut_short")
+        return (
+            render(__package__, "card", searched=searched, visited=visited, raised=raised)
+            if searched or visited
+            else ""
+        )
 
     def rewrite(self) -> None:
         return None
@@ -124,11 +140,12 @@ class ResearchJob:
 
     @property
     def _is_closing(self) -> bool:
-        return not self._session.budget.reserving
+        conversation = self._transcript.conversation()
+        return bool(conversation and self.closing and conversation.has(self.closing))
 
     def _check(self, number: int, quotation: Quotation) -> tuple[Citation, str | None]:
         try:
-            index, source = self._sources.open(quotation.source)
+            index, source = self._sources.open(quotation.source, fetch=False)
         except ToolError as error:
             return Citation(number, quotation.source, "", quotation.quote), str(error)
         citation = Citation(number, source.name, source.title, quotation.quote.strip())
@@ -137,7 +154,9 @@ class ResearchJob:
         if is_quoted(citation.quote, f"{source.title}\n{index.read(source.name)}"):
             return citation, None
         near = [excerpt(hit.text, citation.quote, 240) for hit in index.search(citation.quote, 1, source.name)]
-        return citation, f"Those words are not in {source.name}." + (f" It says: {near[0]}" if near else "")
+        return citation, f"Those words do not stand together in {source.name}." + (
+            f" It says: {near[0]}" if near else ""
+        )
 
     def _repeats(self, call: ToolCall) -> int:
         earlier = self._transcript.recent_calls(call.name, _REMEMBERED_CALLS)
@@ -148,6 +167,11 @@ class ResearchJob:
         calls = self._transcript.recent_calls(tool, 30)
         values = (str(each.arguments.get(argument, "")) for each in calls if isinstance(each.arguments, dict))
         return head("; ".join(dict.fromkeys(one_line(value, 100) for value in values)), tokens)
+
+    def _begin(self, what: str) -> None:
+        if self._is_closing:
+            raise ToolError("Not run: the budget is spent.")
+        self._tell(what)
 
     def _tell(self, text: str) -> None:
         self._session.progress.note(f"{self._transcript.steps_so_far():>3}  {one_line(text[:1000], 110)}")

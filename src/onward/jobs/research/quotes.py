@@ -1,40 +1,42 @@
-"""Decides whether a quotation is in a text."""
+"""Decides whether a quotation is in a text: the same words, numbers and symbols, in the same order, with no gap."""
 
 import re
 import unicodedata
+from functools import lru_cache
 
-LEAST_CHARS = 12
+from onward.search.query import UNSPACED
+
+LEAST_BYTES = 12
 """A shorter quotation, such as a name or a year alone, would be found in a source that says something else."""
-_TYPOGRAPHY = str.maketrans('"‘’‚“”„«»‐‑‒–—−', "'" * 9 + "-" * 6, "\u00ad\u200b\ufeff*`")
-_BROKEN_WORD = re.compile(r"(?<=[^\W\d])-\s*(?=[^\W\d])")
-_NEEDLESS_SPACE = re.compile(r" (?![a-z0-9])|(?<![a-z0-9]) ")
-_INSIDE_A_WORD = re.compile(r"[a-z0-9]{2}|\d[.,]\d")
+
+_TYPOGRAPHY = str.maketrans("‘’‐‑−", "''---", "\u00ad\u200b\ufeff™®©\\")
+_RAISED = re.compile("[⁰¹²³⁴-⁹⁺⁻]+")
+_MARKUP = re.compile(r"^[ \t]*(?:>[ \t]*)+|(?<=\])\([^()\s]{0,2000}\)", re.MULTILINE)  # Block quotes, links' targets.
+_HYPHEN = re.compile(r"(?<=[^\W\d])-\s*(?=[^\W\d])")
+_DASH_AS_MINUS = re.compile(r"(?<!\S)–(?=\d)")
+_LETTER = rf"[^\W_{UNSPACED}]"
+_TOKEN = re.compile(
+    rf"""(?:(?<![\w.])[-+]?\.?)?(?:\d{{1,3}}(?:\ \d{{3}})+(?!\d)|\d+)(?:(?:[.,:*/]|\^-?)\d+)*{_LETTER}*  # a number
+    | {_LETTER}+(?:'{_LETTER}+)*
+    | !(?==)
+    | [^\s_*`|"'“”„‚«»()\[\].,;:!?\-‒–—…。、「」]  # a symbol, or a character of a script without spaces
+    """,
+    re.VERBOSE,
+)
 
 
 def is_too_short(quote: str) -> bool:
-    return len(_trimmed(quote).encode(errors="replace")) < LEAST_CHARS
+    return len(_tokens(quote).strip().encode(errors="replace")) < LEAST_BYTES
 
 
 def is_quoted(quote: str, text: str) -> bool:
-    """Word for word, whatever the case, the line breaks and the typography. It may not begin or end inside a word."""
-    quote, text = _trimmed(quote), _plain(text)
-    start = text.find(quote) if quote else -1
-    while start >= 0:
-        if not _splits_a_word(text, start) and not _splits_a_word(text, start + len(quote)):
-            return True
-        start = text.find(quote, start + 1)
-    return False
+    return bool(_tokens(quote).strip()) and _tokens(quote) in _tokens(text)
 
 
-def _splits_a_word(text: str, at: int) -> bool:
-    around = (_INSIDE_A_WORD.match(text, start) for start in (at - 2, at - 1) if start >= 0)
-    return any(found and found.end() > at for found in around)
-
-
-def _trimmed(quote: str) -> str:
-    return _plain(quote).strip("\"'.,;:。 ")
-
-
-def _plain(text: str) -> str:
+@lru_cache(maxsize=4)
+def _tokens(text: str) -> str:
+    """Each between spaces, so that part of one cannot match."""
+    text = _RAISED.sub(r"^\g<0>", text.translate(_TYPOGRAPHY))  # Or 10⁶ would become 106.
     text = unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).casefold()
-    return _NEEDLESS_SPACE.sub("", " ".join(_BROKEN_WORD.sub("", text).split()))
+    text = _DASH_AS_MINUS.sub("-", _HYPHEN.sub("", _MARKUP.sub("", text)))
+    return f" {' '.join(token.replace(' ', ',') for token in _TOKEN.findall(text))} "

@@ -27,7 +27,6 @@ from onward.progress import Progress
 from onward.search.index import FORMAT, Index
 
 _CHANGEABLE = {"search", "search_url", "allow_private"}
-_MORE_BUDGET = "There is more budget now. Close the gaps, then answer again."
 
 
 def research(
@@ -80,11 +79,14 @@ def _drive(
         with journal.database.transaction():
             journal.set_settings(run_id, storable(settings))
             journal.add_facts(run_id, from_python=list(given))
+            if again and (answer := journal.find(run_id).facts.get("answer")):  # It stands until there is a new one.
+                journal.add_facts(run_id, answer=answer | {"accepted": False, "complete": False})
             if again:
-                _reopen(journal, journal.find(run_id))
-        with drive(journal, run_id, settings.bounded(), models, progress) as session:
+                journal.add_facts(run_id, reopened_after=Transcript(journal.database, run_id).steps_so_far())
+        bounded = settings.bounded(bool(models.main.info.price), journal.find(run_id).facts.get("reopened_after", 0))
+        with drive(journal, run_id, bounded, models, progress) as session:
             reason = Loop(ResearchJob(settings, sources, session), session).run()
-            _keep_prose(session)
+            _keep_prose(session, session.run.facts.get("reopened_after", 0) + 1)
             session.finish(reason)
     return Findings.of(journal, journal.find(run_id))
 
@@ -94,7 +96,9 @@ def _sources(journal: Journal, run_id: str, settings: ResearchSettings, progress
     with ExitStack() as stack:
         docs = web = None
         if settings.web:
-            service = connect(settings.search or "searxng", settings.search_url)
+            # Brave's address comes from where its key does, so the key cannot reach the user's SearXNG.
+            url = os.environ.get("BRAVE_API_URL") if settings.search == "brave" else settings.search_url
+            service = connect(settings.search or "searxng", url)
             pages = stack.enter_context(closing(Index(journal.folder(run_id) / f"pages-{FORMAT}.sqlite")))
             web = Web(service, pages, settings.allow_private)
         if settings.docs:
@@ -108,19 +112,9 @@ def _sources(journal: Journal, run_id: str, settings: ResearchSettings, progress
         yield Sources(docs, web, progress)
 
 
-def _reopen(journal: Journal, run: Run) -> None:
-    """The old answer stands until there is a new one."""
-    answer = run.facts.get("answer", {})
-    if answer:
-        journal.add_facts(run.id, answer=answer | {"accepted": False, "complete": False})
-    if run.status == "finished" and not answer.get("complete"):
-        journal.tell(run.id, _MORE_BUDGET)  # That opens a new conversation, without the call for a last answer.
-
-
-def _keep_prose(session: Session) -> None:
-    """A model that gave its last answer as plain text has still answered, though with no citations."""
-    last = session.transcript.last_step()
-    answer = session.journal.find(session.run.id).facts.get("answer", {})
-    if last and not last.reply.tool_calls and last.reply.text.strip() and not answer.get("citations"):
-        told = len(session.transcript.instructions())
+def _keep_prose(session: Session, first_step: int) -> None:
+    """Plain text at the end is an answer too, though with no citations, unless there is a proper one."""
+    last, told = session.transcript.last_step(), len(session.transcript.instructions())
+    answered = session.journal.find(session.run.id).facts.get("answer", {}).get("told") == told
+    if last and last.number >= first_step and not last.reply.tool_calls and last.reply.text.strip() and not answered:
         session.journal.add_facts(session.run.id, answer={"text": last.reply.text.strip(), "told": told})

@@ -63,14 +63,16 @@ class Sources:
             remote = []
         return [hit for hit in chain(*zip_longest(own.values(), remote)) if hit][:limit]
 
-    def open(self, name: str) -> tuple[Index, Source]:
+    def open(self, name: str, fetch: bool = True) -> tuple[Index, Source]:
         name = name.strip()
         for spelling in (name, name.strip("[]<>")):
             if self.docs and (source := self.docs.source(spelling)):
                 return self.docs, source
             if self.web and spelling.lower().startswith(("http://", "https://")):
-                self.web.keep(spelling)
+                if fetch:
+                    self.web.keep(spelling)
                 if source := self.web.pages.source(spelling):
                     return self.web.pages, source
+                raise ToolError(f"Visit {spelling} before you quote it.")
         urls = ", or a URL" if self.web else ""
         raise ToolError(f"There is no source {name[:200]!r}. Give one as search shows it between brackets{urls}.")

@@ -150,7 +150,8 @@ class _Endpoint:
 
     def wrong_url(self, problem: str) -> UsageError:
         shown = self._url.copy_with(userinfo=b"", query=None, fragment=None)
-        return UsageError(f"{self._name} at {shown} {problem}. Check --search-url.")
+        setting = "--search-url" if self._name == "SearXNG" else "BRAVE_API_URL, if it is set"
+        return UsageError(f"{self._name} at {shown} {problem}. Check {setting}.")
 
     def _get(self, url: httpx2.URL) -> Reply:
         with self._turn:
@@ -179,7 +180,9 @@ def _named_url(text: str) -> httpx2.URL:
     try:
         return web_url(text)
     except Broken:
-        raise UsageError("--search-url is not a web address. Write it like http://localhost:8888.") from None
+        raise UsageError(
+            "The search service's URL is not a web address. Write it like http://localhost:8888."
+        ) from None
 
 
 def _shortened(query: str) -> str:
