@@ -263,7 +263,7 @@ def test_searxng_is_found_with_or_without_its_path_and_may_have_a_login(site, en
 def test_missing_settings_are_named(monkeypatch):
     monkeypatch.delenv("BRAVE_API_KEY")
     for name, url, remedy in [
-        ("searxng", None, "BRAVE_API_URL"),
+        ("searxng", None, "--search-url"),
         ("searxng", "x", "http:"),
         ("brave", None, "API_KEY"),
     ]:
