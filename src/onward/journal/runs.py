@@ -12,7 +12,7 @@ from sqlite3 import Row
 from typing import Any, Self
 
 from onward import settings
-from onward.errors import UsageError
+from onward.errors import OnwardError, UsageError
 from onward.formats.folders import remove
 from onward.journal.database import Database
 from onward.journal.records import Run, Status
@@ -53,6 +53,18 @@ class Journal:
             started_at=time.time(),
         )
         return self.find(run_id)
+
+    @contextmanager
+    def start(self, job: str, settings: Mapping[str, Any], path: Path) -> Iterator[Run]:
+        """Create a run and claim it. If it fails before it begins, there is nothing to show or resume, so it goes."""
+        run = self.create(job, settings, path)
+        try:
+            with self.claim(run.id):
+                yield run
+        except OnwardError as error:
+            if error.run is None:
+                self.delete(run.id)
+            raise
 
     def find(self, prefix: str) -> Run:
         """The run whose id is `prefix`, or starts with it."""

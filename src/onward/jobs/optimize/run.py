@@ -67,18 +67,11 @@ def optimize(
     if chosen.metric_file:
         json_path(chosen.metric)
 
-    with Journal() as journal:
-        run = journal.create("optimize", storable(chosen), root)
-        try:
-            with journal.claim(run.id):
-                (progress or Progress()).doing("Taking a snapshot")
-                chosen = _snapshot(journal, run.id, root, chosen)
-                journal.add_facts(run.id, from_python=list(given))
-                return _drive(journal, run.id, chosen, given, progress or Progress())
-        except OnwardError as error:
-            if error.run is None:  # It never began, so there is nothing to show or resume.
-                journal.delete(run.id)
-            raise
+    with Journal() as journal, journal.start("optimize", storable(chosen), root) as run:
+        (progress or Progress()).doing("Taking a snapshot")
+        chosen = _snapshot(journal, run.id, root, chosen)
+        journal.add_facts(run.id, from_python=list(given))
+        return _drive(journal, run.id, chosen, given, progress or Progress())
 
 
 def resume(

@@ -8,7 +8,7 @@ from typing import Any
 
 from onward.agent.loop import Loop
 from onward.agent.session import Session, drive
-from onward.errors import OnwardError, UsageError
+from onward.errors import UsageError
 from onward.formats.configuration import storable
 from onward.jobs import project_file
 from onward.jobs.amend import amended
@@ -48,15 +48,8 @@ def research(
     chosen = project_file.load(ResearchSettings, "research", here, settings, project_file.as_consent(trust))
     if chosen.docs:
         chosen = chosen.model_copy(update={"docs": os.path.realpath(os.path.expanduser(chosen.docs))})
-    with Journal() as journal:
-        run = journal.create("research", storable(chosen), here)
-        try:
-            with journal.claim(run.id):
-                return _drive(journal, run.id, chosen, given, progress or Progress())
-        except OnwardError as error:
-            if error.run is None:  # It never began, so there is nothing to show or resume.
-                journal.delete(run.id)
-            raise
+    with Journal() as journal, journal.start("research", storable(chosen), here) as run:
+        return _drive(journal, run.id, chosen, given, progress or Progress())
 
 
 def resume(
