@@ -275,6 +275,14 @@ def test_the_users_instructions_go_before_old_results(provider):
     assert all(spec in prompt for prompt in prompts(provider)[1:])
 
 
+def test_a_result_that_the_model_has_not_seen_is_not_cut_to_make_room_for_old_instructions(provider):
+    chat = [each for turn in range(60) for each in (("user", f"Wish {turn}, and more. " * 4), ("assistant", "Fine."))]
+    provider.script = with_summaries([*pages(12, size=2300), "Read."])
+    build(provider)[0].invoke({"messages": [*chat, ("user", TASK)]})
+    for number, prompt in enumerate(prompts(provider)[1:], 1):
+        assert json.dumps(page(number, 2300)) in prompt
+
+
 @pytest.mark.parametrize("evict", [True, False])
 def test_a_message_that_other_middleware_adds_to_each_call_costs_no_more_summaries(provider, evict):
     @wrap_model_call

@@ -34,7 +34,7 @@ class Room:
     @property
     def told(self) -> int:
         """For what the user has said since the task. It goes before all steps but the last."""
-        return self.share(0.4)
+        return self.share(0.3)
 
     def carried(self, steps: Sequence[tuple[int, int]], taken: int = 0) -> int:
         """How many of the last steps, each given as its messages and its tokens, stay in view.

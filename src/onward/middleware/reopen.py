@@ -17,7 +17,7 @@ def reopened(old: View, ceiling: int, cap: int | None, summariser: Summariser, d
     after = old.thread.steps[-1].number - 1
     draft = replace(old, opening=Opening(ceiling=ceiling, cap=cap, after=after))
     told, taken = _told(draft)
-    result_tokens = max(min(draft.room.results, (draft.room.kept - taken) * 3 // 4), 1)
+    result_tokens = max(min(draft.room.results, (draft.room.kept - taken) * 5 // 6), 1)
     draft = _changed(draft, result_tokens=result_tokens)
     first = after + 1 - _carried(draft, told, taken)
 
