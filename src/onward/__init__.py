@@ -9,10 +9,12 @@ if TYPE_CHECKING:
     from onward.jobs.optimize.run import optimize
     from onward.jobs.research.run import research
     from onward.jobs.resume import resume
+    from onward.librarian.librarian import Librarian
 
-__all__ = ["Agent", "OnwardError", "optimize", "research", "resume"]
+__all__ = ["Agent", "Librarian", "OnwardError", "optimize", "research", "resume"]
 _HOMES = {
     "Agent": "onward.agent.agent",
+    "Librarian": "onward.librarian.librarian",
     "OnwardError": "onward.errors",
     "optimize": "onward.jobs.optimize.run",
     "research": "onward.jobs.research.run",

@@ -15,6 +15,7 @@ def option(help: str, metavar: str | None = None, *names: str) -> Any:
 Run = Annotated[
     str | None, typer.Argument(metavar="[RUN]", help="A run's id, or its start. By default this folder's latest run.")
 ]
+Repo = Annotated[str, option("The repository. Default: the current folder.", "PATH")]
 Json = Annotated[bool, option("Print one JSON value on stdout.", None, "--json")]
 Candidate = Annotated[int | None, option("Take this experiment's candidate, not the final patch.", "N")]
 

@@ -14,7 +14,7 @@ from onward.formats.toml import read_toml
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.jobs.research.settings import ResearchSettings
 from onward.settings import ROLES, JobSettings, ModelSettings, home, is_loopback
-from onward.workspace.snapshot import is_credential
+from onward.workspace.listing import is_credential
 
 S = TypeVar("S", bound=JobSettings)
 Consent = Callable[[str], bool]

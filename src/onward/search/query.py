@@ -8,7 +8,7 @@ _MOST_TERMS = 64
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"  # Thai, Lao, kana, Han and Hangul
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 _WORD = re.compile(rf"[{UNSPACED}]+|[^\W_{UNSPACED}]+")
-_COMMON = frozenset(
+COMMON = frozenset(
     "a an and are as at be by did do does for from had has have how in is it its of on or that the this to was were "
     "what when where which who whom whose why with".split()
 )
@@ -24,7 +24,7 @@ def terms(text: str) -> list[str]:
     found: list[str] = []
     for word in _WORD.findall(text.lower()):
         found += map(" ".join, pairwise(word)) if len(word) > 1 and _UNSPACED_RUN.match(word) else [word]
-    return [term for term in dict.fromkeys(found) if term not in _COMMON]
+    return [term for term in dict.fromkeys(found) if term not in COMMON]
 
 
 def match_any(text: str) -> str | None:

@@ -41,6 +41,7 @@ _LANGUAGES = [
         "class_specifier struct_specifier namespace_definition",
     ),
 ]
+PACKAGES = ["tree-sitter", *dict.fromkeys(f"tree-sitter-{each.module or each.name}" for each in _LANGUAGES)]
 _BY_SUFFIX = {suffix: language for language in _LANGUAGES for suffix in language.suffixes.split()}
 
 

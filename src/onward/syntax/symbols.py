@@ -15,6 +15,8 @@ _WRAPPERS = {
     "template_declaration",
     "type_declaration",
 }
+_ONLY_DATA = {"list", "dictionary", "tuple", "string", "binary_operator", "argument_list", "initializer_list"}
+"""Not searched, since a table of data can have more nodes than all the code around it."""
 _FUNCTION_VALUES = {"arrow_function", "function_expression"}
 
 
@@ -56,7 +58,7 @@ def symbols(path: str, text: str) -> tuple[Symbol, ...]:
             if is_function:
                 continue
             prefix += name + "."
-        stack += [(child, prefix) for child in reversed(node.named_children)]
+        stack += [(child, prefix) for child in reversed(node.named_children) if child.type not in _ONLY_DATA]
     return tuple(found)
 
 

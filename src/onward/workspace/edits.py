@@ -11,8 +11,9 @@ from pydantic import BaseModel, ConfigDict
 
 from onward.formats.text import Decoded, clip, one_line, split_lines
 from onward.syntax.symbols import Symbol, named, symbols
+from onward.workspace.listing import is_credential
 from onward.workspace.project import Project
-from onward.workspace.snapshot import LARGEST_FILE, is_credential
+from onward.workspace.snapshot import LARGEST_FILE
 from onward.workspace.store import PLAIN, File
 
 

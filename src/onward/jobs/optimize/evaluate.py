@@ -19,11 +19,11 @@ from onward.jobs.optimize import metric, profile
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.journal.records import Command, Evaluation
 from onward.workspace.globs import Globs
+from onward.workspace.listing import CACHES, DEPENDENCIES
 from onward.workspace.sandbox.environment import passed_on
 from onward.workspace.sandbox.outside import looks_like_output
 from onward.workspace.sandbox.process import MOST_OUTPUT, Caps, Outcome
 from onward.workspace.sandbox.rooms import Room, Sandbox
-from onward.workspace.snapshot import CACHES, DEPENDENCIES
 
 TRY_LATER = 75
 _LOG_CHARS = 16_000

@@ -13,9 +13,9 @@ from typing import Protocol
 
 from onward.formats.folders import remove, signature, walk
 from onward.workspace.git import repository_root
+from onward.workspace.listing import CACHES, is_credential, is_dependency
 from onward.workspace.sandbox.bubblewrap import Mount, bind, overlay, read_only
 from onward.workspace.sandbox.outside import OUTPUT_FOLDERS, Outside, looks_like_output
-from onward.workspace.snapshot import CACHES, is_credential, is_dependency
 
 _LARGEST_COPIED = 1 << 20
 _MOST_COPIED = 32 << 20

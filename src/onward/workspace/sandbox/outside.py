@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 
 from onward.formats.folders import walk
 from onward.workspace.git import GitError, git
+from onward.workspace.listing import CACHES, is_credential, is_dependency
 from onward.workspace.project import Project
-from onward.workspace.snapshot import CACHES, is_credential, is_dependency
 
 OUTPUT_FOLDERS = "build target dist out obj output outputs results checkpoints runs logs wandb mlruns".split()
 _OUTPUT = re.compile(

@@ -1,0 +1,61 @@
+"""`onward ask`."""
+
+from typing import Annotated
+
+import typer
+
+from onward.cli import options as o
+from onward.cli.options import option
+from onward.errors import UsageError
+
+
+def command(
+    question: Annotated[
+        str, typer.Argument(metavar="QUESTION", help="A name, plain words, or - for a report on stdin.")
+    ],
+    repo: o.Repo = ".",
+    limit: Annotated[int, option("The most pointers to give. Default: 10.", "N")] = 10,
+    code: Annotated[bool, option("Print each pointer's lines too.", None, "--code")] = False,
+    definitions: Annotated[
+        bool, option("QUESTION is a name: list where it is defined.", None, "--definitions")
+    ] = False,
+    references: Annotated[
+        bool, option("QUESTION is a name: list the lines that use it.", None, "--references")
+    ] = False,
+    outline: Annotated[bool, option("QUESTION is a file: list what it defines.", None, "--outline")] = False,
+    grep: Annotated[bool, option("QUESTION is a regular expression.", None, "--grep")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Find code, with no model, and print pointers to it, best first.
+
+    \b
+    onward ask 'where are retries counted?'
+    pytest -x | onward ask -
+    """
+    if definitions + references + outline + grep > 1:
+        raise UsageError("--definitions, --references, --outline and --grep conflict. Choose one.")
+    import sys
+
+    from onward.cli.display import Display
+    from onward.cli.output import print_json, say
+    from onward.formats.text import decode, one_line
+    from onward.librarian.librarian import Librarian
+
+    if question == "-":
+        question = decoded.text if (decoded := decode(sys.stdin.buffer.read(1 << 24))) else ""
+    with Display() as display, Librarian(repo, progress=display) as librarian:
+        finders = {definitions: librarian.definitions, references: librarian.references, grep: librarian.grep}
+        answer = librarian.outline(question) if outline else finders.get(True, librarian.ask)(question, limit)
+    if as_json:
+        keys = ("path", "start", "end", "symbol", *(["text"] if code else []))
+        print_json({"pointers": [{key: getattr(each, key) for key in keys} for each in answer.pointers]})
+        return
+    for each in answer.pointers:
+        if each.start == each.end:
+            say(f"{each.path}:{each.start}: {one_line(each.text, 200)}")
+        else:
+            say(str(each), "cyan" if code else None)
+            if code:
+                say(each.text)
+    if not answer.pointers:
+        print("Nothing matches.", file=sys.stderr)

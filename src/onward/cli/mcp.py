@@ -1,0 +1,56 @@
+"""`onward mcp`."""
+
+from typing import Annotated
+
+from onward.cli import options as o
+from onward.cli.options import option
+from onward.errors import UsageError
+
+_CLIENTS = {
+    "claude": "Put this in the project's .mcp.json, or in Claude Desktop's claude_desktop_config.json:",
+    "cursor": "Put this in .cursor/mcp.json:",
+    "vscode": "Put this in .vscode/mcp.json:",
+    "codex": "Put this in ~/.codex/config.toml:",
+}
+
+
+def command(
+    repo: o.Repo = ".",
+    tokens: Annotated[int, option("About the most tokens in a reply. Default: 4,000.", "N")] = 4000,
+    config: Annotated[str | None, option(f"Print the set-up for a client: {', '.join(_CLIENTS)}.", "CLIENT")] = None,
+) -> None:
+    """Serve code search to an MCP client, on stdio."""
+    if config is not None and config not in _CLIENTS:
+        raise UsageError(f"--config cannot be {config!r}. Choose from {', '.join(_CLIENTS)}.")
+    if tokens < 500:
+        raise UsageError("--tokens is too small to hold any code. Give 500 or more.")
+    from onward.librarian.librarian import Librarian
+
+    librarian = Librarian(repo)
+    if config:
+        _print_config(config, ["-P", "-m", "onward", "mcp", "--repo", str(librarian.root), "--tokens", str(tokens)])
+        return
+    from onward.servers.mcp import serve
+
+    serve(librarian, tokens)
+
+
+def _print_config(client: str, arguments: list[str]) -> None:
+    """By this Python's full path, since a client seldom has the user's PATH."""
+    import json
+    import sys
+
+    from onward.cli.output import print_json
+
+    print(_CLIENTS[client], file=sys.stderr)
+    entry = {"command": sys.executable, "args": arguments}
+    if client == "codex":
+        print(
+            "[mcp_servers.onward]",
+            *(f"{key} = {json.dumps(each, ensure_ascii=False)}" for key, each in entry.items()),
+            sep="\n",
+        )
+    elif client == "vscode":
+        print_json({"servers": {"onward": {"type": "stdio", **entry}}})
+    else:
+        print_json({"mcpServers": {"onward": entry}})

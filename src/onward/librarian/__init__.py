@@ -1,0 +1,1 @@
+"""The librarian: code search that answers in pointers, and notices every change."""

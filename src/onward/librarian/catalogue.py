@@ -1,0 +1,92 @@
+"""Keeps a repository's index, in Onward's own folder, in step with its files."""
+
+import hashlib
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from filelock import FileLock
+
+from onward.librarian import tree
+from onward.librarian.chunks import digest
+from onward.librarian.index import FORMAT, CodeIndex
+from onward.progress import Progress
+from onward.settings import home
+from onward.syntax.languages import PACKAGES
+from onward.workspace.git import PRIVATE, git
+
+_FILES_A_COMMIT = 500  # So that an interrupted first scan is not lost.
+
+
+class Catalogue:
+    def __init__(self, root: Path, progress: Progress) -> None:
+        self._root, self._progress = root, progress
+        self._folder = home() / "indexes"
+        self._path = self._folder / f"code-{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}-{_versions()}.sqlite"
+        self._index: CodeIndex | None = None
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._index:
+                self._index.close()
+            self._index = None
+
+    @contextmanager
+    def current(self) -> Iterator[tuple[CodeIndex, dict[str, str]]]:
+        """The index as the files are now, and each file's digest. No other thread or process changes it meanwhile."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._lock, FileLock(self._path.with_suffix(".lock")):
+            try:
+                refreshed = self._refreshed()
+            except sqlite3.DatabaseError as error:
+                if not error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                    raise
+                self._index = None
+                for damaged in self._folder.glob(f"{self._path.name}*"):
+                    damaged.unlink()
+                refreshed = self._refreshed()
+            yield refreshed
+
+    def _refreshed(self) -> tuple[CodeIndex, dict[str, str]]:
+        if self._index is None or not self._path.exists():
+            self._index = CodeIndex(self._path)
+        index, spare = self._index, self._path.with_suffix(".git")
+        if not (spare / "HEAD").exists():
+            git(self._folder, "init", "--quiet", "--bare", "--template=", spare, env=PRIVATE)
+        known, stamps = index.files(), tree.stamps(self._root, spare)
+        digests = {path: known[path][1] for path in stamps if path in known}
+        changed = [
+            path for path, stamp in stamps.items() if stamp == tree.UNSURE or stamp != known.get(path, [None])[0]
+        ]
+        with index.transaction():
+            for path in known.keys() - stamps.keys():
+                index.remove(path)
+        for start in range(0, len(changed), _FILES_A_COMMIT):
+            with index.transaction():
+                for path in changed[start : start + _FILES_A_COMMIT]:
+                    digests[path] = self._update(index, path, stamps[path], digests.get(path))
+            if len(changed) > _FILES_A_COMMIT:
+                self._progress.advance("Indexing", min(start + _FILES_A_COMMIT, len(changed)), len(changed))
+        return index, digests
+
+    def _update(self, index: CodeIndex, path: str, stamp: str, known: str | None) -> str:
+        text = tree.read(self._root, path)
+        version = tree.Version.of(text)
+        if version.digest == known:
+            index.restamp(path, stamp)
+        else:
+            index.put(path, stamp, version, digest(path, text))
+        return version.digest
+
+
+@cache
+def _versions() -> str:
+    """A parser that is upgraded may find other symbols, so each set of versions has an index of its own."""
+    versions = [FORMAT, *map(metadata.version, PACKAGES)]
+    return hashlib.sha256(str(versions).encode()).hexdigest()[:8]

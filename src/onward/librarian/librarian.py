@@ -1,0 +1,159 @@
+"""`Librarian`: questions about one repository, over the length of an episode."""
+
+import os
+import re
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from onward.errors import UsageError
+from onward.formats.text import encodable, split_lines
+from onward.formats.worker import Failed, run_apart
+from onward.librarian import tree
+from onward.librarian.answer import Answer
+from onward.librarian.catalogue import Catalogue
+from onward.librarian.freshness import Change, changes, moved
+from onward.librarian.grep import matching_lines
+from onward.librarian.index import CodeIndex
+from onward.librarian.pointers import Pointer, chosen
+from onward.librarian.question import Question
+from onward.librarian.ranking import is_aside, ranked
+from onward.librarian.words import terms
+from onward.progress import Progress
+
+MOST_POINTERS = 1000
+GREP_SECONDS = 20
+_TRIES = 3
+
+
+class Librarian:
+    """Finds code under `root`. Each answer is as the files are at that moment, and says what changed since the last."""
+
+    def __init__(self, root: str | os.PathLike[str], *, progress: Progress | None = None) -> None:
+        self.root = Path(root).expanduser().resolve()
+        if not self.root.is_dir():
+            raise UsageError(f"{root} is not a folder. Give the repository's.")
+        self.shown: list[Pointer] = []
+        """The pointers of all answers so far, each where its lines were at the latest answer."""
+        self._catalogue = Catalogue(self.root, progress or Progress())
+        self._versions: dict[str, tree.Version] | None = None
+        self._lock = threading.Lock()
+        self.close: Callable[[], None] = weakref.finalize(self, self._catalogue.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def prepare(self) -> None:
+        """Bring the index up to date now, so that the first question need not wait for it."""
+        with self._catalogue.current():
+            pass
+
+    def ask(self, question: str, limit: int = 10) -> Answer:
+        """For a name, a question in plain words, or a whole bug report."""
+        if not question.strip():
+            raise UsageError("The question is empty. Give a name, or say what you are looking for.")
+        read = Question.read(encodable(question))
+        return self._answer(lambda index: chosen(ranked(index, read, limit), read, limit), limit)
+
+    def definitions(self, name: str, limit: int = 50) -> Answer:
+        """Where a name is defined. It may have what encloses it in front, as in `Parser.parse`."""
+        name = encodable(name).strip().removesuffix("()").replace("::", ".")
+
+        def find(index: CodeIndex) -> list[Pointer]:
+            found = [
+                Pointer(path, each.start, each.end, each.symbol)
+                for path, each in index.definitions([name.rpartition(".")[2]])
+            ]
+            return sorted(
+                (each for each in found if f".{each.symbol}".endswith(f".{name}")), key=lambda each: _order(each.path)
+            )
+
+        return self._answer(find, limit)
+
+    def references(self, name: str, limit: int = 100) -> Answer:
+        """The lines that have a name as a whole word. It goes by spelling, so namesakes are among them."""
+        word = encodable(name).strip().removesuffix("()").replace("::", ".").rpartition(".")[2]
+        if not re.fullmatch(r"\w+", word):
+            raise UsageError(f"{name[:80]!r} is no name. Use grep for other text.")
+
+        def find(index: CodeIndex) -> list[Pointer]:
+            paths = (
+                index.matching(wanted, every=True) if (wanted := terms(word)) and len(word) < 80 else index.lengths()
+            )
+            return matching_lines((self.root, sorted(paths, key=_order), re.compile(rf"\b{word}\b"), limit))
+
+        return self._answer(find, limit)
+
+    def outline(self, path: str | os.PathLike[str]) -> Answer:
+        """What a file defines, in order. Each pointer is the first line of a definition."""
+        name = Path(os.path.relpath(self.root / path, self.root)).as_posix()
+
+        def find(index: CodeIndex) -> list[Pointer]:
+            if name not in index.files():
+                raise UsageError(
+                    f"{name[:200]!r} is not in the index. Give a file of the repository that is not ignored."
+                )
+            return [Pointer(name, each.start, each.start, each.symbol) for each in index.outline(name)]
+
+        return self._answer(find, MOST_POINTERS)
+
+    def grep(self, pattern: str, limit: int = 100) -> Answer:
+        """The lines that match one of Python's regular expressions."""
+        try:
+            compiled = re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            raise UsageError(f"That is no regular expression: {error}. Escape its special characters.") from None
+
+        def find(index: CodeIndex) -> list[Pointer]:
+            try:
+                return run_apart(
+                    matching_lines, (self.root, sorted(index.lengths(), key=_order), compiled, limit), GREP_SECONDS
+                )
+            except Failed:
+                raise UsageError(f"The search did not end within {GREP_SECONDS} s. Simplify the pattern.") from None
+
+        return self._answer(find, limit)
+
+    def _answer(self, find: Callable[[CodeIndex], list[Pointer]], limit: int) -> Answer:
+        if not 1 <= limit <= MOST_POINTERS:
+            raise UsageError(f"The limit cannot be {limit}. Give 1 to {MOST_POINTERS:,}.")
+        with self._lock:
+            for tries_left in reversed(range(_TRIES)):
+                with self._catalogue.current() as (index, digests):
+                    found = find(index)[:limit]
+                    pointers = self._filled(found, digests)
+                    if len(pointers) == len(found) or not tries_left:  # Or a file was written just now.
+                        happened = self._changes(index, digests)
+                        break
+            stale = [change for change in happened if any(map(change.touches, self.shown))]
+            earlier = filter(None, (moved(each, happened) for each in self.shown)) if happened else self.shown
+            self.shown = list(dict.fromkeys([*earlier, *(replace(each, text="") for each in pointers)]))
+            return Answer(pointers, happened, stale)
+
+    def _filled(self, pointers: list[Pointer], digests: dict[str, str]) -> list[Pointer]:
+        """With their text, and without those whose file is no longer what the index has."""
+        texts = {path: tree.read(self.root, path) for path in {each.path for each in pointers}}
+        lines = {path: split_lines(text) for path, text in texts.items() if tree.digest(text) == digests[path]}
+        return [
+            replace(each, text="".join(lines[each.path][each.start - 1 : each.end]))
+            for each in pointers
+            if each.path in lines
+        ]
+
+    def _changes(self, index: CodeIndex, digests: dict[str, str]) -> list[Change]:
+        """Against what this librarian last saw, since another process may have refreshed the index meanwhile."""
+        known, is_first = self._versions or {}, self._versions is None
+        before = {path: each for path, each in known.items() if digests.get(path) != each.digest}
+        after = index.versions([path for path in digests if path in before or path not in known])
+        self._versions = {path: each for path, each in known.items() if path not in before} | after
+        return [] if is_first else changes(before, after)
+
+
+def _order(path: str) -> tuple[bool, str]:
+    return is_aside(path), path

@@ -1,0 +1,1 @@
+"""Servers that offer Onward to other programs."""

@@ -1,0 +1,79 @@
+"""Which files belong to a project: committed or not, without the ignored ones, its dependencies and its secrets."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from onward import settings
+from onward.errors import UsageError
+from onward.workspace.git import PRIVATE, GitError, fields, git, repository_root
+
+MOST_FILES = 200_000
+DEPENDENCIES = {"node_modules", ".venv", ".tox", ".nox", ".pixi"}
+CACHES = {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+_CREDENTIALS = re.compile(
+    r"\.env(rc|\.(?!example|sample|template|dist).+)?|\.(netrc|pypirc|git-credentials|ssh|aws|gnupg|kube)"
+)
+
+
+def files(root: Path, spare: Path) -> dict[str, os.stat_result]:
+    """In order, with links not followed. `spare` is a git folder, by which git can list a root that has none."""
+    names = sorted(set(_listed(root, spare)))
+    if len(names) > MOST_FILES:
+        raise UsageError(
+            f"{root} has {len(names):,} files, and the limit is {MOST_FILES:,}. Add its data folders to "
+            ".gitignore; commands can still use them."
+        )
+    wanted, home, found = {"": True}, settings.home(), {}
+
+    def is_wanted(folder: str) -> bool:
+        if folder not in wanted:
+            path = root / folder
+            foreign = path == home or os.path.islink(path) or is_credential(path) or is_dependency(path)
+            wanted[folder] = not foreign and is_wanted(folder.rpartition("/")[0])
+        return wanted[folder]
+
+    for name in names:
+        folder, _, last = name.rpartition("/")
+        if is_wanted(folder) and not _CREDENTIALS.fullmatch(last):
+            try:
+                found[name] = os.lstat(f"{root}/{name}")
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
+                continue  # Deleted but not yet committed, or closed to the user's commands as well.
+    return {name: status for name, status in found.items() if not stat.S_ISDIR(status.st_mode)}
+
+
+def is_credential(path: Path) -> bool:
+    return bool(_CREDENTIALS.fullmatch(path.name)) and not is_dependency(path)
+
+
+def is_dependency(path: Path) -> bool:
+    return path.name in DEPENDENCIES or any(os.path.exists(f"{path}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def _listed(root: Path, spare: Path) -> Iterator[str]:
+    skipped = [f"--exclude={name}/" for name in DEPENDENCIES | CACHES]
+    untracked = ["ls-files", "-z", "--others", "--exclude-standard", *skipped]
+    if _is_versioned(root):
+        listing = git(root, *untracked, "--cached")
+    else:
+        listing = git(root, f"--git-dir={spare}", "--work-tree=.", *untracked, env=PRIVATE)
+    for path in fields(listing):
+        inner = f"{root}/{path}".rstrip("/")
+        if os.access(f"{inner}/.git", os.F_OK) and not os.path.islink(inner):  # A submodule, or a nested repository.
+            yield from (f"{path.rstrip('/')}/{each}" for each in _listed(Path(inner), spare))
+        else:
+            yield path
+
+
+def _is_versioned(root: Path) -> bool:
+    """False also for a folder that its repository ignores, where git would list nothing."""
+    if (top := repository_root(root)) in (None, root):
+        return top is not None
+    try:
+        git(root, "check-ignore", "--quiet", ".")
+    except GitError:
+        return True
+    return False
