@@ -24,26 +24,37 @@ def command(
     ] = False,
     outline: Annotated[bool, option("QUESTION is a file: list what it defines.", None, "--outline")] = False,
     grep: Annotated[bool, option("QUESTION is a regular expression.", None, "--grep")] = False,
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    model_option: o.ModelOption = None,
+    tool_calls: o.ToolCalls = None,
+    context_tokens: o.ContextTokens = None,
+    max_cost: o.MaxCost = None,
+    token_budget: o.TokenBudget = None,
+    trust: o.Trust = False,
     as_json: o.Json = False,
 ) -> None:
-    """Find code, with no model, and print pointers to it, best first.
+    """Find code, and print pointers to it, best first.
+
+    It needs no model. With one, a sub-agent searches and chooses the pointers.
 
     \b
     onward ask 'where are retries counted?'
     pytest -x | onward ask -
     """
+    flags = o.as_settings(locals())
     if definitions + references + outline + grep > 1:
         raise UsageError("--definitions, --references, --outline and --grep conflict. Choose one.")
     import sys
 
     from onward.cli.display import Display
+    from onward.cli.librarian import opened
     from onward.cli.output import print_json, say
     from onward.formats.text import decode, one_line
-    from onward.librarian.librarian import Librarian
 
     if question == "-":
         question = decoded.text if (decoded := decode(sys.stdin.buffer.read(1 << 24))) else ""
-    with Display() as display, Librarian(repo, progress=display) as librarian:
+    with Display() as display, opened(flags, display, definitions or references or outline or grep) as librarian:
         finders = {definitions: librarian.definitions, references: librarian.references, grep: librarian.grep}
         answer = librarian.outline(question) if outline else finders.get(True, librarian.ask)(question, limit)
     if as_json:

@@ -18,17 +18,41 @@ def command(
     repo: o.Repo = ".",
     tokens: Annotated[int, option("About the most tokens in a reply. Default: 4,000.", "N")] = 4000,
     config: Annotated[str | None, option(f"Print the set-up for a client: {', '.join(_CLIENTS)}.", "CLIENT")] = None,
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    model_option: o.ModelOption = None,
+    tool_calls: o.ToolCalls = None,
+    context_tokens: o.ContextTokens = None,
+    max_cost: o.MaxCost = None,
+    token_budget: o.TokenBudget = None,
+    trust: o.Trust = False,
 ) -> None:
     """Serve code search to an MCP client, on stdio."""
+    flags = o.as_settings(locals())
     if config is not None and config not in _CLIENTS:
         raise UsageError(f"--config cannot be {config!r}. Choose from {', '.join(_CLIENTS)}.")
     if tokens < 500:
         raise UsageError("--tokens is too small to hold any code. Give 500 or more.")
-    from onward.librarian.librarian import Librarian
+    from onward.cli.librarian import opened
+    from onward.progress import Progress
 
-    librarian = Librarian(repo)
+    librarian = opened(flags, Progress(), index_only=bool(config))
     if config:
-        _print_config(config, ["-P", "-m", "onward", "mcp", "--repo", str(librarian.root), "--tokens", str(tokens)])
+        _print_config(
+            config,
+            [
+                "-P",
+                "-m",
+                "onward",
+                "mcp",
+                "--repo",
+                str(librarian.root),
+                "--tokens",
+                str(tokens),
+                *(["--model", model] if model else []),
+                *(["--base-url", base_url] if base_url else []),
+            ],
+        )
         return
     from onward.servers.mcp import serve
 

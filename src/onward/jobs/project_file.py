@@ -37,7 +37,9 @@ def load(kind: type[S], job: str, root: Path, given: Mapping[str, Any], consent:
     path = root / FILE_NAME
     content, tables = _read(path)
     of_other_jobs = {key for other in _JOBS.values() for key in known_keys(other)} - set(known_keys(kind))
-    written = {key: value for key, value in content.items() if key not in of_other_jobs} | _underscored(tables[job])
+    written = {key: value for key, value in content.items() if key not in of_other_jobs} | _underscored(
+        tables.get(job, {})
+    )
     if str(written.get("goal")).startswith("@"):  # Relative to the file, wherever Onward was started.
         written["goal"] = f"@{root / Path(written['goal'][1:]).expanduser()}"
     if isinstance(written.get("docs"), str):

@@ -25,6 +25,8 @@ def resume(
     changes, given = separate(settings | {"model": model})
     with Journal() as journal:
         found = journal.find(run)
+        if found.job == "librarian":
+            raise UsageError(f"Run {found.id} was a librarian's, which cannot be resumed. Ask again.")
         if found.job not in ("optimize", "research"):
             raise UsageError(f"Run {found.id} belongs to an Agent. Continue it in Python, with `Agent.resume`.")
         go_on = optimize.resume if found.job == "optimize" else research.resume

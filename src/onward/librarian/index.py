@@ -49,6 +49,9 @@ class CodeIndex:
         """In lines, of the files that have any."""
         return dict(self._rows("SELECT path, length FROM files WHERE length"))
 
+    def length(self, path: str) -> int:
+        return int(self._rows("SELECT total(length) FROM files WHERE path = ?", path)[0][0])
+
     def versions(self, paths: Collection[str]) -> dict[str, Version]:
         sql = f"SELECT path, digest, lines FROM files JOIN contents USING (id) WHERE path {_AMONG}"
         return {path: Version(digest, lines) for path, digest, lines in self._rows(sql, json.dumps(list(paths)))}

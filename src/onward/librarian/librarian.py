@@ -5,13 +5,16 @@ import re
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from onward.errors import UsageError
+from onward.formats.configuration import Layer, combine
 from onward.formats.text import encodable, split_lines
 from onward.formats.worker import Failed, run_apart
+from onward.journal.records import Usage
 from onward.librarian import tree
 from onward.librarian.answer import Answer
 from onward.librarian.catalogue import Catalogue
@@ -22,7 +25,9 @@ from onward.librarian.pointers import Pointer, chosen
 from onward.librarian.question import Question
 from onward.librarian.ranking import is_aside, ranked
 from onward.librarian.words import terms
+from onward.models.providers import NO_MODEL, ModelLike, separate
 from onward.progress import Progress
+from onward.settings import JobSettings
 
 MOST_POINTERS = 1000
 GREP_SECONDS = 20
@@ -30,9 +35,20 @@ _TRIES = 3
 
 
 class Librarian:
-    """Finds code under `root`. Each answer is as the files are at that moment, and says what changed since the last."""
+    """Finds code under `root`. Each answer is as the files are at that moment, and says what changed since the last.
 
-    def __init__(self, root: str | os.PathLike[str], *, progress: Progress | None = None) -> None:
+    With a `model`, as for `Agent`, a sub-agent answers `ask` with the index as its tool. `settings` are then those
+    of every job, and their limits hold for all questions together.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        model: "ModelLike | None" = None,
+        *,
+        progress: Progress | None = None,
+        **settings: Any,
+    ) -> None:
         self.root = Path(root).expanduser().resolve()
         if not self.root.is_dir():
             raise UsageError(f"{root} is not a folder. Give the repository's.")
@@ -40,8 +56,24 @@ class Librarian:
         """The pointers of all answers so far, each where its lines were at the latest answer."""
         self._catalogue = Catalogue(self.root, progress or Progress())
         self._versions: dict[str, tree.Version] | None = None
-        self._lock = threading.Lock()
-        self.close: Callable[[], None] = weakref.finalize(self, self._catalogue.close)
+        self._lock = threading.RLock()
+        held = ExitStack()
+        held.callback(self._catalogue.close)
+        self.close: Callable[[], None] = weakref.finalize(self, held.close)
+        self._episode = None
+        settings, given = separate(settings | {"model": model})
+        limits = combine(JobSettings, [Layer(settings)])
+        if "model" in given or limits.model not in (None, NO_MODEL):
+            from onward.librarian.episode import Episode  # LangGraph takes a second to load.
+
+            index = Librarian(self.root, progress=progress)
+            self._episode = Episode(index, self.root, limits, given, progress or Progress())
+            held.callback(self._episode.close)
+
+    @property
+    def usage(self) -> Usage:
+        """What the model has spent on all questions so far."""
+        return self._episode.usage if self._episode else Usage()
 
     def __enter__(self) -> Self:
         return self
@@ -58,8 +90,26 @@ class Librarian:
         """For a name, a question in plain words, or a whole bug report."""
         if not question.strip():
             raise UsageError("The question is empty. Give a name, or say what you are looking for.")
-        read = Question.read(encodable(question))
-        return self._answer(lambda index: chosen(ranked(index, read, limit), read, limit), limit)
+        _check(limit)
+        with self._lock:
+            if self._episode and (pointed := self._episode.ask(encodable(question))) is not None:
+                return self._answer(
+                    lambda index: [_within(index, each) for each in pointed if _exists(index, each)], limit
+                )
+            read = Question.read(encodable(question))
+            return self._answer(lambda index: chosen(ranked(index, read, limit), read, limit), limit)
+
+    def read(self, path: str | os.PathLike[str], start: int, end: int) -> Answer:
+        """A range of a file's lines. One that runs past the end of the file stops there."""
+        pointer = Pointer(self._relative(path), max(start, 1), end)
+
+        def find(index: CodeIndex) -> list[Pointer]:
+            _require(index, pointer.path)
+            if not _exists(index, pointer):
+                raise UsageError(f"{pointer} is empty. The file has {index.length(pointer.path)} lines.")
+            return [_within(index, pointer)]
+
+        return self._answer(find, 1)
 
     def definitions(self, name: str, limit: int = 50) -> Answer:
         """Where a name is defined. It may have what encloses it in front, as in `Parser.parse`."""
@@ -92,13 +142,10 @@ class Librarian:
 
     def outline(self, path: str | os.PathLike[str]) -> Answer:
         """What a file defines, in order. Each pointer is the first line of a definition."""
-        name = Path(os.path.relpath(self.root / path, self.root)).as_posix()
+        name = self._relative(path)
 
         def find(index: CodeIndex) -> list[Pointer]:
-            if name not in index.files():
-                raise UsageError(
-                    f"{name[:200]!r} is not in the index. Give a file of the repository that is not ignored."
-                )
+            _require(index, name)
             return [Pointer(name, each.start, each.start, each.symbol) for each in index.outline(name)]
 
         return self._answer(find, MOST_POINTERS)
@@ -120,9 +167,11 @@ class Librarian:
 
         return self._answer(find, limit)
 
+    def _relative(self, path: str | os.PathLike[str]) -> str:
+        return encodable(Path(os.path.relpath(self.root / path, self.root)).as_posix())
+
     def _answer(self, find: Callable[[CodeIndex], list[Pointer]], limit: int) -> Answer:
-        if not 1 <= limit <= MOST_POINTERS:
-            raise UsageError(f"The limit cannot be {limit}. Give 1 to {MOST_POINTERS:,}.")
+        _check(limit)
         with self._lock:
             for tries_left in reversed(range(_TRIES)):
                 with self._catalogue.current() as (index, digests):
@@ -157,3 +206,26 @@ class Librarian:
 
 def _order(path: str) -> tuple[bool, str]:
     return is_aside(path), path
+
+
+def _check(limit: int) -> None:
+    if not 1 <= limit <= MOST_POINTERS:
+        raise UsageError(f"The limit cannot be {limit}. Give 1 to {MOST_POINTERS:,}.")
+
+
+def _require(index: CodeIndex, path: str) -> None:
+    if not index.length(path):
+        raise UsageError(
+            f"{path[:200]!r} is not in the index. Give a file of the repository that has text and is not ignored."
+        )
+
+
+def _exists(index: CodeIndex, pointer: Pointer) -> bool:
+    return pointer.start <= min(pointer.end, index.length(pointer.path))
+
+
+def _within(index: CodeIndex, pointer: Pointer) -> Pointer:
+    """Ending with its file at the latest, and named after the innermost definition around it."""
+    end = min(pointer.end, index.length(pointer.path))
+    around = [each.symbol for each in index.outline(pointer.path) if each.start <= pointer.start and end <= each.end]
+    return replace(pointer, end=end, symbol=around[-1] if around else "")

@@ -1,0 +1,51 @@
+"""Holds the sub-agent's model open, and records all of its questions as one run."""
+
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onward.agent.session import drive
+from onward.formats.configuration import storable
+from onward.journal.records import Usage
+from onward.journal.runs import Journal
+from onward.journal.transcript import Transcript
+from onward.librarian.pointers import Pointer
+from onward.librarian.sub_agent import SubAgent
+from onward.models.providers import Given, Models, open_models
+from onward.progress import Progress
+from onward.settings import JobSettings
+
+if TYPE_CHECKING:
+    from onward.librarian.librarian import Librarian
+
+
+class Episode:
+    def __init__(self, index: "Librarian", root: Path, settings: JobSettings, given: Given, progress: Progress) -> None:
+        self._settings, self._given, self._progress = settings, given, progress
+        self._held = ExitStack()
+        self._held.callback(index.close)
+        self.close = self._held.close
+        self._journal = self._held.enter_context(Journal())
+        self._agent = SubAgent(index)
+        # With no path, so that `onward show` in that folder still means the user's own latest run.
+        self._stored = storable(settings) | {"repo": str(root)}
+        self._run: str | None = None
+
+    @cached_property
+    def _models(self) -> Models:
+        """Opened at the first question, since an MCP client will not wait for a download before its handshake."""
+        return self._held.enter_context(open_models(self._settings, self._progress, self._given))
+
+    @property
+    def usage(self) -> Usage:
+        return Transcript(self._journal.database, self._run).usage() if self._run else Usage()
+
+    def ask(self, question: str) -> list[Pointer] | None:
+        journal, models = self._journal, self._models
+        run = self._run = self._run or journal.create("librarian", self._stored).id
+        with journal.claim(run), drive(journal, run, self._settings, models, self._progress) as session:
+            pointers = self._agent.ask(question, session)
+        if pointers is None:
+            self._progress.warn(f"The index answers in the model's place: {journal.find(run).reason}.")
+        return pointers

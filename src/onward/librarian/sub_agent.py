@@ -1,0 +1,130 @@
+"""The librarian's model, as a job for the loop: one conversation for all of an episode's questions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from onward.agent.loop import ANSWERED, Loop
+from onward.agent.session import Session
+from onward.agent.tools import Listed, function_tool
+from onward.errors import ToolError, UsageError
+from onward.formats.templates import render
+from onward.formats.text import one_line
+from onward.journal.records import Message, ToolCall
+from onward.librarian.answer import Answer
+from onward.librarian.pointers import Pointer, merged
+from onward.memory.tokens import fit
+from onward.models.protocol import ToolSchema
+
+if TYPE_CHECKING:
+    from onward.librarian.librarian import Librarian
+
+MOST_STEPS = 8
+_MOST_SUGGESTED, _MOST_POINTED = 6, 20
+
+
+class Range(BaseModel):
+    path: str
+    start: int
+    end: int
+
+
+class SubAgent:
+    def __init__(self, index: "Librarian") -> None:
+        """`index` has no model. What it has shown, and so what is stale, is what this agent has seen."""
+        self._index = index
+        self.instructions = render(__package__, "instructions", steps=MOST_STEPS)
+        self.task = "Answer each question with pointers."
+        self.correction: str | None = "Answer by calling point."
+        self.closing: str | None = None
+        self.pause_seconds = 0.0
+        self.tools = [function_tool(each, repeatable=True) for each in (self.search, self.grep, self.read, self.point)]
+        self._question, self._opening, self._breaks = "", "", 0
+        self._pointed: list[Pointer] | None = None
+        self._seen: dict[Pointer, None] = {}
+        self._steps_left: Callable[[], int] = lambda: 0
+
+    def ask(self, question: str, session: Session) -> list[Pointer] | None:
+        """`None` if the model gave no valid pointers within its steps and its budget."""
+        transcript, room = session.transcript, session.budget.ceiling
+        suggested = self._index.ask(question, _MOST_SUGGESTED)
+        self._question, self._pointed, self._seen = question, None, dict.fromkeys(suggested.pointers)
+        self._opening = render(
+            __package__,
+            "question",
+            report=suggested.report(room // 30),
+            question=fit(question, room // 12),
+            suggestions="\n".join(map(str, suggested.pointers)),
+        )
+        last = transcript.last_step()
+        if last and last.finished:
+            transcript.append(Message("user", self._opening))
+        elif transcript.conversation():  # The last question was interrupted, perhaps between a call and its result.
+            self._breaks += 1
+        end = transcript.steps_so_far() + MOST_STEPS
+        self._steps_left = lambda: end - transcript.steps_so_far()
+        session.finish(Loop(self, session).run())
+        return self._pointed
+
+    def search(self, call: ToolCall, query: str) -> str:
+        """Find code by a name or by keywords."""
+        answer = self._looked_up(lambda: self._index.ask(query, _MOST_SUGGESTED))
+        self._seen |= dict.fromkeys(answer.pointers)
+        return self._hurried(answer.text(min(call.result_tokens, 1200)))
+
+    def grep(self, call: ToolCall, pattern: str) -> str:
+        """List the lines that match a regular expression."""
+        return self._hurried(self._looked_up(lambda: self._index.grep(pattern, 40)).lines(call.result_tokens))
+
+    def read(self, call: ToolCall, path: str, start: int | None = None, end: int | None = None) -> str:
+        """Read lines of a file, or with no lines given, list what it defines."""
+        if start is None and end is None:
+            return self._hurried(self._looked_up(lambda: self._index.outline(path)).lines(call.result_tokens))
+        answer = self._looked_up(lambda: self._index.read(path, start or 1, end or (start or 1) + 100))
+        self._seen |= dict.fromkeys(answer.pointers)
+        return self._hurried(answer.text(call.result_tokens))
+
+    def point(self, pointers: Listed[Range]) -> str:
+        """Answer the question. An empty list says that the code is not there."""
+        answers = [self._looked_up(partial(self._index.read, **dict(each))) for each in pointers[:_MOST_POINTED]]
+        if report := "\n".join(each.report(200) for each in answers if each.stale):
+            raise ToolError(f"{report}\nCheck your line numbers, and point again.")
+        self._pointed = merged(pointer for each in answers for pointer in each.pointers)
+        return f"Sent as the answer to: {one_line(self._question[:1000], 200)}"
+
+    def topic(self) -> str:
+        return f"part {self._breaks}"
+
+    def reference(self, tokens: int) -> str:
+        return ""
+
+    def card(self, tokens: int) -> str:
+        return self._opening
+
+    def rewrite(self) -> None:
+        return None
+
+    def choices(self) -> tuple[ToolSchema, ...]:
+        """A small model cannot count lines, so it points at ranges that it was shown."""
+        *looking, point = (tool.schema for tool in self.tools)
+        ranges = [{"path": each.path, "start": each.start, "end": each.end} for each in self._seen]
+        listed = {"type": "array", "items": {"enum": ranges}, "minItems": 1, "maxItems": 3} if ranges else {"const": []}
+        point = replace(point, parameters=point.parameters | {"properties": {"pointers": listed}})
+        return (*looking, point) if self._steps_left() > 1 else (point,)
+
+    def stop_reason(self) -> str | None:
+        if self._pointed is not None:
+            return ANSWERED
+        return None if self._steps_left() > 0 else f"the model gave no pointers in {MOST_STEPS} steps"
+
+    def _looked_up(self, look_up: Callable[[], Answer]) -> Answer:
+        try:
+            return look_up()
+        except UsageError as error:
+            raise ToolError(str(error)) from None
+
+    def _hurried(self, result: str) -> str:
+        return f"{result}\n\nOne step is left: call point." if self._steps_left() == 1 else result
