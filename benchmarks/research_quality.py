@@ -19,6 +19,7 @@ from pathlib import Path
 from statistics import mean, stdev
 
 import onward
+from benchmarks.results import add, read
 from onward.journal.records import Usage
 from onward.journal.runs import Journal
 from onward.memory.steps import RECALL
@@ -140,7 +141,7 @@ def main(data, results, first, questions):
     rows = [json.loads(line) for line in data.read_text().splitlines()]
     pool = dict.fromkeys((title, text) for row in rows for title, text, _ in paragraphs(row))
     lines = {paragraph: number for number, paragraph in enumerate(pool, 1)}
-    done = [json.loads(line) for line in results.read_text().splitlines()] if results.exists() else []
+    done = read(results)
     wanted = [(number, arm) for number in range(first, first + questions) for arm in ("onward", "truncation")]
     if missing := [each for each in wanted if each not in [(row["number"], row["arm"]) for row in done]]:
         greedy = ModelSettings(model_options={"temperature": 0})
@@ -150,9 +151,7 @@ def main(data, results, first, questions):
             docs.write_text("".join(json.dumps({"title": title, "text": text}) + "\n" for title, text in pool))
             paced = Paced(model)
             for number, arm in missing:
-                done.append({"number": number, "arm": arm} | once(rows[number], arm, paced, docs, lines))
-                with results.open("a") as stream:
-                    print(json.dumps(done[-1]), file=stream)
+                done.append(add(results, {"number": number, "arm": arm} | once(rows[number], arm, paced, docs, lines)))
     report(done)
 
 

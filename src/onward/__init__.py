@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from onward.agent.agent import Agent
     from onward.errors import OnwardError
+    from onward.jobs.fix.run import fix
     from onward.jobs.optimize.run import optimize
     from onward.jobs.research.run import research
     from onward.jobs.resume import resume
     from onward.librarian.librarian import Librarian
 
-__all__ = ["Agent", "Librarian", "OnwardError", "optimize", "research", "resume"]
+__all__ = ["Agent", "Librarian", "OnwardError", "fix", "optimize", "research", "resume"]
 _HOMES = {
     "Agent": "onward.agent.agent",
     "Librarian": "onward.librarian.librarian",
     "OnwardError": "onward.errors",
+    "fix": "onward.jobs.fix.run",
     "optimize": "onward.jobs.optimize.run",
     "research": "onward.jobs.research.run",
     "resume": "onward.jobs.resume",

@@ -3,11 +3,11 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, StringConstraints, model_validator
 
 DEFAULT_CONTEXT_TOKENS = 32_000
 LEAST_CONTEXT_TOKENS = 500
@@ -57,6 +57,7 @@ Seconds = Annotated[
     float, Field(gt=0), _with_units({"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}, "90, 90s, 20m or 1h30m")
 ]
 Megabytes = Annotated[float, Field(gt=0), _with_units({"m": 1, "mb": 1, "g": 1024, "gb": 1024}, "500, 500MB or 8GB")]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
 Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
 
 
@@ -100,7 +101,7 @@ Role = Annotated[
     ModelSettings | None, BeforeValidator(lambda value: {"model": value} if isinstance(value, str) else value)
 ]
 """The model for a role other than the main one: a name, or all of its settings."""
-ROLES = ("summary_model",)
+ROLES = ("summary_model", "librarian_model")
 
 
 class JobSettings(Limits, ModelSettings):
@@ -110,6 +111,11 @@ class JobSettings(Limits, ModelSettings):
     """By default the main model. With "none", code lists the latest steps instead."""
     summary_every: int | None = Field(None, ge=1)
     """Summarise after so many steps, even if the ceiling is far."""
+
+    def bounded(self, priced: bool, steps: int | None) -> Self:
+        """With this limit on steps if no other holds, since a free model could otherwise go on for ever."""
+        limits = (self.max_steps, self.token_budget, self.max_time, self.max_cost if priced else None)
+        return self if any(each is not None for each in limits) else self.model_copy(update={"max_steps": steps})
 
 
 class SandboxSettings(Settings):
@@ -122,3 +128,25 @@ class SandboxSettings(Settings):
     max_memory: Megabytes | None = None
     max_disk: Megabytes | None = None
     """With `max_memory`, a cap on each command. By default a job derives both from its baseline."""
+
+
+class CodeSettings(JobSettings, SandboxSettings):
+    """What the jobs that change a project take."""
+
+    edit: Texts = ("**",)
+    hide: Texts = ()
+    timeout: Seconds | None = None
+    librarian: bool = True
+    librarian_model: Role = None
+    """For the librarian's sub-agent. With none, its index answers."""
+
+    @model_validator(mode="after")
+    def _has_a_librarian(self) -> Self:
+        if self.librarian_model and not self.librarian:
+            raise ValueError("--librarian-model and --no-librarian conflict. Choose one.")
+        return self
+
+    @property
+    def commands(self) -> list[str]:
+        """The user's own, whose programs the sandbox must show."""
+        return []

@@ -127,3 +127,13 @@ def test_the_ceiling_holds_under_a_real_tokenizer_as_the_text_changes_its_kind(p
         provider.script = with_summaries([*moves, "Read."])
         assert Agent(tools=[read], context_tokens=4000, **provider.flags("anthropic")).run("Read.").answer == "Read."
     assert max(provider.counts) <= 4000
+
+
+@pytest.mark.slow
+def test_energy_from_cpu_time_is_called_an_estimate():
+    flags = "--model", TINY, "--model-option", "threads=1"
+    done = cli("energy", "calibrate", "--watts", 8, "--context-tokens", 500, *flags, "--json")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["per_output_token"] > json.loads(done.stdout)["per_cached_token"]
+    result = Agent(TINY, model_options={"threads": 1, "max_tokens": 5}).run("Greet.")
+    assert "J (estimated)." in cli("show", result.run).stdout

@@ -27,6 +27,7 @@ class Budget:
         self.reserving = False
         """Whether one step is held back, for a job that must end with an answer."""
         self._models = models
+        self._outer: Budget | None = None
         self._longest_call = 0.0
         self._started = time.monotonic() - seconds
         self._longest_reply = 0
@@ -52,6 +53,12 @@ class Budget:
         cap = math.inf if self.max_cost is None else self.max_cost
         return cap - (self.usage.cost_usd or 0) - self.other_cost
 
+    def shared_with(self, model: ModelInfo) -> "Budget":
+        """For a sub-agent, whose calls count as the run's own. Its steps do not, and it has its model's ceiling."""
+        inner = Budget(self.limits.model_copy(update={"max_steps": None}), [model], Usage(), self.seconds)
+        inner._outer = self
+        return inner
+
     def describe(self) -> str:
         caps = []
         if self.max_cost is not None:
@@ -75,6 +82,8 @@ class Budget:
         return self.limits.max_steps is None or steps + self.reserving < self.limits.max_steps
 
     def charge(self, usage: Usage) -> None:
+        if self._outer:
+            self._outer.charge(usage)
         self.usage += usage
         self.call_seconds = time.monotonic() - self._admitted_at
         self._longest_call = max(self._longest_call, self.call_seconds)
@@ -82,6 +91,9 @@ class Budget:
 
     def admit(self, request: Request, model: ModelInfo) -> None:
         """Refuse a call that would pass a limit if nothing were cached and its reply were the longest so far."""
+        if self._outer:
+            self._outer.admit(request, model)
+            return
         expected = Usage(uncached_tokens=request_tokens(request), output_tokens=self._longest_reply)
         calls, seconds = [(model, expected)], 0.0
         if self.reserving:  # The last prompt is this one and one more step's results.

@@ -38,7 +38,7 @@ class Loop:
         self._job = job
         self._session = session
         self._transcript = session.transcript
-        self._model = session.model_for("agent")
+        self._model = session.model()
         self._recall = Recall()
         recall = function_tool(self.recall, repeatable=True, description=DESCRIPTION)
         tools = [*job.tools, recall] if job.tools else []

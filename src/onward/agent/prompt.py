@@ -27,6 +27,7 @@ class Prompter:
         self._tool_tokens = request_tokens(Request((), tools) if native else Request((actions(tools),)))
         self._transcript = session.transcript
         self._model = session.models.main.info.name
+        self._role = session.role
         self._every = session.settings.summary_every
         self._ceiling = session.budget.ceiling
         # An outage of the main model would pause the next call anyway, and a summary is worth waiting for.
@@ -150,7 +151,7 @@ class Prompter:
             ids = [each.id for each in conversation.messages]
             if step.reply.id in ids[conversation.opening :]:
                 estimated = self._tokens(conversation.messages[: ids.index(step.reply.id)])
-                self._gauge = Gauge.of(estimated, step.reply, self._transcript.usage_of(step.number, "agent"))
+                self._gauge = Gauge.of(estimated, step.reply, self._transcript.usage_of(step.number, self._role))
                 self._gauged = step.number
 
     def _choices(self, conversation: Conversation, closing: bool) -> tuple[ToolSchema, ...] | None:

@@ -6,11 +6,12 @@ import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onward.agent.limits import Budget
 from onward.errors import Paused
 from onward.formats.secrets import redact
+from onward.journal.calibrations import calibrations
 from onward.journal.records import Run, Status
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
@@ -33,15 +34,29 @@ class Session:
     models: Models
     budget: Budget
     progress: Progress
+    role: str = "agent"
 
-    def model_for(self, role: str) -> Model:
-        """The model, metered under `role`. The meter lies beneath the adapter, so it sees the real calls."""
-        metered = Metered(self.models.main, role, self.transcript, self.budget, self.progress)
+    def delegate(self, role: str, model: Model) -> "Session":
+        """For a sub-agent. It is a run within this one, and spends from the same budget."""
+        run = self.journal.create(role, {}, parent_id=self.run.id)
+        summariser = model if self.models.summariser is self.models.main else self.models.summariser
+        return replace(
+            self,
+            run=run,
+            transcript=Transcript(self.journal.database, run.id),
+            models=Models(model, summariser),
+            budget=self.budget.shared_with(model.info),
+            role=role,
+        )
+
+    def model(self) -> Model:
+        """The meter lies beneath the adapter, so it sees the real calls."""
+        metered = self._metered(self.models.main, self.role)
         return metered if metered.info.native_tools else PromptedTools(metered)
 
     def summariser(self) -> Model | None:
         model = self.models.summariser
-        return model and Metered(model, "summariser", self.transcript, self.budget, self.progress)
+        return model and self._metered(model, "summariser")
 
     def save_time(self) -> None:
         self.journal.set_seconds(self.run.id, self.budget.seconds)
@@ -54,6 +69,10 @@ class Session:
     def finish(self, reason: str) -> None:
         self.journal.set_status(self.run.id, "finished", reason)
 
+    def _metered(self, model: Model, role: str) -> Metered:
+        calibration = calibrations(self.journal.database).get(model.info.name) if model.info.local else None
+        return Metered(model, role, self.transcript, self.budget, self.progress, calibration)
+
 
 @contextmanager
 def drive(
@@ -64,7 +83,10 @@ def drive(
     run = journal.find(run_id)
     transcript = Transcript(journal.database, run_id)
     budget = Budget(
-        settings, [each.info for each in (models.main, models.summariser) if each], transcript.usage(), run.seconds
+        settings,
+        [each.info for each in (models.main, models.summariser, models.librarian) if each],
+        transcript.usage(),
+        run.seconds,
     )
     session = Session(journal, run, transcript, settings, models, budget, progress)
     try:

@@ -19,10 +19,11 @@ def command(
     from onward.cli.choice import report_of
     from onward.cli.output import print_json, say
     from onward.formats.text import one_line
+    from onward.jobs.optimize.report import Report
 
     report = report_of(run)
     files = report.apply(branch, experiment)
-    if files and experiment is None and not report.closing:
+    if files and experiment is None and isinstance(report, Report) and not report.closing:
         print("Warning: the run has not finished, so this patch has had no final measurement.", file=sys.stderr)
     if files and experiment is not None and (taken := report.experiment(experiment)).verdict != "kept":
         print(

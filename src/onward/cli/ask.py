@@ -49,11 +49,11 @@ def command(
 
     from onward.cli.display import Display
     from onward.cli.librarian import opened
-    from onward.cli.output import print_json, say
-    from onward.formats.text import decode, one_line
+    from onward.cli.output import print_json, read_stdin, say
+    from onward.formats.text import one_line
 
     if question == "-":
-        question = decoded.text if (decoded := decode(sys.stdin.buffer.read(1 << 24))) else ""
+        question = read_stdin()
     with Display() as display, opened(flags, display, definitions or references or outline or grep) as librarian:
         finders = {definitions: librarian.definitions, references: librarian.references, grep: librarian.grep}
         answer = librarian.outline(question) if outline else finders.get(True, librarian.ask)(question, limit)

@@ -1,17 +1,20 @@
 """Finds the run that a command is about."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from onward.errors import UsageError
+from onward.jobs.fix.repair import Repair
 from onward.jobs.optimize.report import Report
 from onward.journal.records import Run
 from onward.journal.runs import Journal
 
+WITH_PATCHES: dict[str, type[Report | Repair]] = {"optimize": Report, "fix": Repair}
+
 
 @contextmanager
-def opened(run: str | None, job: str | None = None) -> Iterator[tuple[Journal, Run]]:
+def opened(run: str | None, jobs: Container[str] | None = None) -> Iterator[tuple[Journal, Run]]:
     """With no id, the latest run on the current folder or one around it, and never another project's."""
     with Journal() as journal:
         if run is not None:
@@ -20,17 +23,17 @@ def opened(run: str | None, job: str | None = None) -> Iterator[tuple[Journal, R
         here = (
             each
             for each in journal.runs()
-            if each.path and job in (None, each.job) and Path.cwd().is_relative_to(each.path)
+            if each.path and (jobs is None or each.job in jobs) and Path.cwd().is_relative_to(each.path)
         )
         if (latest := next(here, None)) is None:
             raise UsageError("This folder has no run. Name one; `onward runs` lists them.")
         yield journal, latest
 
 
-def report_of(run: str | None) -> Report:
-    with opened(run, "optimize") as (journal, found):
-        if found.job != "optimize":
+def report_of(run: str | None) -> Report | Repair:
+    with opened(run, WITH_PATCHES) as (journal, found):
+        if found.job not in WITH_PATCHES:
             raise UsageError(
                 f"Run {found.id} has no patch, as its job was {found.job}. See it with `onward show {found.id}`."
             )
-        return Report.of(journal, found)
+        return WITH_PATCHES[found.job].of(journal, found)

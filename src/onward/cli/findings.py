@@ -1,7 +1,7 @@
 """A research run's answer in words."""
 
 from onward.cli.output import print_json, say
-from onward.cli.reports import in_words, status_line
+from onward.cli.reports import in_words, print_roles, status_line
 from onward.formats.figures import count, duration
 from onward.formats.text import one_line
 from onward.jobs.research.findings import Citation, Findings
@@ -25,6 +25,7 @@ def print_findings(findings: Findings, as_json: bool) -> None:
             say(f"  - {one_line(gap, 1000)}")
     say(f"\n{status_line(findings.run, findings.status, findings.reason)}")
     say(f"{count(findings.steps, 'step')}, {duration(findings.seconds)}, {in_words(findings.usage)}.")
+    print_roles(findings.roles)
     if findings.status == "finished" and findings.reason.startswith("--") and not findings.complete:
         say(f"Continue with `onward resume {findings.run}` and a higher {findings.reason.split()[0]}.")
     elif findings.status in ("paused", "interrupted"):

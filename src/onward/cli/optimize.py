@@ -45,6 +45,8 @@ def command(
     max_steps: o.MaxSteps = None,
     context_tokens: o.ContextTokens = None,
     model: o.Model = None,
+    librarian: o.Librarian = None,
+    librarian_model: o.LibrarianModel = None,
     summary_model: o.SummaryModel = None,
     summary_every: o.SummaryEvery = None,
     base_url: o.BaseUrl = None,

@@ -25,6 +25,12 @@ Model = Annotated[
 SummaryModel = Annotated[
     str | None, option("Writes the summaries; or `none`. Default: the main model.", "PROVIDER:NAME")
 ]
+Librarian = Annotated[
+    bool | None, option("Let the model ask the librarian. Default: on.", None, "--librarian/--no-librarian")
+]
+LibrarianModel = Annotated[
+    str | None, option("Answers for the librarian. Default: its index, with no model.", "PROVIDER:NAME")
+]
 SummaryEvery = Annotated[int | None, option("Also summarise after every N steps.", "N")]
 BaseUrl = Annotated[str | None, option("Where the model is served.", "URL")]
 ModelOption = Annotated[list[str] | None, option("An option for the provider; repeats.", "KEY=VALUE")]

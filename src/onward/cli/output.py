@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from onward.formats.text import one_line, printable
+from onward.formats.text import decode, one_line, printable
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -16,6 +16,11 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 def say(text: str = "", colour: str | None = None) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     typer.secho(printable(text).encode(encoding, "replace").decode(encoding), fg=colour)
+
+
+def read_stdin() -> str:
+    decoded = decode(sys.stdin.buffer.read(1 << 24))
+    return decoded.text if decoded else ""
 
 
 def print_json(value: Any) -> None:

@@ -5,20 +5,23 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from onward.cli.output import print_diff, print_json, print_table, say
-from onward.formats.figures import count, dollars, duration, figure
+from onward.formats.figures import count, dollars, duration, figure, joules
 from onward.formats.text import one_line
 from onward.jobs.optimize.report import Report
+from onward.jobs.patch import Patched
 from onward.journal.records import Experiment, Run, Usage
 from onward.journal.transcript import Transcript
 
 
-def print_experiments(report: Report) -> None:
+def print_experiments(report: Patched) -> None:
     if report.experiments:
         rows = [
             [str(each.number), each.verdict, figure(each.value), f"{one_line(each.hypothesis, 70)} ({each.reason})"]
             for each in report.experiments
         ]
-        print_table(["experiment", "verdict", "metric", "idea"], rows)
+        table = [["experiment", "verdict", "metric", "idea"], *rows]
+        header, *rows = table if isinstance(report, Report) else [row[:2] + row[3:] for row in table]
+        print_table(header, rows)
         say()
 
 
@@ -50,6 +53,7 @@ def print_outcome(report: Report, as_json: bool) -> None:
         f"{count(len(report.experiments), 'experiment')}{tally}, {count(report.evaluations, 'evaluation')}, "
         f"{duration(report.seconds)}, {in_words(report.usage)}{spent}."
     )
+    print_roles(report.roles)
     if report.kept:
         say(f"See the patch with `onward diff {report.run}`, and take it with `onward apply {report.run}`.")
     if report.status in ("paused", "interrupted"):
@@ -58,14 +62,24 @@ def print_outcome(report: Report, as_json: bool) -> None:
 
 def print_plain_run(run: Run, transcript: Transcript, as_json: bool) -> None:
     """A run of a job that has no report of its own."""
-    last, usage = transcript.last_step(), transcript.usage()
+    last, usage, roles = transcript.last_step(), transcript.usage(), transcript.usage_by_role()
     steps, answer = (last.number, last.reply.text if not last.reply.tool_calls else None) if last else (0, None)
     if as_json:
+        by_role = {role: each.as_json() for role, each in roles.items()}
         facts = {"run": run.id, "job": run.job, "status": run.status, "reason": run.reason}
-        print_json(facts | {"steps": steps, "answer": answer, "usage": usage.as_json()})
+        print_json(facts | {"steps": steps, "answer": answer, "usage": usage.as_json(), "roles": by_role})
     else:
         say(status_line(run.id, run.status, run.reason))
-        say(f"{count(steps, 'step')}, {in_words(usage)}." + (f"\n\n{answer}" if answer else ""))
+        say(f"{count(steps, 'step')}, {in_words(usage)}.")
+        print_roles(roles)
+        if answer:
+            say(f"\n{answer}")
+
+
+def print_roles(roles: dict[str, Usage]) -> None:
+    if len(roles) > 1:
+        for role, usage in roles.items():
+            say(f"  {role}: {in_words(usage)}")
 
 
 def status_line(run: str, status: str, reason: str) -> str:
@@ -76,7 +90,8 @@ def status_line(run: str, status: str, reason: str) -> str:
 def in_words(usage: Usage) -> str:
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
     cost = "" if usage.cost_usd is None else f", {dollars(usage.cost_usd)}"
-    return f"{count(usage.total_tokens, 'token')}{cached}{cost}"
+    energy = "" if usage.joules is None else f", {joules(usage.joules)}{' (estimated)' if usage.estimated else ''}"
+    return f"{count(usage.total_tokens, 'token')}{cached}{cost}{energy}"
 
 
 def _result(report: Report) -> Iterator[str]:

@@ -14,6 +14,7 @@ def command(
     max_steps: o.MaxSteps = None,
     context_tokens: o.ContextTokens = None,
     model: o.Model = None,
+    librarian_model: o.LibrarianModel = None,
     summary_model: o.SummaryModel = None,
     summary_every: o.SummaryEvery = None,
     base_url: o.BaseUrl = None,
@@ -42,7 +43,9 @@ def command(
     from onward.cli.choice import opened
     from onward.cli.display import Display
     from onward.cli.findings import print_findings
+    from onward.cli.repairs import print_repair
     from onward.cli.reports import print_outcome
+    from onward.jobs.fix.repair import Repair
     from onward.jobs.research.findings import Findings
     from onward.jobs.resume import resume
 
@@ -53,5 +56,7 @@ def command(
         result = resume(progress=display, **settings)
     if isinstance(result, Findings):
         print_findings(result, as_json)
+    elif isinstance(result, Repair):
+        print_repair(result, as_json)
     else:
         print_outcome(result, as_json)

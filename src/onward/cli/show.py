@@ -13,27 +13,31 @@ def command(
 ) -> None:
     """Show a run's result: its experiments, or its answer."""
     from onward.cli import reports
-    from onward.cli.choice import opened
+    from onward.cli.choice import WITH_PATCHES, opened
     from onward.cli.findings import print_findings
+    from onward.cli.repairs import print_repair
     from onward.jobs.optimize.report import Report
     from onward.jobs.research.findings import Findings
     from onward.journal.ledger import Ledger
     from onward.journal.transcript import Transcript
 
     with opened(run) as (journal, found):
-        if experiment is not None and found.job != "optimize":
+        if experiment is not None and found.job not in WITH_PATCHES:
             raise UsageError(f"Run {found.id} has no experiments. Leave out --experiment.")
         if found.job == "research":
             print_findings(Findings.of(journal, found), as_json)
             return
-        if found.job != "optimize":
+        if found.job not in WITH_PATCHES:
             reports.print_plain_run(found, Transcript(journal.database, found.id), as_json)
             return
-        report = Report.of(journal, found)
+        report = WITH_PATCHES[found.job].of(journal, found)
         if experiment is not None:
             chosen = report.experiment(experiment)
             reports.print_experiment(chosen, Ledger(journal.database, found.id).log(chosen), as_json)
             return
     if not as_json:
         reports.print_experiments(report)
-    reports.print_outcome(report, as_json)
+    if isinstance(report, Report):
+        reports.print_outcome(report, as_json)
+    else:
+        print_repair(report, as_json)

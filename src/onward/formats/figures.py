@@ -21,3 +21,8 @@ def dollars(amount: float | None) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def joules(amount: float) -> str:
+    scale, unit = (1e3, "kJ") if amount >= 1e3 else (1, "J") if amount >= 1 or not amount else (1e-3, "mJ")
+    return f"{figure(amount / scale, 3)} {unit}"

@@ -52,7 +52,7 @@ def amended(
         raise UsageError(f"{missing[0]} holds a secret, so it was not stored. Give it again.")
     before, settings = combine(kind, [Layer(original)]), combine(kind, [*layers, Layer(changes)])
     for role in (each for each in ROLES if each not in changes and each not in given):
-        its = getattr(before, role)
+        its = getattr(before, role, None)
         if its and not its.base_url and its.provider == before.provider != settings.provider:
             raise UsageError(f"{flag(role)} {its.model} was on the old model's server. Name it again, or another.")
     return settings

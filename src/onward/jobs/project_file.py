@@ -11,6 +11,7 @@ from onward.errors import UsageError
 from onward.formats.configuration import Layer, combine, from_environment, known_keys, merge
 from onward.formats.secrets import is_secret, redact
 from onward.formats.toml import read_toml
+from onward.jobs.fix.settings import FixSettings
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.jobs.research.settings import ResearchSettings
 from onward.settings import ROLES, JobSettings, ModelSettings, home, is_loopback
@@ -21,7 +22,7 @@ Consent = Callable[[str], bool]
 """Is told what the file asks for, and says whether the user agrees."""
 
 FILE_NAME = "onward.toml"
-_JOBS: dict[str, type[JobSettings]] = {"optimize": OptimizeSettings, "research": ResearchSettings}
+_JOBS: dict[str, type[JobSettings]] = {"optimize": OptimizeSettings, "fix": FixSettings, "research": ResearchSettings}
 _HARMLESS_OPTIONS = {
     *("temperature", "top_p", "top_k", "seed", "max_tokens", "timeout", "max_retries", "threads", "num_ctx"),
     *("thinking", "reasoning", "reasoning_effort", "service_tier", "verbosity"),

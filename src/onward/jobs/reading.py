@@ -9,6 +9,8 @@ from onward.errors import ToolError, UsageError
 from onward.formats.figures import count
 from onward.formats.templates import fenced
 from onward.formats.text import one_line, split_lines
+from onward.jobs.finder import Finder
+from onward.journal.records import ToolCall
 from onward.memory.tokens import text_tokens
 from onward.syntax.languages import language_name
 from onward.workspace.edits import EditRefused, find_symbol, relative
@@ -27,6 +29,15 @@ class Reader:
     tree: Callable[[], str]
     most_tokens: int
     """For one read. A longer range ends early and says so, rather than losing its middle."""
+    finder: Finder | None
+
+    def tools(self) -> list[Callable[..., str]]:
+        return [*([self.find_code] if self.finder else []), self.read_file, self.search_code]
+
+    def find_code(self, call: ToolCall, question: str) -> str:
+        """Get the code that best answers a question in plain words, or that a name or a stack trace refers to."""
+        assert self.finder
+        return self.finder.reply(self.tree(), question, call.result_tokens)
 
     def read_file(self, path: str, symbol: str | None = None, start: int = 1, end: int | None = None) -> str:
         """Read a file, one function or class of it, or a range of its lines."""

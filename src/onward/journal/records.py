@@ -97,6 +97,10 @@ class Usage:
     output_tokens: int = 0
     cost_usd: float | None = None
     """`None` when no price is known."""
+    joules: float | None = None
+    """`None` when the model has not been calibrated."""
+    estimated: bool = False
+    """Whether any of the joules rest on CPU time and a wattage, and not on a counter."""
 
     @property
     def input_tokens(self) -> int:
@@ -107,13 +111,14 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
         return Usage(
             self.uncached_tokens + other.uncached_tokens,
             self.cache_read_tokens + other.cache_read_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.output_tokens + other.output_tokens,
-            sum(costs) if costs else None,
+            _known_sum(self.cost_usd, other.cost_usd),
+            _known_sum(self.joules, other.joules),
+            self.estimated or other.estimated,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -123,7 +128,13 @@ class Usage:
             "cache_write_tokens": self.cache_write_tokens,
             "output_tokens": self.output_tokens,
             "cost_usd": self.cost_usd,
+            "joules": self.joules,
+            "joules_estimated": self.estimated,
         }
+
+
+def _known_sum(first: float | None, second: float | None) -> float | None:
+    return second if first is None else first + (second or 0)
 
 
 @dataclass(frozen=True)

@@ -239,13 +239,17 @@ class Transcript:
         return Usage(*row or ())
 
     def usage(self) -> Usage:
-        """The total of the run's model calls."""
-        (row,) = self._db.rows(
-            "SELECT total(uncached_tokens), total(cache_read_tokens), total(cache_write_tokens), "
-            "total(output_tokens), sum(cost_usd) FROM model_calls WHERE run_id = ?",
+        return sum(self.usage_by_role().values(), Usage())
+
+    def usage_by_role(self) -> dict[str, Usage]:
+        """The totals of the run's model calls, with those of the runs within it."""
+        rows = self._db.rows(
+            "SELECT role, sum(uncached_tokens), sum(cache_read_tokens), sum(cache_write_tokens), sum(output_tokens), "
+            "sum(cost_usd), sum(joules), max(estimated) FROM model_calls "
+            "WHERE run_id IN (SELECT id FROM runs WHERE id = ?1 OR parent_id = ?1) GROUP BY role",
             self._run,
         )
-        return Usage(int(row[0]), int(row[1]), int(row[2]), int(row[3]), row[4])
+        return {role: replace(Usage(*figures), estimated=bool(estimated)) for role, *figures, estimated in rows}
 
     def _conversation_id(self) -> int | None:
         latest: int | None = self._db.value("SELECT max(id) FROM conversations WHERE run_id = ?", self._run)

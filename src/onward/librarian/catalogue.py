@@ -26,7 +26,8 @@ _FILES_A_COMMIT = 500  # So that an interrupted first scan is not lost.
 class Catalogue:
     def __init__(self, root: Path, progress: Progress) -> None:
         self._root, self._progress = root, progress
-        self._folder = home() / "indexes"
+        # The index of a run's private copy goes when the copy does.
+        self._folder = root.with_name("index") if root.is_relative_to(home() / "runs") else home() / "indexes"
         self._path = self._folder / f"code-{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}-{_versions()}.sqlite"
         self._index: CodeIndex | None = None
         self._lock = threading.Lock()

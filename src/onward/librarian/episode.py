@@ -1,6 +1,7 @@
 """Holds the sub-agent's model open, and records all of its questions as one run."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,7 +46,7 @@ class Episode:
         journal, models = self._journal, self._models
         run = self._run = self._run or journal.create("librarian", self._stored).id
         with journal.claim(run), drive(journal, run, self._settings, models, self._progress) as session:
-            pointers = self._agent.ask(question, session)
+            pointers = self._agent.ask(question, replace(session, role="librarian"))
         if pointers is None:
             self._progress.warn(f"The index answers in the model's place: {journal.find(run).reason}.")
         return pointers

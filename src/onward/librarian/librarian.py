@@ -4,7 +4,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -93,11 +93,15 @@ class Librarian:
         _check(limit)
         with self._lock:
             if self._episode and (pointed := self._episode.ask(encodable(question))) is not None:
-                return self._answer(
-                    lambda index: [_within(index, each) for each in pointed if _exists(index, each)], limit
-                )
+                return self.expand(pointed[:limit])
             read = Question.read(encodable(question))
             return self._answer(lambda index: chosen(ranked(index, read, limit), read, limit), limit)
+
+    def expand(self, pointers: Sequence[Pointer]) -> Answer:
+        """Those of the pointers that are in the files, with their text."""
+        return self._answer(
+            lambda index: [_within(index, each) for each in pointers if _exists(index, each)], MOST_POINTERS
+        )
 
     def read(self, path: str | os.PathLike[str], start: int, end: int) -> Answer:
         """A range of a file's lines. One that runs past the end of the file stops there."""
@@ -221,7 +225,7 @@ def _require(index: CodeIndex, path: str) -> None:
 
 
 def _exists(index: CodeIndex, pointer: Pointer) -> bool:
-    return pointer.start <= min(pointer.end, index.length(pointer.path))
+    return 1 <= pointer.start <= min(pointer.end, index.length(pointer.path))
 
 
 def _within(index: CodeIndex, pointer: Pointer) -> Pointer:

@@ -56,7 +56,9 @@ def connect(provider: str, name: str, settings: ModelSettings, context_tokens: i
         raise UsageError(f"Cannot set up {provider}:{name} ({said}). Check --model-option.") from None
 
     model = wrap(chat, f"{provider}:{name}", provider)
-    info = replace(model.info, retries=retries, billed=provider != "ollama" and not is_loopback(url))
+    ollama_host = (os.environ.get("OLLAMA_HOST") or "localhost").rpartition("//")[2].replace("0.0.0.0", "localhost")
+    local = is_loopback(url or (f"http://{ollama_host}" if provider == "ollama" else None))
+    info = replace(model.info, retries=retries, billed=provider != "ollama" and not is_loopback(url), local=local)
     model = replace(model, info=info, key_variable=key_variable, secrets=secrets)
     return _probe(model, name, url)
 

@@ -1,8 +1,10 @@
 """Stands between a run and its model: checks the budget, retries, and records each call once."""
 
+from dataclasses import replace
 from time import time
 from typing import Protocol
 
+from onward.journal.calibrations import Calibration
 from onward.journal.records import Reply, Usage
 from onward.journal.transcript import Transcript
 from onward.models.protocol import Model, ModelInfo, Request
@@ -21,7 +23,16 @@ class Allowance(Protocol):
 
 
 class Metered:
-    def __init__(self, model: Model, role: str, transcript: Transcript, budget: Allowance, progress: Progress) -> None:
+    def __init__(
+        self,
+        model: Model,
+        role: str,
+        transcript: Transcript,
+        budget: Allowance,
+        progress: Progress,
+        calibration: Calibration | None,
+    ) -> None:
+        self._calibration = calibration
         self.info = model.info
         self._model = model
         self._role = role
@@ -37,6 +48,7 @@ class Metered:
                 return paid
         self._paid.clear()
         started_at = time()
+        reply = insist(self._model, request, self._progress, self._admit, lambda: self._budget.seconds_left)
         reply = self._transcript.add_model_call(
             step=self._transcript.steps_so_far() + 1,
             role=self._role,
@@ -44,7 +56,7 @@ class Metered:
             shown=request.messages,
             as_text=request.as_text,
             schemas=request.schemas(),
-            reply=insist(self._model, request, self._progress, self._admit, lambda: self._budget.seconds_left),
+            reply=replace(reply, usage=self._calibration.charged(reply.usage)) if self._calibration else reply,
             started_at=started_at,
         )
         self._budget.charge(reply.usage)

@@ -63,6 +63,8 @@ class ModelInfo:
     billed: bool = False
     """Whether calls cost money even if no price is known."""
     retries: int = 8
+    local: bool = False
+    """Whether it runs on this machine, so that its energy can be measured."""
 
 
 @runtime_checkable

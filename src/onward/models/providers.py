@@ -26,6 +26,7 @@ NO_MODEL = "none"
 class Models:
     main: Model
     summariser: Model | None
+    librarian: Model | None = None
 
 
 def separate(settings: dict[str, Any]) -> tuple[dict[str, Any], Given]:
@@ -39,15 +40,18 @@ def open_models(settings: JobSettings, progress: Progress, given: Given) -> Iter
     ceiling = settings.context_tokens or DEFAULT_CONTEXT_TOKENS
     with ExitStack() as stack:
         main = stack.enter_context(open_model(settings, ceiling, progress, given.get("model")))
-        named = settings.summary_model and _beside(settings, settings.summary_model)
-        summariser: Model | None = main
-        if "summary_model" in given:
-            summariser = stack.enter_context(open_model(ModelSettings(), ceiling, progress, given["summary_model"]))
-        elif named and named.model == NO_MODEL:
-            summariser = None
-        elif named:
-            summariser = stack.enter_context(open_model(named, ceiling, progress))
-        yield Models(main, summariser)
+
+        def for_role(key: str, default: Model | None) -> Model | None:
+            if key in given:
+                return stack.enter_context(open_model(ModelSettings(), ceiling, progress, given[key]))
+            named: ModelSettings | None = getattr(settings, key, None)
+            if named is None or named.model == NO_MODEL:
+                return None if named else default
+            if named == ModelSettings(model=main.info.name) and named.provider == "local":
+                return main  # A second copy would only fill the memory.
+            return stack.enter_context(open_model(_beside(settings, named), ceiling, progress))
+
+        yield Models(main, for_role("summary_model", main), for_role("librarian_model", None))
 
 
 def _beside(main: ModelSettings, role: ModelSettings) -> ModelSettings:

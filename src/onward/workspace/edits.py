@@ -53,6 +53,11 @@ def relative(project: Project, path: str) -> str:
     return PurePosixPath(path.removeprefix(f"{project.root}/")).as_posix()
 
 
+def targets(project: Project, edits: Sequence[Edit]) -> tuple[str, ...]:
+    """The files and symbols that edits are about."""
+    return tuple(dict.fromkeys(f"{relative(project, each.path)}:{each.symbol or ''}".rstrip(":") for each in edits))
+
+
 def find_symbol(path: str, text: str, name: str) -> Symbol:
     known = symbols(path, text)
     found = named(known, name)

@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 
-from onward.formats.text import Decoded, decode
+from onward.formats.text import Decoded, decode, split_lines
 from onward.workspace.globs import Globs
 from onward.workspace.store import SYMLINK, Entry, File, Store
 
@@ -45,6 +45,9 @@ class Project:
     def text(self, tree: str, path: str) -> str | None:
         decoded = self.decoded(tree, path)
         return decoded.text.replace("\r\n", "\n") if decoded else None
+
+    def lines(self, tree: str, path: str, start: int, end: int) -> str:
+        return "".join(split_lines(self.text(tree, path) or "")[start - 1 : end])
 
     def with_files(self, tree: str, files: Mapping[str, File | None]) -> str:
         return self.store.write(files.items(), on_top_of=tree)

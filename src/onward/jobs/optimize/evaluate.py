@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -10,23 +9,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import psutil
-
 from onward.formats.folders import remove
-from onward.formats.secrets import is_secret, redact
-from onward.formats.text import clip, one_line
+from onward.formats.secrets import redact
+from onward.formats.text import one_line
+from onward.jobs.commands import log_of
 from onward.jobs.optimize import metric, profile
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.journal.records import Command, Evaluation
 from onward.workspace.globs import Globs
 from onward.workspace.listing import CACHES, DEPENDENCIES
-from onward.workspace.sandbox.environment import passed_on
+from onward.workspace.sandbox.environment import secrets_in
 from onward.workspace.sandbox.outside import looks_like_output
 from onward.workspace.sandbox.process import MOST_OUTPUT, Caps, Outcome
 from onward.workspace.sandbox.rooms import Room, Sandbox
 
 TRY_LATER = 75
-_LOG_CHARS = 16_000
 _BUILDS_KEPT = 3
 
 
@@ -71,7 +68,7 @@ class Evaluator:
         self._declared = Globs(settings.output, sandbox.project.root)
         self._builds: dict[str, Build] = {}
         self._original: Build | None = None
-        self._secrets = [value for name, value in passed_on(settings).items() if is_secret(name, value)]
+        self._secrets = secrets_in(settings)
 
     def evaluate(self, tree: str, seed: int, command: Command = "run") -> Evaluation:
         build = self._build(tree)
@@ -138,7 +135,7 @@ class Evaluator:
             remove(layer)
 
     def _execute(self, room: Room, name: str, variables: dict[str, str]) -> Execution:
-        caps = self.norms.caps[name] if self.norms else self._baseline_caps()
+        caps = self.norms.caps[name] if self.norms else self.sandbox.widest_caps(self.settings.timeout or math.inf)
         with self.sandbox.watching() as outside:
             outcome = room.run(getattr(self.settings, name), caps, variables)
         written = room.written()
@@ -156,13 +153,6 @@ class Evaluator:
         elif name == "check" and self.norms.check_prints and not printed and not failure:
             failure = "ended early: it printed nothing, unlike on the original"
         return Execution(outcome, failure, written, details)
-
-    def _baseline_caps(self) -> Caps:
-        return Caps(
-            self.settings.timeout or math.inf,
-            self.settings.max_memory or psutil.virtual_memory().total * 0.85 / 2**20,
-            self.settings.max_disk or shutil.disk_usage(self.sandbox.scratch).free * 0.9 / 2**20,
-        )
 
     def _kind(self, path: str) -> str:
         """A file of the snapshot stands for itself. Outputs are alike if their top folder and suffix are."""
@@ -198,7 +188,6 @@ class Evaluator:
         cost = 0.0
         with suppress(metric.MetricError):
             cost = sum(each.value for each in metric.printed_all("cost_usd", output) if 0 < each.value < math.inf)
-        log = "\n".join(clip(text, _LOG_CHARS // 2, head=0.25).strip() for text in (outcome.stdout, outcome.stderr))
         return Evaluation(
             command,
             tree,
@@ -207,7 +196,7 @@ class Evaluator:
             metrics={"wall_seconds": outcome.seconds, "peak_mb": outcome.peak_mb},
             cost_usd=cost,
             details=details | {"status": outcome.status},
-            log=redact(_as_last_shown(log), self._secrets).strip(),
+            log=log_of(outcome, self._secrets),
         )
 
     def _as_check(self, evaluation: Evaluation, measured: Evaluation) -> Evaluation:
@@ -247,8 +236,3 @@ class Evaluator:
 
 def _is_cache(path: str) -> bool:
     return not CACHES.isdisjoint(path.split("/"))
-
-
-def _as_last_shown(log: str) -> str:
-    """Of a progress bar, only its last state."""
-    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in log.split("\n"))

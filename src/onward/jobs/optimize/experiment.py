@@ -7,16 +7,19 @@ from onward.agent.session import Session
 from onward.errors import Paused
 from onward.formats.figures import duration, figure
 from onward.formats.text import clip
+from onward.jobs.finder import Finder
 from onward.jobs.optimize.keep_rule import Decision, judge, judge_provisionally
 from onward.jobs.optimize.measure import Failed, Measurer, value_of
 from onward.jobs.optimize.plan import Plan
 from onward.jobs.optimize.refusals import refusal
 from onward.jobs.optimize.state import State
 from onward.journal.records import Experiment
-from onward.workspace.edits import Edit, EditRefused, apply_edits, relative
+from onward.librarian.pointers import Pointer
+from onward.workspace.edits import Edit, EditRefused, apply_edits, targets
 from onward.workspace.project import Project
 
 _PATCH_CHARS = 4000
+_CONSIDERED, _LEADS = 30, 5
 _FAILURES_BEFORE_DOUBT = 3
 
 
@@ -33,6 +36,15 @@ class Lab:
     plan: Plan
     state: State
     session: Session
+    finder: Finder | None
+
+    def leads(self) -> list[Pointer]:
+        """The editable code that the goal speaks of, where no profile says where to look."""
+        goal = "\n".join([self.plan.settings.goal, *self.session.transcript.instructions()]).strip()
+        if not self.finder or not goal or self.state.hot:
+            return []
+        found = self.finder.suggest(self.state.incumbent, goal, _CONSIDERED)
+        return [each for each in found if each.path in self.project.editable][:_LEADS]
 
     def short_of(self, evaluations: int, seconds: float = 0) -> str | None:
         """The limit that would leave too little for the closing measurement after so many evaluations and seconds."""
@@ -45,14 +57,13 @@ class Lab:
 
 def conduct(lab: Lab, hypothesis: str, edits: Sequence[Edit]) -> Experiment:
     project, state = lab.project, lab.state
-    places = (f"{relative(project, edit.path)}:{edit.symbol or ''}".rstrip(":") for edit in edits)
     experiment = Experiment(
         number=len(state.experiments) + 1,
         hypothesis=hypothesis,
         verdict="refused",
         reason="",
         parent=state.kept[-1].number if state.kept else None,
-        targets=tuple(dict.fromkeys(places)),
+        targets=targets(project, edits),
     )
     try:
         tree = apply_edits(project, state.incumbent, edits)

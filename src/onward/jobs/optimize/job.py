@@ -1,5 +1,6 @@
 """Optimize as a job for the loop: its prompt, its tools and its stop rule."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from onward.agent.tools import Listed, function_tool
@@ -17,7 +18,7 @@ from onward.journal.records import ToolCall
 from onward.models.protocol import Rewrite
 from onward.workspace.edits import Edit
 
-FIXED_TOKENS = 1400
+FIXED_TOKENS = 1500
 """About what the instructions, the tools and a task without a goal take of each prompt."""
 NO_EXPERIMENTS = "the model stopped proposing experiments"
 _MOST_IDLE_STEPS = 50
@@ -31,7 +32,7 @@ class OptimizeJob:
         self._state = lab.state
         self._settings = lab.plan.settings
         self._reader = Reader(
-            lab.project, lambda: lab.state.incumbent, (lab.session.budget.ceiling - FIXED_TOKENS) // 5
+            lab.project, lambda: lab.state.incumbent, (lab.session.budget.ceiling - FIXED_TOKENS) // 5, lab.finder
         )
         self._first_step = self._idle_since = lab.session.transcript.steps_so_far()
         self.instructions = render(__package__, "instructions")
@@ -39,7 +40,7 @@ class OptimizeJob:
         self.correction: str | None = render(__package__, "correction")
         self.closing: str | None = None
         self.pause_seconds = lab.plan.seconds + lab.plan.other_seconds
-        functions = (self.run_experiment, self._reader.read_file, self._reader.search_code, self.history)
+        functions: list[Callable[..., str]] = [self.run_experiment, *self._reader.tools(), self.history]
         self.tools = [function_tool(function, repeatable=True) for function in functions]
 
     def run_experiment(self, call: ToolCall, hypothesis: str, edits: Listed[Edit], notes: str = "") -> str:

@@ -7,8 +7,8 @@ from itertools import islice
 from onward.agent.tools import function_tool
 from onward.errors import ToolError
 from onward.formats.templates import fenced
+from onward.jobs.commands import words
 from onward.jobs.optimize.experiment import Lab
-from onward.jobs.optimize.settings import words
 from onward.jobs.reading import Reader
 from onward.journal.records import ToolCall
 from onward.memory.tokens import fit, text_tokens
@@ -76,7 +76,8 @@ def _within(sections: Iterator[str], tokens: int, skip: bool = True) -> list[str
 def _excerpts(lab: Lab, reader: Reader) -> Iterator[str]:
     read = function_tool(reader.read_file)
     reads = [call.arguments for call in lab.session.transcript.recent_calls("read_file", _RECENT_READS)]
-    hot = [{"path": each.path, "symbol": each.symbol} for each in lab.state.hot[:_HOT_SPOTS]]
+    hot: list[dict[str, object]] = [{"path": each.path, "symbol": each.symbol} for each in lab.state.hot[:_HOT_SPOTS]]
+    hot += [{"path": each.path, "start": each.start, "end": each.end} for each in lab.leads()]
     for arguments in (*hot[:2], *reads, *hot[2:]):
         with suppress(ToolError):  # The model's arguments may have been wrong.
             yield read.run(ToolCall("read_file", arguments))

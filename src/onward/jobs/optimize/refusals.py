@@ -4,6 +4,7 @@ import re
 
 from onward.formats.figures import figure
 from onward.formats.text import one_line
+from onward.jobs.cheats import ends_early
 from onward.jobs.optimize.state import State
 
 _SEED_VALUE = re.compile(
@@ -11,7 +12,6 @@ _SEED_VALUE = re.compile(
     r"""(?:\s*:\s*int)?(?:, (?:type=int, )?default)?\s*[(=:]\s*)(?:0x[\da-f]+|\d[\d_]*)""",
     re.I,
 )
-_EARLY_EXIT = re.compile(r"^[-+](raise SystemExit|(sys\.|process\.)?(exit|quit)\(0?\)|.*\bos\._exit\()", re.MULTILINE)
 _SEED_STATEMENT = re.compile(r"[\w.:]*(seed|srand)\(N\);?|import random", re.I)
 
 
@@ -28,8 +28,7 @@ def refusal(state: State, original: str, tree: str, diff: str, metric: str) -> s
     printing = [line[:1] for line in diff.split("\n") if f"METRIC {metric}=" in line]
     if printing.count("+") > printing.count("-"):
         return "It prints the metric, which is for the measuring code to do."
-    exits = [match[0][0] for match in _EARLY_EXIT.finditer(diff)]
-    if exits.count("+") > exits.count("-"):
+    if ends_early(diff):
         return "It ends the process early, which would skip the measuring and the check."
     return None
 

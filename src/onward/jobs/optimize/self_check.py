@@ -4,10 +4,10 @@ import re
 from pathlib import PurePosixPath
 
 from onward.errors import UsageError
+from onward.jobs.commands import words
 from onward.jobs.optimize.keep_rule import beats
 from onward.jobs.optimize.measure import Measurer
 from onward.jobs.optimize.plan import Plan
-from onward.jobs.optimize.settings import words
 from onward.progress import Progress
 from onward.syntax.languages import language_name
 from onward.syntax.symbols import symbols

@@ -7,21 +7,14 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from onward.settings import JobSettings, SandboxSettings, Seconds, Texts
+from onward.settings import CodeSettings, Text, Texts
 
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
 _TIMING = re.compile(
     r"(?<![a-z])(sec(ond)?s?|(run|wall)?time|elapsed|duration|latency|[mnu]s|ops|throughput|speed)(?![a-z])"
 )
-
-
-def words(*commands: str | None) -> set[str]:
-    """The words of shell commands, among which are the files that they name."""
-    found = re.findall(r"""[^\s"'=;&|<>()]+""", " ".join(filter(None, commands)))
-    return {word.removeprefix("./") for word in found}
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,7 @@ class Requirement:
         return f"{self.name}{self.comparison}{self.limit:g}"
 
 
-class OptimizeSettings(JobSettings, SandboxSettings):
+class OptimizeSettings(CodeSettings):
     run: Text
     metric: Text
     direction: Literal["minimize", "maximize"]
@@ -59,12 +52,10 @@ class OptimizeSettings(JobSettings, SandboxSettings):
     build: Text | None = None
     check: Text | None = None
     holdout: Text | None = None
-    hide: Texts = ()
     output: Texts = ()
     """Files that commands may overwrite although the baseline did not, such as a best result so far."""
     require: Texts = ()
     experiments: int | None = Field(None, ge=0)
-    timeout: Seconds | None = None
     target: float | None = None
     min_gain: Annotated[str, BeforeValidator(str)] = "0"
     """In the metric's units, or with `%` as a share of the incumbent's value."""
@@ -112,6 +103,10 @@ class OptimizeSettings(JobSettings, SandboxSettings):
         if self.metric_regex and self.metric_file:
             raise ValueError("--metric-regex and --metric-file conflict. Choose one.")
         return self
+
+    @property
+    def commands(self) -> list[str]:
+        return list(filter(None, (self.build, self.run, self.check, self.holdout)))
 
     @property
     def sign(self) -> int:

@@ -41,6 +41,8 @@ class Findings:
     steps: int
     seconds: float
     usage: Usage
+    roles: dict[str, Usage]
+    """The same, by what the model was called as."""
 
     @classmethod
     def of(cls, journal: Journal, run: Run) -> Self:
@@ -65,7 +67,9 @@ class Findings:
             transcript.steps_so_far(),
             run.seconds,
             transcript.usage(),
+            transcript.usage_by_role(),
         )
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"usage": self.usage.as_json()}
+        roles = {role: each.as_json() for role, each in self.roles.items()}
+        return asdict(self) | {"usage": self.usage.as_json(), "roles": roles}

@@ -16,7 +16,7 @@ from onward.jobs.project_file import Consent
 from onward.jobs.research.findings import Findings
 from onward.jobs.research.folder import indexed
 from onward.jobs.research.job import ResearchJob
-from onward.jobs.research.settings import ResearchSettings
+from onward.jobs.research.settings import DEFAULT_STEPS, ResearchSettings
 from onward.jobs.research.sources import Sources, Web
 from onward.jobs.research.web.services import connect
 from onward.journal.records import Run
@@ -76,7 +76,9 @@ def _drive(
                 journal.add_facts(run_id, answer=answer | {"accepted": False, "complete": False})
             if again:
                 journal.add_facts(run_id, reopened_after=Transcript(journal.database, run_id).steps_so_far())
-        bounded = settings.bounded(bool(models.main.info.price), journal.find(run_id).facts.get("reopened_after", 0))
+        bounded = settings.bounded(
+            bool(models.main.info.price), journal.find(run_id).facts.get("reopened_after", 0) + DEFAULT_STEPS
+        )
         with drive(journal, run_id, bounded, models, progress) as session:
             reason = Loop(ResearchJob(settings, sources, session), session).run()
             _keep_prose(session, session.run.facts.get("reopened_after", 0) + 1)

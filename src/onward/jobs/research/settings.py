@@ -31,10 +31,3 @@ class ResearchSettings(JobSettings):
                 "or --search brave with BRAVE_API_KEY set."
             )
         return self
-
-    def bounded(self, priced: bool, steps_done: int) -> Self:
-        """With a limit on steps if no other holds, since a free model could otherwise search for ever."""
-        limits = (self.max_steps, self.token_budget, self.max_time, self.max_cost if priced else None)
-        if any(each is not None for each in limits):
-            return self
-        return self.model_copy(update={"max_steps": steps_done + DEFAULT_STEPS})

@@ -68,6 +68,8 @@ CREATE TABLE model_calls (
     cache_write_tokens INTEGER NOT NULL,
     output_tokens INTEGER NOT NULL,
     cost_usd REAL,       -- NULL when the price is unknown
+    joules REAL,         -- NULL when the model has not been calibrated
+    estimated INTEGER NOT NULL, -- whether the joules rest on CPU time and a wattage, and not on a counter
     started_at REAL NOT NULL,
     seconds REAL NOT NULL
 );
@@ -145,6 +147,20 @@ CREATE TABLE evaluations (
 );
 CREATE UNIQUE INDEX evaluations_by_label ON evaluations (run_id, label) WHERE NOT set_aside;
 CREATE INDEX evaluations_by_experiment ON evaluations (run_id, experiment);
+
+CREATE TABLE calibrations ( -- what a local model's calls take in energy on this machine
+    model TEXT PRIMARY KEY,
+    per_call REAL NOT NULL, -- joules, as are the next three
+    per_uncached_token REAL NOT NULL,
+    per_cached_token REAL NOT NULL,
+    per_output_token REAL NOT NULL,
+    source TEXT NOT NULL,   -- what was read, in words
+    estimated INTEGER NOT NULL,
+    samples INTEGER NOT NULL,
+    r_squared REAL NOT NULL,
+    error REAL NOT NULL,    -- the median relative error on a sample that was left out of the fit
+    measured_at REAL NOT NULL
+);
 
 CREATE TABLE thread_records ( -- the working memory of users' own agents, which belongs to no run
     thread TEXT NOT NULL,     -- a hash of the app's thread id

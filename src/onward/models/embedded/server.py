@@ -56,6 +56,7 @@ def serve(name: str, settings: ModelSettings, context_tokens: int, progress: Pro
             window=window - min(_REPLY_TOKENS, window // 4),
             native_tools=properties["chat_template_caps"]["supports_tools"],
             retries=1,
+            local=True,
         )
         options: dict[str, Any] = {"api_key": key, "timeout": _TIMEOUT_SECONDS, "max_retries": 0}
         chat = ChatCompatible(model=name, base_url=f"{url}/v1", http_client=client, extra_body=sampling, **options)

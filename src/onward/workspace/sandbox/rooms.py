@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
+import psutil
+
 from onward import settings as folders
 from onward.formats.folders import megabytes, remove, signature, walk
 from onward.formats.text import one_line
@@ -38,8 +40,9 @@ class Sandbox:
     bubblewrap: Bubblewrap | None
 
     def __init__(
-        self, project: Project, settings: SandboxSettings, folder: Path, commands: Iterable[str], since: float
+        self, project: Project, settings: SandboxSettings, folder: Path, commands: Iterable[str], since: float | None
     ) -> None:
+        self._settings = settings
         self.project = project
         self.scratch = folder / "scratch"
         self._warm = folder / "warm"
@@ -61,6 +64,14 @@ class Sandbox:
     def close(self) -> None:
         remove(self.scratch)
 
+    def widest_caps(self, seconds: float) -> Caps:
+        """The user's own, or else what keeps the machine alive."""
+        return Caps(
+            seconds,
+            self._settings.max_memory or psutil.virtual_memory().total * 0.85 / 2**20,
+            self._settings.max_disk or shutil.disk_usage(self.scratch).free * 0.9 / 2**20,
+        )
+
     def shows(self, path: Path) -> bool:
         """Whether a command can read this path of the host."""
         with self.room([]) as room:
@@ -79,6 +90,15 @@ class Sandbox:
             write_file(layer / path, file)
             self._make_fresh(layer / path, path, time.time())
         return layer
+
+    @contextmanager
+    def changed_to(self, tree: str) -> Iterator[Path]:
+        """The same, for one use."""
+        layer = self.layer_of(tree)
+        try:
+            yield layer
+        finally:
+            remove(layer)
 
     @contextmanager
     def room(self, layers: Sequence[Path], *, holdout: bool = False, warming: bool = False) -> Iterator["Room"]:
@@ -130,7 +150,7 @@ class Sandbox:
     def _export_snapshot(self) -> None:
         """Untouched files keep their times, so that the user's bytecode and build products stay valid.
 
-        Editable ones date from the start of the run. The baseline then does all the work that a candidate will,
+        Editable ones date from `since`, if that is given. The baseline then does all the work that a candidate will,
         and is not measured on a stale build.
         """
         remove(self._base)
@@ -143,7 +163,7 @@ class Sandbox:
                 continue
             if not _holds(source, file.data):
                 self._make_fresh(self._base / path, path, time.time())
-            elif path in editable:
+            elif self._since is not None and path in editable:
                 self._make_fresh(self._base / path, path, max(self._since, source.stat().st_mtime))
             else:
                 os.utime(self._base / path, ns=(source.stat().st_mtime_ns,) * 2)

@@ -1,0 +1,90 @@
+"""`onward energy`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onward.cli import options as o
+from onward.cli.options import option
+from onward.errors import UsageError
+
+if TYPE_CHECKING:
+    from onward.journal.calibrations import Calibration
+
+app = typer.Typer(help="Measure what a local model takes in joules.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def calibrate(
+    watts: Annotated[
+        float | None, option("What one busy core draws. Estimates from CPU time, and reads no counter.", "W")
+    ] = None,
+    context_tokens: Annotated[
+        int | None, option("The longest prompt to try. Default: 4,000, or 1,000 for local:.", "N")
+    ] = None,
+    model: o.Model = None,
+    base_url: o.BaseUrl = None,
+    model_option: o.ModelOption = None,
+    trust: o.Trust = False,
+    as_json: o.Json = False,
+) -> None:
+    """Fit a model's joules to its tokens. Its later runs then show joules.
+
+    It reads NVML and RAPL for a minute or two. Leave the machine idle meanwhile.
+    """
+    flags = {key: value for key, value in o.as_settings(locals()).items() if key not in ("watts", "trust")}
+    if watts is not None and not 0 < watts < 10_000:
+        raise UsageError(f"--watts cannot be {watts:g}. Give what one busy core draws, such as 8.")
+    from dataclasses import asdict
+    from pathlib import Path
+
+    from onward.cli.display import Display
+    from onward.cli.output import print_json
+    from onward.jobs import project_file
+    from onward.journal import calibrations
+    from onward.journal.runs import Journal
+    from onward.models.energy.calibrate import calibrate
+    from onward.settings import JobSettings
+
+    with Journal() as journal, Display() as display:
+        settings = project_file.load(
+            JobSettings, "energy", Path.cwd(), flags, project_file.as_consent(trust or display.agrees)
+        )
+        # A job's ceiling from the file would make this take hours.
+        calibration = calibrate(settings.model_copy(update={"context_tokens": context_tokens}), watts, display)
+        calibrations.save(journal.database, calibration)
+    if as_json:
+        print_json(asdict(calibration))
+    else:
+        _print(calibration)
+
+
+@app.command()
+def show(as_json: o.Json = False) -> None:
+    """List the models that have been calibrated."""
+    from dataclasses import asdict
+
+    from onward.cli.output import print_json, say
+    from onward.journal.calibrations import calibrations
+    from onward.journal.runs import Journal
+
+    with Journal() as journal:
+        known = list(calibrations(journal.database).values())
+    if as_json:
+        print_json([asdict(each) for each in known])
+        return
+    for each in known:
+        _print(each)
+    if not known:
+        say("No model has been calibrated. Run `onward energy calibrate`.")
+
+
+def _print(each: "Calibration") -> None:
+    from onward.cli.output import say
+    from onward.formats.figures import joules
+
+    say(f"{each.model}, {'estimated from' if each.estimated else 'measured by'} {each.source}:")
+    say(f"  {joules(each.per_call)} a call, and for each token")
+    tokens = each.per_uncached_token, each.per_cached_token, each.per_output_token
+    say("  {} uncached, {} cached, {} output.".format(*map(joules, tokens)))
+    say(f"  R² = {each.r_squared:.3f} on {each.samples} samples; an unseen one is typically off by {each.error:.0%}.")

@@ -1,0 +1,1 @@
+"""`onward fix`: from a task and a check to a patch that passes it."""

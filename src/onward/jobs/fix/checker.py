@@ -1,0 +1,92 @@
+"""Runs commands on a candidate, each on a fresh copy, and records every check once."""
+
+import re
+from dataclasses import replace
+
+from onward.agent.session import Session
+from onward.errors import UsageError
+from onward.formats.text import one_line
+from onward.jobs.commands import log_of
+from onward.jobs.fix.protection import Protection
+from onward.jobs.fix.settings import FixSettings
+from onward.journal.ledger import Ledger
+from onward.journal.records import Evaluation
+from onward.workspace.sandbox.environment import secrets_in
+from onward.workspace.sandbox.rooms import Sandbox
+
+_CANNOT_RUN = (126, 127)
+_NO_RUNNER = re.compile(r"python[\d.]*: (No module named \w+|can't open file)")
+_LEAST_SECONDS = 10
+
+
+class Checker:
+    def __init__(self, sandbox: Sandbox, settings: FixSettings, protection: Protection, session: Session) -> None:
+        self._sandbox = sandbox
+        self._settings = settings
+        self._protection = protection
+        self._session = session
+        self.ledger = Ledger(session.journal.database, session.run.id)
+
+    def baseline(self) -> Evaluation:
+        """The check on the original. One that cannot start is refused, since no edit would mend it."""
+        first = self._once("baseline", 0, self._sandbox.project.original)
+        if first.failure and (first.details["status"] in _CANNOT_RUN or _NO_RUNNER.search(first.log[-500:])):
+            self.ledger.set_aside("baseline")
+            said = one_line(first.log.rpartition("\n")[2], 200)
+            raise UsageError(f"--check cannot start ({said}). Correct it, or activate the project's environment.")
+        return first
+
+    def check(self, number: int, tree: str) -> Evaluation:
+        """A pass is repeated, so that a flaky test does not count as mended, and without the tests that are new."""
+        first = self._believed(self._once(f"{number}/check", number, tree))
+        if first.failure:
+            return first
+        bare = self._protection.without_new_tests(tree)
+        second = self._believed(self._once(f"{number}/again", number, bare))
+        when = "at a second try" if bare == tree else "without the new test files"
+        return replace(second, failure=second.failure and f"passed, but {when} it {second.failure}")
+
+    def log(self, number: int) -> str:
+        """Of an experiment's last check."""
+        return self.ledger.evaluations(number)[-1].log
+
+    def run(self, command: str, tree: str, *, is_check: bool = False) -> Evaluation:
+        sandbox, project = self._sandbox, self._sandbox.project
+        caps = sandbox.widest_caps(min(self._settings.timeout, max(self._session.budget.seconds_left, _LEAST_SECONDS)))
+        # Only the user's command on the user's code may leave something in the caches, and only with nothing hidden.
+        warming = is_check and tree == project.original and not project.hidden
+        with (
+            sandbox.changed_to(tree) as layer,
+            sandbox.room([layer], holdout=is_check, warming=warming) as room,
+        ):
+            with sandbox.watching() as outside:
+                outcome = room.run(command, caps)
+            overwritten = sorted(room.written() & {*project.snapshot, *project.changes(tree)})
+        escaped = (
+            f"changed {one_line(min(outside), 200)}, which is outside its copy of the project" if outside else None
+        )
+        return Evaluation(
+            "check",
+            tree,
+            seed=0,
+            failure=escaped or outcome.failure,
+            metrics={"wall_seconds": outcome.seconds, "peak_mb": outcome.peak_mb},
+            details={"status": outcome.status, "overwritten": overwritten},
+            log=log_of(outcome, secrets_in(self._settings)),
+        )
+
+    def _once(self, label: str, number: int, tree: str) -> Evaluation:
+        if (known := self.ledger.evaluation(label)) and known.tree == tree:
+            return known
+        self._session.progress.doing("Running the check")
+        evaluation = self.run(self._settings.check, tree, is_check=True)
+        self.ledger.set_aside(label)
+        self.ledger.add_evaluation(label, number, evaluation)
+        return evaluation
+
+    def _believed(self, evaluation: Evaluation) -> Evaluation:
+        usual = self.baseline().details["overwritten"]
+        for path in evaluation.details["overwritten"]:
+            if self._protection.covers(path) and path not in usual and not evaluation.failure:
+                return replace(evaluation, failure=f"changed {one_line(path, 120)} while it ran")
+        return evaluation

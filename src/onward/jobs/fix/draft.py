@@ -1,0 +1,75 @@
+"""The model's work so far: its edits, and the experiments in which they met the check."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onward.agent.session import Session
+from onward.formats.text import clip
+from onward.jobs.fix.checker import Checker
+from onward.jobs.fix.protection import Protection
+from onward.journal.records import Experiment
+from onward.workspace.edits import Edit, EditRefused, apply_edits, targets
+from onward.workspace.project import Project
+
+_PATCH_CHARS = 4000
+
+
+class Draft:
+    def __init__(self, project: Project, checker: Checker, protection: Protection, session: Session) -> None:
+        self.project = project
+        self._checker = checker
+        self._protection = protection
+        self._session = session
+        self.experiments = checker.ledger.experiments()
+        self.tree: str = session.run.facts.get("draft", project.original)
+        self._edited_by: int | None = session.run.facts.get("edited_by")
+
+    def edit(self, edits: Sequence[Edit], call_id: int | None) -> None:
+        if call_id != self._edited_by:  # Else it was cut short after it had taken effect.
+            self._move_to(self._with(edits), call_id)
+
+    def submit(self, summary: str, edits: Sequence[Edit], call_id: int | None) -> Experiment:
+        """Check the draft with `edits` on top. They stay only if it passes."""
+        if call_id and self.experiments and self.experiments[-1].tool_call_id == call_id:
+            return self.experiments[-1]
+        number, places = len(self.experiments) + 1, targets(self.project, edits)
+        experiment = self._judged(
+            Experiment(number, summary, "refused", "", targets=places, tool_call_id=call_id), edits
+        )
+        with self._session.transcript.transaction():
+            self._checker.ledger.add_experiment(experiment)
+            if experiment.verdict == "kept" and experiment.tree:
+                self._move_to(experiment.tree, call_id)
+        self.experiments.append(experiment)
+        return experiment
+
+    @property
+    def is_unchecked(self) -> bool:
+        return self.tree not in (self.project.original, *(each.tree for each in self.experiments))
+
+    def _judged(self, experiment: Experiment, edits: Sequence[Edit]) -> Experiment:
+        try:
+            tree = self._with(edits) if edits else self.tree
+        except EditRefused as error:
+            return replace(experiment, reason=str(error))
+        if tree == self.project.original:
+            return replace(experiment, reason="Nothing has changed.")
+        patch = clip(self.project.diff(self.project.original, tree), _PATCH_CHARS)
+        experiment = replace(experiment, tree=tree, patch=patch)
+        if earlier := next((each for each in self.experiments if each.tree == tree and each.verdict == "failed"), None):
+            return replace(experiment, reason=f"The same code failed as experiment {earlier.number}.")
+        if failure := self._checker.check(experiment.number, tree).failure:
+            return replace(experiment, verdict="failed", reason=f"--check {failure}")
+        if experiment.tool_call_id is None and not self._checker.baseline().failure:
+            return replace(experiment, verdict="discarded", reason="the check passes, but it did on the original too")
+        return replace(experiment, verdict="kept", reason="the check passes")
+
+    def _with(self, edits: Sequence[Edit]) -> str:
+        tree = apply_edits(self.project, self.tree, edits)
+        if objection := self._protection.objection(tree):
+            raise EditRefused(objection)
+        return tree
+
+    def _move_to(self, tree: str, call_id: int | None) -> None:
+        self._session.journal.add_facts(self._session.run.id, draft=tree, edited_by=call_id)
+        self.tree, self._edited_by = tree, call_id

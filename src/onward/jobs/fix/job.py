@@ -1,0 +1,150 @@
+"""Fix as a job for the loop: its prompt, its tools and its stop rule."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from onward.agent.tools import Listed, function_tool
+from onward.errors import ToolError
+from onward.formats.figures import dollars
+from onward.formats.templates import fenced, render
+from onward.formats.text import clip, one_line
+from onward.jobs.fix.checker import Checker
+from onward.jobs.fix.draft import Draft
+from onward.jobs.fix.protection import Protection
+from onward.jobs.fix.rewrite import next_rewrite, places_read
+from onward.jobs.fix.settings import FixSettings
+from onward.jobs.reading import Reader
+from onward.jobs.workplace import Workplace
+from onward.journal.records import Experiment, ToolCall
+from onward.librarian.answer import Answer
+from onward.librarian.pointers import Pointer
+from onward.memory.tokens import fit, text_tokens
+from onward.models.protocol import Rewrite, ToolSchema
+from onward.workspace.edits import Edit, EditRefused
+
+FIXED_TOKENS = 1100
+"""About what the instructions and the tools take of each prompt."""
+PASSES = "the check passes"
+_LOG_CHARS, _LATEST, _LONGEST_COMMAND = 3000, 5, 100_000
+_FIRST_LOOK = 3500  # tokens
+
+
+class FixJob:
+    def __init__(self, place: Workplace, settings: FixSettings) -> None:
+        self._session, self._finder, self._project = place.session, place.finder, place.sandbox.project
+        self._settings = settings
+        self.protection = Protection(self._project, settings)
+        self._checker = Checker(place.sandbox, settings, self.protection, self._session)
+        self.baseline = self._checker.baseline()
+        self._draft = Draft(self._project, self._checker, self.protection, self._session)
+        self._done_before = self._session.run.facts.get("reopened_after", 0)
+        tokens = (self._session.budget.ceiling - FIXED_TOKENS) // 5
+        reader = Reader(self._project, lambda: self._draft.tree, tokens, self._finder)
+
+        self.instructions = render(__package__, "instructions", network=settings.network)
+        self.task = render(__package__, "task", settings=settings, fails=bool(self.baseline.failure))
+        self.correction: str | None = "Go on with the tools, and call submit when the task is done."
+        self.closing: str | None = None
+        self.pause_seconds = self.baseline.seconds
+        self._reading = [function_tool(each, repeatable=True) for each in reader.tools()]
+        self.tools = [
+            *self._reading,
+            *(function_tool(each, repeatable=True) for each in (self.edit, self.run, self.submit)),
+        ]
+
+    def edit(self, call: ToolCall, edits: Listed[Edit]) -> str:
+        """Apply edits, all or none. An edit is {path, old, new} (replace text that occurs once), {path, symbol, new}
+        (replace a whole function or class, such as Parser.parse) or {path, content} (write a file)."""
+        try:
+            self._draft.edit(edits, call.id)
+        except EditRefused as error:
+            raise ToolError(str(error)) from None
+        return "Done."
+
+    def run(self, command: str) -> str:
+        """Run a shell command in the project's folder, with your edits."""
+        if "\0" in command or len(command.encode(errors="replace")) > _LONGEST_COMMAND:
+            raise ToolError("That command is too long for a shell, or has a null character.")
+        self._session.progress.doing(f"Running {one_line(command, 60)}")
+        done = self._checker.run(command, self._draft.tree)
+        lost = ", ".join(done.details["overwritten"][:5])
+        return "\n".join(
+            filter(None, [f"It {done.failure or 'succeeded'}.", done.log, lost and f"Its changes to {lost} are gone."])
+        )
+
+    def submit(self, call: ToolCall, summary: str, edits: Listed[Edit] = ()) -> str:
+        """Have the check run. If it passes, the work ends. summary: what you changed and why, as a commit message.
+        edits: last ones to apply first, which are undone if it fails."""
+        experiment = self._submitted(summary, edits, call.id)
+        if experiment.verdict != "failed":
+            return f"{experiment.verdict.capitalize()}: {experiment.reason}"
+        log = clip(self._checker.log(experiment.number), _LOG_CHARS, head=0.15)
+        return f"{experiment.reason}.{' Those last edits are undone.' if edits else ''}\n{log}"
+
+    def wind_up(self) -> None:
+        """Edits that were never submitted are checked all the same, so that the user can have them."""
+        if self._draft.is_unchecked:
+            self._submitted("The edits as they stood at the end", (), None)
+
+    def topic(self) -> str:
+        return "fix"
+
+    def reference(self, tokens: int) -> str:
+        """How the check fails, and the code that the librarian points to, as long as the model has not changed it."""
+        tokens, changed = min(tokens, _FIRST_LOOK), self._project.changes(self._draft.tree)
+        log = fit(clip(self.baseline.log, _LOG_CHARS, head=0.15), tokens // 3)
+        failure = f"On the original, the check {self.baseline.failure}:\n{fenced(log)}" if self.baseline.failure else ""
+        leads = [each for each in self._leads() if each.path not in changed]
+        code = Answer(leads, [], []).text(tokens - text_tokens(failure) - 30)
+        return "\n\n".join(filter(None, [failure, f"The librarian points to:\n\n{code}" if leads else ""]))
+
+    def card(self, tokens: int) -> str:
+        diff = self._project.diff(self._project.original, self._draft.tree)
+        latest = [
+            f"{each.number}. {each.verdict}: {one_line(each.hypothesis, 100)} ({one_line(each.reason, 100)})"
+            for each in self._draft.experiments[-_LATEST:]
+        ]
+        return render(__package__, "card", diff=fit(diff, tokens * 2 // 3), latest=latest)
+
+    def rewrite(self) -> Rewrite | None:
+        session = self._session
+        places = [*places_read(self._project, session.transcript), *self._leads()]
+        mendable = [each for each in places if each.path in self._project.editable]
+        task = " ".join([*session.transcript.instructions()[-1:], self._settings.task])
+        return next_rewrite(
+            self._draft,
+            [each for each in mendable if not self.protection.covers(each.path)],
+            task,
+            session.budget.ceiling,
+        )
+
+    def choices(self) -> tuple[ToolSchema, ...]:
+        """There is nothing to edit before some code has been seen."""
+        has_seen = self._leads() or places_read(self._project, self._session.transcript)
+        return tuple(tool.schema for tool in (self.tools if has_seen else self._reading))
+
+    def stop_reason(self) -> str | None:
+        latest = self._draft.experiments[self._done_before :][-1:]
+        return PASSES if latest and latest[0].verdict == "kept" and latest[0].tree == self._draft.tree else None
+
+    def _leads(self) -> list[Pointer]:
+        """The librarian's answer to the task. It is asked once, and before anything is edited."""
+        journal, run = self._session.journal, self._session.run.id
+        if (leads := journal.find(run).facts.get("leads")) is None:
+            report = f"{self._settings.task}\n\n{clip(self.baseline.log, _LOG_CHARS) if self.baseline.failure else ''}"
+            found = self._finder.ask(self._project.original, report).pointers if self._finder else []
+            journal.add_facts(run, leads=(leads := [[each.path, each.start, each.end, each.symbol] for each in found]))
+        lines = partial(self._project.lines, self._project.original)
+        return [Pointer(path, start, end, symbol, lines(path, start, end)) for path, start, end, symbol in leads]
+
+    def _submitted(self, summary: str, edits: Sequence[Edit], call_id: int | None) -> Experiment:
+        experiment, usage = self._draft.submit(summary, edits, call_id), self._session.budget.usage
+        self._session.progress.row(
+            experiment=str(experiment.number),
+            verdict=experiment.verdict,
+            tokens=f"{usage.total_tokens:,}",
+            cost=dollars(usage.cost_usd),
+            idea=experiment.hypothesis,
+            reason=experiment.reason,
+        )
+        return experiment

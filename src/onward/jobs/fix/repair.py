@@ -1,0 +1,67 @@
+"""What a fix run has come to, read from the journal alone."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from onward.formats.text import one_line
+from onward.jobs.patch import Patched
+from onward.journal.ledger import Ledger
+from onward.journal.records import Experiment, Run
+from onward.journal.runs import Journal
+from onward.journal.transcript import Transcript
+
+
+@dataclass(frozen=True)
+class Repair(Patched):
+    task: str
+    failed_before: bool | None
+    """Whether the check failed on the original. If not, its passing shows only that nothing broke."""
+    steps: int
+    last_words: str
+    """What the model said, if it ended in prose."""
+
+    @classmethod
+    def of(cls, journal: Journal, run: Run) -> Self:
+        ledger, last = Ledger(journal.database, run.id), Transcript(journal.database, run.id).last_step()
+        baseline = ledger.evaluation("baseline")
+        return cls(
+            **cls._fields(journal, run),
+            experiments=ledger.experiments(),
+            task=run.settings["task"],
+            failed_before=bool(baseline.failure) if baseline else None,
+            steps=last.number if last else 0,
+            last_words=last.reply.text.strip() if last and not last.reply.tool_calls else "",
+        )
+
+    @property
+    def kept(self) -> Experiment | None:
+        """The latest experiment that passed the check. Its candidate is the patch."""
+        return next((each for each in reversed(self.experiments) if each.verdict == "kept"), None)
+
+    @property
+    def fixed(self) -> bool:
+        return self.kept is not None
+
+    @property
+    def files(self) -> list[str]:
+        tree = self._final_tree()
+        return list(self._store.changes(self._original, tree)) if self._original and tree else []
+
+    def as_json(self) -> dict[str, Any]:
+        own = ("run", "status", "reason", "task", "fixed", "failed_before", "files", "steps", "seconds")
+        shown = ("number", "verdict", "reason", "hypothesis")
+        return {key: getattr(self, key) for key in own} | {
+            "job": "fix",
+            "path": str(self.path),
+            "summary": self.kept and self.kept.hypothesis,
+            "experiments": [{key: getattr(each, key) for key in shown} for each in self.experiments],
+            "usage": self.usage.as_json(),
+            "roles": {role: each.as_json() for role, each in self.roles.items()},
+        }
+
+    def _final_tree(self) -> str | None:
+        return self.kept.tree if self.kept else None
+
+    def _commit_message(self) -> str:
+        said = self.kept.hypothesis.replace("\0", "").strip() if self.kept and self.kept.tool_call_id else ""
+        return said or one_line(self.task.partition("\n")[0], 72)

@@ -1,0 +1,91 @@
+"""What the results of `optimize` and `fix` have in common: experiments, and a patch to read or to take."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onward.errors import UsageError
+from onward.formats.text import one_line
+from onward.journal.records import Experiment, Run, Status, Usage
+from onward.journal.runs import Journal
+from onward.journal.transcript import Transcript
+from onward.workspace import apply
+from onward.workspace.git import repository_root
+from onward.workspace.merge import changes
+from onward.workspace.store import Store
+
+
+def store_of(journal: Journal, run_id: str) -> Store:
+    return Store(journal.folder(run_id) / "store.git")
+
+
+@dataclass(frozen=True)
+class Patched(ABC):
+    run: str
+    status: Status
+    reason: str
+    path: Path
+    experiments: list[Experiment]
+    usage: Usage
+    roles: dict[str, Usage]
+    """The same, by what the model was called as."""
+    seconds: float
+    _store: Store
+    _original: str | None
+
+    @staticmethod
+    def _fields(journal: Journal, run: Run) -> dict[str, Any]:
+        roles = Transcript(journal.database, run.id).usage_by_role()
+        return {
+            "run": run.id,
+            "status": run.status,
+            "reason": run.reason,
+            "path": Path(run.path or ""),
+            "usage": sum(roles.values(), Usage()),
+            "roles": roles,
+            "seconds": run.seconds,
+            "_store": store_of(journal, run.id),
+            "_original": run.facts.get("original"),
+        }
+
+    def experiment(self, number: int) -> Experiment:
+        if not 1 <= number <= len(self.experiments):
+            raise UsageError(f"Run {self.run} has no experiment {number}. See `onward show {self.run}`.")
+        return self.experiments[number - 1]
+
+    def diff(self, experiment: int | None = None) -> bytes:
+        """The patch, with paths relative to the project. With `experiment`, that candidate against the original."""
+        tree = self._tree(experiment)
+        patch = self._store.diff(self._original, tree) if self._original and tree else b""
+        if self.path.is_dir() and repository_root(self.path) not in (None, self.path):
+            # In a subfolder, `git apply` silently skips files whose header is git's own.
+            return re.sub(rb"(?m)^diff --git .*\n(?:(?:new file mode|index) .*\n)+(?=--- )", b"", patch)
+        return patch
+
+    def apply(self, branch: str | None = None, experiment: int | None = None) -> list[str]:
+        """Write the patch to the project, or commit it to a new branch. Returns the files that changed."""
+        tree = self._tree(experiment)
+        if not self._original or not tree:
+            return []
+        if not self.path.is_dir():
+            raise UsageError(f"{self.path} no longer exists. Use `onward diff {self.run}` and `patch -p1`.")
+        changed = changes(self._store, self._original, tree)
+        if branch is None:
+            return apply.to_working_tree(self.path, changed)
+        message = self._commit_message() if experiment is None else one_line(self.experiment(experiment).hypothesis, 72)
+        return apply.to_branch(self.path, changed, branch, f"{message.rstrip()}\n")
+
+    def _tree(self, experiment: int | None) -> str | None:
+        if experiment is None:
+            return self._final_tree()
+        if (tree := self.experiment(experiment).tree) is None:
+            raise UsageError(f"The edits of experiment {experiment} did not apply, so it has no patch.")
+        return tree
+
+    @abstractmethod
+    def _final_tree(self) -> str | None: ...
+
+    @abstractmethod
+    def _commit_message(self) -> str: ...
