@@ -12,6 +12,14 @@ from tests.projects import write
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OF_OTHER_TOOLS = {"--benchmark-json", "--export-json", "--help"}
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
+
+
+def flags_of(command):
+    for each in command.params:
+        yield from (*each.opts, *each.secondary_opts)
+    for below in getattr(command, "commands", {}).values():
+        yield from flags_of(below)
 
 
 def blocks(language):
@@ -34,7 +42,8 @@ def test_every_link_and_flag_exists(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
-    commands = typer.main.get_command(app).commands.values()
-    flags = {flag for command in commands for each in command.params for flag in (*each.opts, *each.secondary_opts)}
-    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", text)) <= flags | OF_OTHER_TOOLS
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+    known = {*flags_of(typer.main.get_command(app)), *OF_OTHER_TOOLS}
+    if page.name == "benchmarks.md":
+        known |= {flag for script in ROOT.glob("benchmarks/*.py") for flag in FLAG.findall(script.read_text())}
+    assert set(FLAG.findall(text)) <= known

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from onward.journal.runs import Journal
 from onward.testing import ScriptedModel, call
 from tests.jobs.fix.test_fix import MEND, fix, new, repo, results, submit  # noqa: F401
@@ -44,6 +46,7 @@ def test_the_sub_agent_keeps_one_conversation_and_spends_from_the_runs_budget(re
     assert 0 < repair.roles["librarian"].total_tokens <= repair.usage.total_tokens <= 5000
 
 
+@pytest.mark.slow
 def test_optimize_finds_its_way_in_a_repository_far_larger_than_a_prompt(toy):
     filler = {
         f"lib/part{n}.py": "".join(f"def step_{n}_{m}(x):\n    return x\n" for m in range(30)) for n in range(300)

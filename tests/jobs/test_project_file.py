@@ -46,7 +46,7 @@ def test_a_file_reads_the_same_however_it_was_saved(settings, encoding):
         ("x = " + "[" * 5000, "nested too deeply|not valid TOML"),
         ("#" * (2 << 20), "larger than 1 MiB"),
         (b"\0\1\2", "not a text file"),
-        ("", "Missing --run, --metric, --minimize or --maximize, --edit"),
+        ("", "Missing --edit, --run, --metric, --minimize or --maximize"),
     ],
     ids=range(13),
 )

@@ -48,6 +48,7 @@ def results(model):
     return [each.text for each in model.requests[-1].messages if each.role == "tool"]
 
 
+@pytest.mark.slow
 def test_the_command_ends_in_a_patch_and_only_apply_touches_the_files(repo, provider):
     provider.script = [call("edit", edits=[MEND]), submit()]
     before = fingerprint(commit(repo))
@@ -173,6 +174,7 @@ def test_edits_left_at_the_end_are_checked_and_kept_only_if_that_shows_something
     assert any("already passes" in each for each in progress.warnings) == (check == "true")
 
 
+@pytest.mark.slow
 def test_a_hang_is_a_failure_like_any_other(repo):
     write(repo, {"stats.py": f"{STATS}while True: pass\n"})
     moves = [call("run", command="sleep 60"), submit(MEND, {"path": "stats.py", "old": "while True: ", "new": ""})]
@@ -238,6 +240,7 @@ def test_a_long_run_stays_under_the_ceiling_and_keeps_its_edits_in_view(repo, pr
     assert "Your edits so far" in json.dumps(provider.requests[-1])
 
 
+@pytest.mark.slow
 def test_a_task_comes_from_a_file(repo, provider):
     write(repo, {"issue.md": b"\xef\xbb\xbfThe mean\r\nis wrong.\r\n"})
     provider.script = [submit(MEND)]

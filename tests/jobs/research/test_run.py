@@ -43,6 +43,7 @@ def results(model):
     return [each.shown for each in model.requests[-1].messages if each.role == "tool"]
 
 
+@pytest.mark.slow
 def test_the_command_answers_with_a_confirmed_quotation(docs, provider):
     provider.script = [call("search", query="pump replaced"), call("visit", source="log.md", goal="pump"), answer()]
     done = cli("research", QUESTION, "--docs", docs, *as_flags(provider.flags("anthropic")))
