@@ -50,6 +50,16 @@ def test_code_that_the_caller_still_has_is_not_sent_again_unless_it_changed(tmp_
     text = librarian.ask("part1").text(prompt=prompt)
     assert "lines 3-3 are changed, and were 3-3 (shown before)" in text
     assert "return first - 1" in text
+    write(librarian.root, {"a.py": module(1)})
+    assert "return first + 1" in librarian.ask("part1").text(prompt=f"{prompt}\n{text}")
+
+
+def test_a_shown_range_that_moved_is_reported_however_much_else_changed(tmp_path):
+    others = {f"m{number}.py": "" for number in range(20)}
+    librarian = Librarian(write(tmp_path / "repo", others | {"z.py": module(1, 2)}))
+    librarian.definitions("part2")
+    write(librarian.root, dict.fromkeys(others, "x = 1\n") | {"z.py": module(3, 1, 2)})
+    assert "z.py: lines 1-4 are new; old line 1 is now line 5" in librarian.definitions("x").report(200)
 
 
 def test_the_text_keeps_to_its_budget(tmp_path):
@@ -99,6 +109,8 @@ def test_after_any_edits_the_text_is_the_disks_and_every_change_to_a_shown_range
             for pointer in earlier:
                 touching = [each for each in answer.stale if each.touches(pointer) and each.kind != "renamed"]
                 assert touching or text_of(before, pointer) in still
+                told = [each for each in answer.stale + answer.shifts if each.old_path == pointer.path]
+                assert told or text_of(now, pointer) == text_of(before, pointer)
             for path, content in now.items():  # The changes, applied to what was there, give what is there.
                 own = [each for each in answer.changes if each.path == path]
                 rebuilt = list(before.get(own[0].old_path if own else path, []))

@@ -1,11 +1,16 @@
 import json
 import os
 import sqlite3
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
 from onward import Librarian
 from onward.errors import UsageError
+from onward.librarian.chunks import digest
 from tests.projects import cli, commit, start, write
 
 REPO = {
@@ -65,6 +70,7 @@ def test_names_questions_and_reports_lead_to_the_definition(repo):
         "test_parse_header": "tests/test_headers.py:1-3",
         "how do I install it?": "README.md:1-3",
         "total price": "web/cart.js:1-1",
+        "FAILED \x1b[31mfetch\x1b[0m": "src/net/client.py:4-5",
         "renderRows": "web/view.ts:2-2",
         "Queue.PushBack": "go/queue.go:3-4",
         "Lexer::next_token": "rs/lib.rs:2-2",
@@ -89,6 +95,8 @@ def test_definitions_references_outlines_and_patterns(repo, monkeypatch):
         "src/net/headers.py:1-1",
         "tests/test_headers.py:3-3",
     ]
+    write(repo, {"web/get.js": "const $get = 1;\nget();\n"})
+    assert places(librarian.references("$get")) == ["web/get.js:1-1"]
     outline = librarian.outline(repo / "src/net/retry.py").pointers
     assert [each.symbol for each in outline] == ["MAX_ATTEMPTS", "Policy", "Policy.backoff_seconds", "Policy.give_up"]
     assert [each.text for each in librarian.grep(r"\d\*\*\w+").pointers] == ["        return min(2**attempt, 30)\n"]
@@ -148,6 +156,45 @@ def test_a_damaged_or_deleted_index_is_built_again(repo, home):
     for each in home.glob("indexes/*.sqlite*"):
         each.unlink()
     assert librarian.ask("give_up").changes == []
+
+
+def test_damage_that_only_a_question_meets_is_mended_too(repo, home):
+    time.sleep(0.1)  # So that no file is too fresh to be trusted.
+    with Librarian(repo) as librarian:
+        librarian.prepare()
+    (path,) = home.glob("indexes/*.sqlite")
+    with closing(sqlite3.connect(path)) as index:
+        (page,) = index.execute("SELECT rootpage FROM sqlite_schema WHERE name = 'definitions_by_name'").fetchone()
+    with path.open("r+b") as stream:
+        stream.seek((page - 1) * 4096)
+        stream.write(bytes(4096))
+    assert places(Librarian(repo).definitions("give_up")) == ["src/net/retry.py:10-11"]
+
+
+def test_closing_does_not_wait_for_a_scan_to_end(repo, monkeypatch):
+    librarian, scanning, scanned = Librarian(repo), threading.Event(), []
+
+    def slowly(path, text):
+        scanned.append(path)
+        scanning.set()
+        time.sleep(0.3)
+        return digest(path, text)
+
+    monkeypatch.setattr("onward.librarian.catalogue.digest", slowly)
+    with ThreadPoolExecutor() as pool:
+        scan = pool.submit(librarian.prepare)
+        scanning.wait()
+        librarian.close()
+        assert isinstance(scan.exception(), UsageError)
+    assert len(scanned) < len(REPO)
+
+
+def test_a_list_that_was_cut_says_so(repo):
+    librarian = Librarian(repo)
+    assert librarian.references("parse_header", 4).lines().endswith("\nand more")
+    assert librarian.grep("parse_header", 4).has_more
+    assert not librarian.references("parse_header", 5).has_more
+    assert "only the first 2" in cli("ask", "parse_header", "--references", "--limit", "2", cwd=repo).stderr
 
 
 def test_several_processes_can_build_and_ask_at_once(repo, home):

@@ -4,6 +4,7 @@ from itertools import pairwise
 import pytest
 
 from onward import Librarian
+from onward.errors import Paused
 from onward.journal.runs import Journal
 from onward.testing import ScriptedModel, call
 from tests.librarian.test_search import REPO, places
@@ -34,9 +35,21 @@ def test_one_conversation_serves_all_questions_and_each_opens_with_the_changes(r
     assert "60" in second.pointers[0].text
     assert [str(each) for each in second.stale] == [f"{RETRY}: lines 9-9 are changed, and were 8-8"]
     assert all(now.messages[: len(before.messages)] == before.messages for before, now in pairwise(model.requests))
-    assert model.requests[2].messages[-1].text.startswith(f"Changed since the last question:\n- {second.stale[0]}")
+    opening = model.requests[2].messages[-1].text
+    assert opening.startswith(f"Changed since the last question:\n- {second.shifts[0]}; old line 1 is now line 2\n")
+    assert f"- {second.stale[0]} (shown before)" in opening
     with Journal() as journal:
         assert [(run.job, run.status) for run in journal.runs()] == [("librarian", "finished")]
+
+
+def test_line_numbers_that_shifted_during_a_question_are_refused(repo):
+    def script(request):
+        if request.messages[-1].is_error:
+            return point((RETRY, 8, 9))
+        write(repo, {RETRY: "import time\n" + REPO[RETRY]})
+        return point((RETRY, 7, 8))
+
+    assert places(Librarian(repo, ScriptedModel(script)).ask("backoff_seconds")) == [f"{RETRY}:8-9"]
 
 
 def test_pointers_are_checked_clipped_and_merged(repo):
@@ -56,6 +69,18 @@ def test_the_index_answers_where_the_model_does_not(repo, move, limit):
         assert places(librarian.ask("parse_header"))[0] == "src/net/headers.py:1-3"
     assert len(model.requests) <= 16
     assert len(progress.warnings) == 2
+
+
+def test_the_index_answers_during_an_outage_and_the_model_after_it(repo):
+    def script(request):
+        if "parse_header" in request.messages[-1].text:
+            raise Paused("The provider is down.")
+        return point((RETRY, 1, 1))
+
+    librarian = Librarian(repo, ScriptedModel(script), progress=(progress := Recorder()))
+    assert places(librarian.ask("parse_header"))[0] == "src/net/headers.py:1-3"
+    assert progress.warnings == ["The index answers in the model's place: The provider is down."]
+    assert places(librarian.ask("install")) == [f"{RETRY}:1-1"]
 
 
 @pytest.mark.parametrize("client", ["openai", "anthropic"])

@@ -39,3 +39,9 @@ def test_the_official_client_drives_the_server_from_the_printed_configuration(tm
 
     asyncio.run(drive())
     assert survivors(str(repo)) == []
+
+
+def test_the_printed_configuration_keeps_every_flag(tmp_path):
+    flags = ["--model=openai:x", "--max-cost=1.5", "--token-budget=500", "--price=1,2", "--model-option=a=b", "--trust"]
+    done = cli("mcp", "--repo", tmp_path, "--config", "cursor", *flags)
+    assert set(flags) < set(json.loads(done.stdout)["mcpServers"]["onward"]["args"])

@@ -14,7 +14,7 @@ def command(
         str, typer.Argument(metavar="QUESTION", help="A name, plain words, or - for a report on stdin.")
     ],
     repo: o.Repo = ".",
-    limit: Annotated[int, option("The most pointers to give. Default: 10.", "N")] = 10,
+    limit: Annotated[int | None, option("The most pointers to give. Default: 10, or 100 for a list.", "N")] = None,
     code: Annotated[bool, option("Print each pointer's lines too.", None, "--code")] = False,
     definitions: Annotated[
         bool, option("QUESTION is a name: list where it is defined.", None, "--definitions")
@@ -28,6 +28,7 @@ def command(
     base_url: o.BaseUrl = None,
     model_option: o.ModelOption = None,
     tool_calls: o.ToolCalls = None,
+    price: o.Price = None,
     context_tokens: o.ContextTokens = None,
     max_cost: o.MaxCost = None,
     token_budget: o.TokenBudget = None,
@@ -50,23 +51,26 @@ def command(
     from onward.cli.display import Display
     from onward.cli.librarian import opened
     from onward.cli.output import print_json, read_stdin, say
-    from onward.formats.text import one_line
 
     if question == "-":
         question = read_stdin()
-    with Display() as display, opened(flags, display, definitions or references or outline or grep) as librarian:
+    is_list = definitions or references or outline or grep
+    if limit is None:
+        limit = 100 if is_list else 10
+    with Display() as display, opened(flags, display, is_list) as librarian:
         finders = {definitions: librarian.definitions, references: librarian.references, grep: librarian.grep}
         answer = librarian.outline(question) if outline else finders.get(True, librarian.ask)(question, limit)
+    if answer.has_more:
+        print(f"These are only the first {len(answer.pointers):,}. See --limit.", file=sys.stderr)
     if as_json:
         keys = ("path", "start", "end", "symbol", *(["text"] if code else []))
         print_json({"pointers": [{key: getattr(each, key) for key in keys} for each in answer.pointers]})
         return
     for each in answer.pointers:
-        if each.start == each.end:
-            say(f"{each.path}:{each.start}: {one_line(each.text, 200)}")
+        if code:
+            say(str(each), "cyan")
+            say(each.text)
         else:
-            say(str(each), "cyan" if code else None)
-            if code:
-                say(each.text)
+            say(each.in_brief())
     if not answer.pointers:
         print("Nothing matches.", file=sys.stderr)

@@ -22,6 +22,7 @@ def command(
     base_url: o.BaseUrl = None,
     model_option: o.ModelOption = None,
     tool_calls: o.ToolCalls = None,
+    price: o.Price = None,
     context_tokens: o.ContextTokens = None,
     max_cost: o.MaxCost = None,
     token_budget: o.TokenBudget = None,
@@ -38,21 +39,10 @@ def command(
 
     librarian = opened(flags, Progress(), index_only=bool(config))
     if config:
-        _print_config(
-            config,
-            [
-                "-P",
-                "-m",
-                "onward",
-                "mcp",
-                "--repo",
-                str(librarian.root),
-                "--tokens",
-                str(tokens),
-                *(["--model", model] if model else []),
-                *(["--base-url", base_url] if base_url else []),
-            ],
-        )
+        kept = {key: value for key, value in flags.items() if key not in ("config", "model_options", "trust")}
+        pairs = [*(kept | {"repo": librarian.root}).items(), *(("model_option", each) for each in model_option or ())]
+        given = [f"--{key.replace('_', '-')}={value}" for key, value in pairs]
+        _print_config(config, ["-P", "-m", "onward", "mcp", *given, *["--trust"] * trust])
         return
     from onward.servers.mcp import serve
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from onward.formats.text import decode, one_line, printable
+from onward.formats.text import decode, one_line, printable, without_colour
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -19,8 +19,9 @@ def say(text: str = "", colour: str | None = None) -> None:
 
 
 def read_stdin() -> str:
-    decoded = decode(sys.stdin.buffer.read(1 << 24))
-    return decoded.text if decoded else ""
+    data = sys.stdin.buffer.read(1 << 24)
+    decoded = decode(data) or decode(data.replace(b"\0", b" "))  # A program's output may have anything in it.
+    return without_colour(decoded.text) if decoded else ""
 
 
 def print_json(value: Any) -> None:

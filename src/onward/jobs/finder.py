@@ -54,7 +54,7 @@ class Finder:
         conversation, tokens = self._session.transcript.conversation(), min(tokens, _MOST_TOKENS)
         assert conversation
         if conversation.id != self._asked_in:  # It has been shown nothing that the changes could outdate.
-            answer = Answer(answer.pointers, [], [])
+            answer = Answer(answer.pointers)
         self._asked_in = conversation.id
         # What is in a crowded prompt may be gone by the time that the result is read.
         lasts = sum(map(message_tokens, conversation.messages)) + tokens < _CROWDED * self._session.budget.ceiling

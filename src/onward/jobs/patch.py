@@ -73,7 +73,9 @@ class Patched(ABC):
             raise UsageError(f"{self.path} no longer exists. Use `onward diff {self.run}` and `patch -p1`.")
         changed = changes(self._store, self._original, tree)
         if branch is None:
-            return apply.to_working_tree(self.path, changed)
+            kept = [each.tree for each in self.experiments if each.verdict == "kept" and each.tree]
+            earlier = (change for each in kept for change in changes(self._store, self._original, each))
+            return apply.to_working_tree(self.path, changed, earlier)
         message = self._commit_message() if experiment is None else one_line(self.experiment(experiment).hypothesis, 72)
         return apply.to_branch(self.path, changed, branch, f"{message.rstrip()}\n")
 

@@ -4,14 +4,15 @@ import hashlib
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
+from onward.errors import UsageError
 from onward.librarian import tree
 from onward.librarian.chunks import digest
 from onward.librarian.index import FORMAT, CodeIndex
@@ -20,6 +21,7 @@ from onward.settings import home
 from onward.syntax.languages import PACKAGES
 from onward.workspace.git import PRIVATE, git
 
+T = TypeVar("T")
 _FILES_A_COMMIT = 500  # So that an interrupted first scan is not lost.
 
 
@@ -31,28 +33,33 @@ class Catalogue:
         self._path = self._folder / f"code-{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}-{_versions()}.sqlite"
         self._index: CodeIndex | None = None
         self._lock = threading.Lock()
+        self._closing = threading.Event()
 
     def close(self) -> None:
+        """A scan by another thread is cut short, so that a server can end with its client."""
+        self._closing.set()
         with self._lock:
-            if self._index:
-                self._index.close()
-            self._index = None
+            self._closing.clear()
+            self._drop()
 
-    @contextmanager
-    def current(self) -> Iterator[tuple[CodeIndex, dict[str, str]]]:
-        """The index as the files are now, and each file's digest. No other thread or process changes it meanwhile."""
+    def consult(self, use: Callable[[CodeIndex, dict[str, str]], T]) -> T:
+        """`use` gets the index as the files are now, and each file's digest. Nobody else changes it meanwhile."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._lock, FileLock(self._path.with_suffix(".lock")):
             try:
-                refreshed = self._refreshed()
+                return use(*self._refreshed())
             except sqlite3.DatabaseError as error:
                 if not error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
                     raise
-                self._index = None
-                for damaged in self._folder.glob(f"{self._path.name}*"):
-                    damaged.unlink()
-                refreshed = self._refreshed()
-            yield refreshed
+            self._drop()
+            for damaged in self._folder.glob(f"{self._path.name}*"):
+                damaged.unlink()
+            return use(*self._refreshed())
+
+    def _drop(self) -> None:
+        if self._index:
+            self._index.close()
+        self._index = None
 
     def _refreshed(self) -> tuple[CodeIndex, dict[str, str]]:
         if self._index is None or not self._path.exists():
@@ -77,6 +84,8 @@ class Catalogue:
         return index, digests
 
     def _update(self, index: CodeIndex, path: str, stamp: str, known: str | None) -> str:
+        if self._closing.is_set():
+            raise UsageError("The librarian was closed while it was indexing.")
         text = tree.read(self._root, path)
         version = tree.Version.of(text)
         if version.digest == known:

@@ -1,6 +1,5 @@
 """Cuts a file into chunks along its definitions, and reduces it to what the index keeps."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,14 +8,10 @@ from typing import NamedTuple
 
 from onward.formats.text import split_lines
 from onward.librarian.words import IDENTIFIER, terms, terms_of
-from onward.syntax.languages import language_of
-from onward.syntax.symbols import Symbol, symbols
+from onward.syntax.symbols import Symbol, definitions
 
 _LONGEST_FUNCTION, _LONGEST_STRETCH = 80, 40
 _MOST_COUNTED = 12  # Beyond this, a term's count tells no more, and would only slow the search.
-_VARIABLE = re.compile(
-    r"(?:(?:export |pub )?(?:const|static|let|var|type) |#\s*define )(\w{2,80})|(\w{2,80})\s*(?::[^=\n]{1,80})?=(?!=)"
-)
 
 
 class Chunk(NamedTuple):
@@ -65,11 +60,10 @@ class Digest:
 
 
 def digest(path: str, text: str) -> Digest:
-    lines, found = split_lines(text), symbols.__wrapped__(path, text)
-    definitions = [Definition(each.name, each.start, each.end) for each in found]
-    chunks, counts, is_code = list[Chunk](), Counter[str](), language_of(path) is not None
+    lines, found = split_lines(text), definitions(path, text)
+    chunks, counts = list[Chunk](), Counter[str]()
     places: dict[str, list[str]] = defaultdict(list)
-    for start, end, symbol in _stretches(found, len(lines)):
+    for start, end, symbol in _stretches([each for each in found if each.kind != "value"], len(lines)):
         identifiers = IDENTIFIER.findall("".join(lines[start - 1 : end]))
         counts.update(identifiers)
         if identifiers:
@@ -78,19 +72,16 @@ def digest(path: str, text: str) -> Digest:
             for term in chain(own, set(terms(symbol))):
                 places[term].append(position)
             chunks.append(Chunk(start, end, symbol, len(own)))
-        if is_code and not symbol:
-            matches = ((number, _VARIABLE.match(lines[number - 1])) for number in range(start, end + 1))
-            definitions += [Definition(match[1] or match[2], number, number) for number, match in matches if match]
     body = Counter[str]()
     for identifier, count in counts.items():
         for term in terms_of(identifier):
             body[term] += count
     listed = "".join(f"\n{term} {' '.join(positions)}" for term, positions in places.items()) + "\n"
     repeated = "".join(f"{term} " * min(count, _MOST_COUNTED) for term, count in body.items())
-    return Digest(Chunks(chunks, listed), definitions, repeated)
+    return Digest(Chunks(chunks, listed), [Definition(each.name, each.start, each.end) for each in found], repeated)
 
 
-def _stretches(found: tuple[Symbol, ...], lines: int) -> Iterator[tuple[int, int, str]]:
+def _stretches(found: list[Symbol], lines: int) -> Iterator[tuple[int, int, str]]:
     """Each line once, with the innermost symbol around it."""
     owners: list[Symbol | None] = [None] * lines
     for symbol in found:  # What encloses comes first.

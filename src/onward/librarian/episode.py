@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onward.agent.session import drive
+from onward.errors import Paused
 from onward.formats.configuration import storable
+from onward.formats.secrets import redact
 from onward.journal.records import Usage
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
@@ -46,7 +48,11 @@ class Episode:
         journal, models = self._journal, self._models
         run = self._run = self._run or journal.create("librarian", self._stored).id
         with journal.claim(run), drive(journal, run, self._settings, models, self._progress) as session:
-            pointers = self._agent.ask(question, replace(session, role="librarian"))
+            try:
+                pointers = self._agent.ask(question, replace(session, role="librarian"))
+            except Paused as outage:  # Nobody will resume a question, and the next one tries again.
+                pointers = None
+                session.finish(redact(str(outage)).removesuffix("."))
         if pointers is None:
             self._progress.warn(f"The index answers in the model's place: {journal.find(run).reason}.")
         return pointers

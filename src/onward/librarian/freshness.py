@@ -31,6 +31,11 @@ class Change:
         """`pointer` is from before the change."""
         return pointer.path == self.old_path and self.old_start <= pointer.end and pointer.start <= self.old_end
 
+    def shifts(self, pointer: Pointer) -> bool:
+        """Whether it lies above `pointer`, and gives its lines other numbers."""
+        is_above = pointer.path == self.old_path and self.old_end < pointer.start
+        return self.kind == "edited" and is_above and self.end - self.start != self.old_end - self.old_start
+
     def __str__(self) -> str:
         if self.kind != "edited":
             return f"{self.path}: {self.kind}" + (f" from {self.old_path}" if self.kind == "renamed" else "")

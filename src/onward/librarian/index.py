@@ -12,7 +12,7 @@ from onward.librarian.chunks import Chunk, Chunks, Definition, Digest
 from onward.librarian.tree import Version
 from onward.librarian.words import terms
 
-FORMAT = 1
+FORMAT = 2
 """Part of the file's name, as the parsers' versions are. It changes with the schema, the chunks and the terms."""
 _SCHEMA = """
 PRAGMA journal_mode = WAL;

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -83,8 +84,7 @@ class Librarian:
 
     def prepare(self) -> None:
         """Bring the index up to date now, so that the first question need not wait for it."""
-        with self._catalogue.current():
-            pass
+        self._catalogue.consult(lambda *_: None)
 
     def ask(self, question: str, limit: int = 10) -> Answer:
         """For a name, a question in plain words, or a whole bug report."""
@@ -133,24 +133,25 @@ class Librarian:
     def references(self, name: str, limit: int = 100) -> Answer:
         """The lines that have a name as a whole word. It goes by spelling, so namesakes are among them."""
         word = encodable(name).strip().removesuffix("()").replace("::", ".").rpartition(".")[2]
-        if not re.fullmatch(r"\w+", word):
+        if not re.fullmatch(r"[\w$]+", word):
             raise UsageError(f"{name[:80]!r} is no name. Use grep for other text.")
 
         def find(index: CodeIndex) -> list[Pointer]:
             paths = (
                 index.matching(wanted, every=True) if (wanted := terms(word)) and len(word) < 80 else index.lengths()
             )
-            return matching_lines((self.root, sorted(paths, key=_order), re.compile(rf"\b{word}\b"), limit))
+            whole = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
+            return matching_lines((self.root, sorted(paths, key=_order), whole, limit + 1))
 
         return self._answer(find, limit)
 
     def outline(self, path: str | os.PathLike[str]) -> Answer:
-        """What a file defines, in order. Each pointer is the first line of a definition."""
+        """What a file defines, in order."""
         name = self._relative(path)
 
         def find(index: CodeIndex) -> list[Pointer]:
             _require(index, name)
-            return [Pointer(name, each.start, each.start, each.symbol) for each in index.outline(name)]
+            return [Pointer(name, each.start, each.end, each.symbol) for each in index.outline(name)]
 
         return self._answer(find, MOST_POINTERS)
 
@@ -164,7 +165,7 @@ class Librarian:
         def find(index: CodeIndex) -> list[Pointer]:
             try:
                 return run_apart(
-                    matching_lines, (self.root, sorted(index.lengths(), key=_order), compiled, limit), GREP_SECONDS
+                    matching_lines, (self.root, sorted(index.lengths(), key=_order), compiled, limit + 1), GREP_SECONDS
                 )
             except Failed:
                 raise UsageError(f"The search did not end within {GREP_SECONDS} s. Simplify the pattern.") from None
@@ -176,18 +177,24 @@ class Librarian:
 
     def _answer(self, find: Callable[[CodeIndex], list[Pointer]], limit: int) -> Answer:
         _check(limit)
+
+        def attempt(is_last: bool, index: CodeIndex, digests: dict[str, str]) -> Answer | None:
+            found = find(index)
+            pointers = self._filled(found[:limit], digests)
+            if len(pointers) < len(found[:limit]) and not is_last:  # A file was written just now.
+                return None
+            return self._recorded(pointers, self._changes(index, digests), has_more=len(found) > limit)
+
         with self._lock:
-            for tries_left in reversed(range(_TRIES)):
-                with self._catalogue.current() as (index, digests):
-                    found = find(index)[:limit]
-                    pointers = self._filled(found, digests)
-                    if len(pointers) == len(found) or not tries_left:  # Or a file was written just now.
-                        happened = self._changes(index, digests)
-                        break
-            stale = [change for change in happened if any(map(change.touches, self.shown))]
-            earlier = filter(None, (moved(each, happened) for each in self.shown)) if happened else self.shown
-            self.shown = list(dict.fromkeys([*earlier, *(replace(each, text="") for each in pointers)]))
-            return Answer(pointers, happened, stale)
+            attempts = (self._catalogue.consult(partial(attempt, not left)) for left in reversed(range(_TRIES)))
+            return next(filter(None, attempts))
+
+    def _recorded(self, pointers: list[Pointer], happened: list[Change], has_more: bool) -> Answer:
+        stale = [change for change in happened if any(map(change.touches, self.shown))]
+        shifts = [change for change in happened if any(map(change.shifts, self.shown))]
+        earlier = filter(None, (moved(each, happened) for each in self.shown)) if happened else self.shown
+        self.shown = list(dict.fromkeys([*earlier, *(replace(each, text="") for each in pointers)]))
+        return Answer(pointers, happened, stale, shifts, has_more)
 
     def _filled(self, pointers: list[Pointer], digests: dict[str, str]) -> list[Pointer]:
         """With their text, and without those whose file is no longer what the index has."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from onward.formats.text import one_line
 from onward.librarian.evidence import Evidence
 from onward.librarian.question import Question
 
@@ -23,6 +24,10 @@ class Pointer:
 
     def __str__(self) -> str:
         return f"{self.path}:{self.start}-{self.end}" + (f" ({self.symbol})" if self.symbol else "")
+
+    def in_brief(self) -> str:
+        """On one line: with its text if that is one too."""
+        return f"{self.path}:{self.start}: {one_line(self.text[:400], 160)}" if self.start == self.end else str(self)
 
 
 def chosen(files: Sequence[Evidence], question: Question, limit: int) -> list[Pointer]:

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
+from onward.formats.text import without_colour
 from onward.librarian.words import terms
 from onward.search.query import COMMON
 
@@ -45,7 +46,7 @@ class Question:
     def read(cls, text: str) -> Self:
         if len(text) > _LONGEST:
             text = f"{text[: _LONGEST // 2]}\n{text[-_LONGEST // 2 :]}"
-        text = _COMMENT.sub("", text.replace("\r\n", "\n")).strip() or text
+        text = _COMMENT.sub("", without_colour(text).replace("\r\n", "\n")).strip() or text
         title = text.partition("\n")[0][:300]
         names = _names(text)
         for name, weight in _names(title).items():

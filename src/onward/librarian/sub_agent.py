@@ -80,7 +80,7 @@ class SubAgent:
         return self._hurried(self._looked_up(lambda: self._index.grep(pattern, 40)).lines(call.result_tokens))
 
     def read(self, call: ToolCall, path: str, start: int | None = None, end: int | None = None) -> str:
-        """Read lines of a file, or with no lines given, list what it defines."""
+        """Read lines of a file, or with no lines given, list what it defines and on which lines."""
         if start is None and end is None:
             return self._hurried(self._looked_up(lambda: self._index.outline(path)).lines(call.result_tokens))
         answer = self._looked_up(lambda: self._index.read(path, start or 1, end or (start or 1) + 100))
@@ -90,7 +90,7 @@ class SubAgent:
     def point(self, pointers: Listed[Range]) -> str:
         """Answer the question. An empty list says that the code is not there."""
         answers = [self._looked_up(partial(self._index.read, **dict(each))) for each in pointers[:_MOST_POINTED]]
-        if report := "\n".join(each.report(200) for each in answers if each.stale):
+        if report := "\n".join(each.report(200) for each in answers if each.stale or each.shifts):
             raise ToolError(f"{report}\nCheck your line numbers, and point again.")
         self._pointed = merged(pointer for each in answers for pointer in each.pointers)
         return f"Sent as the answer to: {one_line(self._question[:1000], 200)}"

@@ -11,7 +11,7 @@ from mcp.types import ToolAnnotations
 
 from onward.errors import OnwardError
 from onward.librarian.answer import Answer
-from onward.librarian.librarian import Librarian
+from onward.librarian.librarian import MOST_POINTERS, Librarian
 
 _INSTRUCTIONS = (
     "Searches this repository's code. Every reply is as the files are now, and begins with what has changed since "
@@ -38,7 +38,7 @@ def serve(librarian: Librarian, tokens: int) -> None:
     @tool
     def find_references(name: str) -> str:
         """List the lines that use a name."""
-        return told(lambda: librarian.references(name), Answer.lines)
+        return told(lambda: librarian.references(name, MOST_POINTERS), Answer.lines)
 
     @tool
     def outline(path: str) -> str:

@@ -14,31 +14,57 @@ class Language:
     suffixes: str
     functions: str
     containers: str
+    values: str
+    """Constants, variables, aliases and signatures: names with no code of their own."""
     module: str = ""
     loader: str = "language"
 
 
-_JS_FUNCTIONS = "function_declaration generator_function_declaration method_definition variable_declarator"
-_TS_CONTAINERS = "class_declaration abstract_class_declaration interface_declaration enum_declaration"
+_JS_FUNCTIONS = (
+    "function_declaration generator_function_declaration method_definition variable_declarator assignment_expression "
+    "pair field_definition public_field_definition"
+)
+_TYPESCRIPT = (
+    _JS_FUNCTIONS,
+    "class_declaration abstract_class_declaration interface_declaration enum_declaration internal_module",
+    "variable_declarator public_field_definition type_alias_declaration function_signature method_signature "
+    "abstract_method_signature",
+)
+_C_TYPES = "struct_specifier union_specifier enum_specifier"
+_C_VALUES = "declaration type_definition enumerator preproc_def preproc_function_def"
 _LANGUAGES = [
-    Language("python", ".py .pyi", "function_definition", "class_definition"),
-    Language("javascript", ".js .jsx .mjs .cjs", _JS_FUNCTIONS, "class_declaration"),
-    Language("typescript", ".ts .mts .cts", _JS_FUNCTIONS, _TS_CONTAINERS, loader="language_typescript"),
-    Language("tsx", ".tsx", _JS_FUNCTIONS, _TS_CONTAINERS, module="typescript", loader="language_tsx"),
-    Language("go", ".go", "function_declaration method_declaration", "type_spec"),
-    Language("rust", ".rs", "function_item", "impl_item trait_item mod_item struct_item enum_item"),
+    Language("python", ".py .pyi", "function_definition", "class_definition", "assignment type_alias_statement"),
+    Language("javascript", ".js .jsx .mjs .cjs", _JS_FUNCTIONS, "class_declaration", "variable_declarator"),
+    Language("typescript", ".ts .mts .cts", *_TYPESCRIPT, loader="language_typescript"),
+    Language("tsx", ".tsx", *_TYPESCRIPT, module="typescript", loader="language_tsx"),
+    Language(
+        "go",
+        ".go",
+        "function_declaration method_declaration",
+        "type_spec",
+        "const_spec var_spec type_alias method_elem",
+    ),
+    Language(
+        "rust",
+        ".rs",
+        "function_item macro_definition",
+        "impl_item trait_item mod_item struct_item enum_item union_item",
+        "const_item static_item type_item function_signature_item",
+    ),
     Language(
         "java",
         ".java",
         "method_declaration constructor_declaration",
-        "class_declaration interface_declaration enum_declaration record_declaration",
+        "class_declaration interface_declaration enum_declaration record_declaration annotation_type_declaration",
+        "field_declaration constant_declaration enum_constant",
     ),
-    Language("c", ".c", "function_definition", "struct_specifier"),
+    Language("c", ".c", "function_definition", _C_TYPES, _C_VALUES),
     Language(
         "cpp",
         ".cc .cpp .cxx .h .hh .hpp .cu",
         "function_definition",
-        "class_specifier struct_specifier namespace_definition",
+        f"{_C_TYPES} class_specifier namespace_definition",
+        f"{_C_VALUES} alias_declaration",
     ),
 ]
 PACKAGES = ["tree-sitter", *dict.fromkeys(f"tree-sitter-{each.module or each.name}" for each in _LANGUAGES)]

@@ -4,8 +4,9 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from onward.errors import OnwardError, UsageError
@@ -13,9 +14,14 @@ from onward.workspace.git import GitError, git, repository_root
 from onward.workspace.merge import Change, merge
 
 
-def to_working_tree(root: Path, changes: Sequence[Change]) -> list[str]:
-    """Merge the changes into the files as they are now, all or none. Returns the paths that changed."""
+def to_working_tree(root: Path, changes: Sequence[Change], earlier: Iterable[Change] = ()) -> list[str]:
+    """Merge the changes into the files as they are now, all or none. Returns the paths that changed.
+
+    A file that is just as one of the run's `earlier` patches left it has no edits of the user's to merge.
+    """
     current = {change.path: _read(root, change.path) for change in changes}
+    ours = {each.path: each.after.data for each in earlier if current.get(each.path) == each.after.data}
+    changes = [replace(each, before=ours.get(each.path, each.before)) for each in changes]
     merged = _merged(changes, current, "since the run began", "Undo those edits, or merge `onward diff` by hand.")
     with ExitStack() as undo:
         staged = {path: _stage(root / path, data, undo) for path, data in merged.items()}

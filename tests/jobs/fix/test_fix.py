@@ -7,6 +7,7 @@ import onward
 from onward.errors import UsageError
 from onward.jobs.fix.checker import Checker
 from onward.jobs.fix.draft import Draft
+from onward.jobs.fix.programs import programs
 from onward.journal.runs import Journal
 from onward.testing import ScriptedModel, call
 from tests.projects import PYTHON, Recorder, as_flags, cli, commit, fingerprint, git, verdicts, write
@@ -129,6 +130,34 @@ def test_what_the_check_runs_is_protected_unless_edit_names_it(repo, check, prog
 
 
 @pytest.mark.parametrize(
+    ("check", "expected"),
+    [
+        ("python -m pytest -q api/check.py::two", "api/check.py"),
+        ("python -m unittest api.check.Mean", "api/check.py"),
+        ("python -W error -I api/check.py api/stats.py", "api/check.py"),
+        ("cd api && uv run --with numpy check.py", "api/check.py"),
+        ("env A=1 timeout 60 ./go.sh api/stats.py", "go.sh"),
+        ("pytest --doctest-modules api/stats.py; mypy api/check.py", ""),
+    ],
+)
+def test_a_program_is_known_however_it_is_started_and_its_arguments_are_not(check, expected, tmp_path):
+    assert programs(check, tmp_path) & {"api/check.py", "api/stats.py", "go.sh"} == set(expected.split())
+
+
+@pytest.mark.parametrize("start", ["cd api && {} -m unittest", "{} api/check.py", "PYTHONPATH=lib:api {} -m unittest"])
+def test_the_runner_cannot_be_shadowed_in_any_folder_that_python_searches(repo, start):
+    write(repo, {"api/check.py": "import unittest\n"})
+    repair = fix(repo, [submit(new("api/unittest.py", ""))], check=f"{start.format(PYTHON)} && false")
+    assert "relies on" in repair.experiments[0].reason
+
+
+def test_code_that_failed_is_checked_again_after_a_resume(repo):
+    model = ScriptedModel([submit(MEND), submit(MEND)])
+    run = fix(repo, model, check=f'test "$READY" && {CHECK}', max_steps=1).run
+    assert verdicts(onward.resume(run, model=model, max_steps=2, env="READY=1")) == ["failed", "kept"]
+
+
+@pytest.mark.parametrize(
     ("path", "text"),
     [
         (
@@ -186,6 +215,8 @@ def test_a_hang_is_a_failure_like_any_other(repo):
     [
         ({"check": "no-such-runner"}, "cannot start"),
         ({"check": f"{PYTHON} -m no_such_runner"}, "cannot start"),
+        ({"check": f"{PYTHON} no_such.py"}, "cannot start"),
+        ({"check": "./io_.py"}, "cannot start"),
         ({"check": None}, "Missing --check"),
         ({"protect": "golden"}, "matches no file"),
         ({"librarian": False, "librarian_model": "openai:x"}, "conflict"),
@@ -194,6 +225,13 @@ def test_a_hang_is_a_failure_like_any_other(repo):
 def test_what_cannot_work_is_refused_before_any_model_call(repo, settings, said):
     with pytest.raises(UsageError, match=said):
         fix(repo, ScriptedModel([]), **settings)
+
+
+@pytest.mark.parametrize("check", ["sh test.sh", f"{PYTHON} -m slug"])
+def test_a_check_may_fail_for_lack_of_what_the_task_asks_for(repo, check):
+    write(repo, {"test.sh": ". ./lib.sh\nshout\n", "lib.sh": ""})
+    model = ScriptedModel([submit(new("slug.py", "\n"), new("lib.sh", "shout() { :; }\n"))])
+    assert onward.fix("Write slug.py and shout.", repo, check=check, model=model).fixed
 
 
 @pytest.mark.parametrize(("owner", "name"), [(Draft, "edit"), (Draft, "submit"), (Checker, "check")])
@@ -214,12 +252,16 @@ def test_an_interruption_after_any_effect_repeats_nothing(repo, monkeypatch, own
 
 
 def test_a_finished_run_goes_on_with_a_higher_limit_or_when_told_more(repo):
-    model = ScriptedModel([submit(MISS), submit(MEND), submit(new("NOTES", "Mended.\n"))])
+    commit(repo)
+    more = [new("NOTES", "Mended.\n"), {"path": "stats.py", "old": "/ len", "new": "* 1 / len"}]
+    model = ScriptedModel([submit(MISS), submit(MEND), call("submit", summary="Take a fraction", edits=more)])
     run = fix(repo, model, max_steps=1).run
-    assert onward.resume(run, model=model, max_steps=5).files == ["stats.py"]
+    assert onward.resume(run, model=model, max_steps=5).apply() == ["stats.py"]
     with Journal() as journal:
         journal.tell(run, "Write a note too.")
-    assert onward.resume(run, model=model).files == ["NOTES", "stats.py"]
+    repair = onward.resume(run, model=model)
+    assert repair.apply() == repair.apply(branch="both") == ["NOTES", "stats.py"]
+    assert git(repo, "log", "-1", "--format=%B", "both").strip() == "Divide by the count\n\nTake a fraction"
 
 
 @pytest.mark.parametrize("librarian", [True, False])

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from onward.agent.session import Session
 from onward.errors import UsageError
@@ -14,8 +15,10 @@ from onward.journal.records import Evaluation
 from onward.workspace.sandbox.environment import secrets_in
 from onward.workspace.sandbox.rooms import Sandbox
 
-_CANNOT_RUN = (126, 127)
-_NO_RUNNER = re.compile(r"python[\d.]*: (No module named \w+|can't open file)")
+_MISSING = re.compile(
+    r"([^\s:]+): (?:(?:command )?not found|Permission denied|No such file|cannot execute|bad interpreter)"
+    r"|python[\d.]*: (?:No module named (\w+)|can't open file '([^']+))|cannot open (\S+):"
+)
 _LEAST_SECONDS = 10
 
 
@@ -30,7 +33,7 @@ class Checker:
     def baseline(self) -> Evaluation:
         """The check on the original. One that cannot start is refused, since no edit would mend it."""
         first = self._once("baseline", 0, self._sandbox.project.original)
-        if first.failure and (first.details["status"] in _CANNOT_RUN or _NO_RUNNER.search(first.log[-500:])):
+        if first.failure and self._cannot_start(first):
             self.ledger.set_aside("baseline")
             said = one_line(first.log.rpartition("\n")[2], 200)
             raise UsageError(f"--check cannot start ({said}). Correct it, or activate the project's environment.")
@@ -75,6 +78,14 @@ class Checker:
             log=log_of(outcome, secrets_in(self._settings)),
         )
 
+    def _cannot_start(self, first: Evaluation) -> bool:
+        """A program that the check itself names is missing, and the task does not speak of a file of that name."""
+        match, settings = _MISSING.search(first.log[-500:]), self._settings
+        if not match or not (first.details["status"] in (126, 127) or match.lastindex != 1):
+            return False
+        name = re.escape(PurePosixPath(match[match.lastindex or 1]).stem)
+        return bool(re.search(rf"\b{name}\b", settings.check)) and not re.search(rf"\b{name}\.\w", settings.task)
+
     def _once(self, label: str, number: int, tree: str) -> Evaluation:
         if (known := self.ledger.evaluation(label)) and known.tree == tree:
             return known
@@ -88,5 +99,6 @@ class Checker:
         usual = self.baseline().details["overwritten"]
         for path in evaluation.details["overwritten"]:
             if self._protection.covers(path) and path not in usual and not evaluation.failure:
-                return replace(evaluation, failure=f"changed {one_line(path, 120)} while it ran")
+                remedy = "which is allowed only if --edit names that file"
+                return replace(evaluation, failure=f"changed {one_line(path, 120)} while it ran, {remedy}")
         return evaluation

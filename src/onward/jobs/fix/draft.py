@@ -21,6 +21,7 @@ class Draft:
         self._protection = protection
         self._session = session
         self.experiments = checker.ledger.experiments()
+        self._resumed_after = len(self.experiments)  # Those may have failed for a limit that is higher now.
         self.tree: str = session.run.facts.get("draft", project.original)
         self._edited_by: int | None = session.run.facts.get("edited_by")
 
@@ -56,7 +57,8 @@ class Draft:
             return replace(experiment, reason="Nothing has changed.")
         patch = clip(self.project.diff(self.project.original, tree), _PATCH_CHARS)
         experiment = replace(experiment, tree=tree, patch=patch)
-        if earlier := next((each for each in self.experiments if each.tree == tree and each.verdict == "failed"), None):
+        failed = (each for each in self.experiments[self._resumed_after :] if each.verdict == "failed")
+        if earlier := next((each for each in failed if each.tree == tree), None):
             return replace(experiment, reason=f"The same code failed as experiment {earlier.number}.")
         if failure := self._checker.check(experiment.number, tree).failure:
             return replace(experiment, verdict="failed", reason=f"--check {failure}")

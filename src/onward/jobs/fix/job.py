@@ -95,7 +95,7 @@ class FixJob:
         log = fit(clip(self.baseline.log, _LOG_CHARS, head=0.15), tokens // 3)
         failure = f"On the original, the check {self.baseline.failure}:\n{fenced(log)}" if self.baseline.failure else ""
         leads = [each for each in self._leads() if each.path not in changed]
-        code = Answer(leads, [], []).text(tokens - text_tokens(failure) - 30)
+        code = Answer(leads).text(tokens - text_tokens(failure) - 30)
         return "\n\n".join(filter(None, [failure, f"The librarian points to:\n\n{code}" if leads else ""]))
 
     def card(self, tokens: int) -> str:

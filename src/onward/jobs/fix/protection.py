@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 
 from onward.jobs.cheats import ends_early, skips_tests
 from onward.jobs.commands import words
+from onward.jobs.fix.programs import import_folders, programs
 from onward.jobs.fix.settings import FixSettings
 from onward.workspace.globs import Globs
 from onward.workspace.project import Project
@@ -21,11 +22,6 @@ _SET_UP = re.compile(
     r"|Cargo\.toml|pom\.xml|build\.gradle(\.kts)?"
 )
 _RUNNER_MODULES = {"pytest", "_pytest", "pluggy", "iniconfig", *sys.stdlib_module_names}
-# A command's first word, or what an interpreter is given to run. Other files that it names may be the ones to mend.
-_PROGRAM = re.compile(
-    r"""(?:(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*|(?<![\w.-])(?:python[\d.]*|pypy3?|(?:ba|z)?sh|node|tsx|ruby|perl|php|run|exec)["']?\s+"""
-    r"""(?:-\S+\s+)*)(?=("[^"]+"|'[^']+'|[^\s;&|<>()]+))"""
-)
 _INLINE_TESTS = {
     ".rs": re.compile(r"^([ \t]*)#\[(?:\w+::)?(?:cfg\(test\)|test)\].*?(?:^\1\}|\Z)", re.DOTALL | re.MULTILINE),
     ".py": re.compile(r"""^[ \t]*>>> .*(?:\n[ \t]*(?!["']{3})\S.*)*""", re.MULTILINE),
@@ -43,9 +39,12 @@ class Protection:
             [*wanted, *(each for each in settings.edit if is_test(f"{each}/") or is_test(each))], project.root
         )
         self._has_doctests = "doctest" in settings.check
-        self._modules = _RUNNER_MODULES | set(re.findall(r"-m\s+(\w+)", settings.check))
-        self._top_names = {_top_name(path) for path in project.snapshot}
-        self.programs = _programs(settings.check, project) - self._opened
+        started = re.findall(r"-m\s+(\w+)", settings.check)
+        self._modules = _RUNNER_MODULES | {each for each in started if f"{each}.py" not in settings.task}
+        run = programs(settings.check, project.root) & project.snapshot.keys()
+        self._import_folders = import_folders(settings.check, run)
+        self._imported = {name for path in project.snapshot for name in self._shadows(path)}
+        self.programs = run - self._opened
         """The project's files that the check runs by name."""
 
     def covers(self, path: str) -> bool:
@@ -57,7 +56,7 @@ class Protection:
             return True
         if path in self._project.snapshot:
             return is_test(path)
-        return _top_name(path) in self._modules - self._top_names and not is_test(path)  # It would be imported instead.
+        return bool(self._shadows(path) - self._imported) and not is_test(path)
 
     def objection(self, tree: str) -> str | None:
         """Why a candidate's check could not be believed."""
@@ -66,7 +65,7 @@ class Protection:
         for path in changed:
             if self.covers(path):
                 remedy = "Put new tests in a new file." if is_test(path) else "Mend the code instead."
-                return f"The check relies on {path} being as it was. {remedy}"
+                return f"The check relies on {path} being as it was. {remedy} Only the user can open it, with --edit."
             if self._loses_inline_tests(path, tree):
                 return f"The tests inside {path} must stay as they are."
         diff = partial(project.diff, project.original)
@@ -82,6 +81,12 @@ class Protection:
         has_tests = self.programs or any(map(is_test, project.snapshot))
         return project.with_files(tree, dict.fromkeys(unasked)) if unasked and has_tests else tree
 
+    def _shadows(self, path: str) -> set[tuple[str, str]]:
+        """The runner's modules in whose place this file would be imported, each with the folder that it is in."""
+        inside = (folder for folder in self._import_folders if path.startswith(folder))
+        tops = ((folder, re.split(r"[/.]", path.removeprefix(folder))[0]) for folder in inside)
+        return {(folder, name) for folder, name in tops if name in self._modules}
+
     def _loses_inline_tests(self, path: str, tree: str) -> bool:
         suffix = PurePosixPath(path).suffix
         if suffix not in _INLINE_TESTS or path in self._opened or (suffix == ".py" and not self._has_doctests):
@@ -93,14 +98,3 @@ class Protection:
 
 def is_test(path: str) -> bool:
     return bool(_TEST.search(path))
-
-
-def _top_name(path: str) -> str:
-    return re.split(r"[/.]", path)[0]
-
-
-def _programs(command: str, project: Project) -> set[str]:
-    folders = ["", *(f"{each}/" for each in re.findall(r"\bcd\s+([^\s;&|]+)", command))]
-    names = {each.strip("\"'").removeprefix(f"{project.root}/") for each in _PROGRAM.findall(command)}
-    names |= {f"{each.replace('.', '/')}.py" for each in re.findall(r"-m\s+([\w.]+)", command)}
-    return {PurePosixPath(folder + name).as_posix() for name in names for folder in folders} & project.snapshot.keys()

@@ -63,5 +63,7 @@ class Repair(Patched):
         return self.kept.tree if self.kept else None
 
     def _commit_message(self) -> str:
-        said = self.kept.hypothesis.replace("\0", "").strip() if self.kept and self.kept.tool_call_id else ""
+        """A run that was told more has passed several times, and the patch holds all of that work."""
+        passes = (each for each in self.experiments if each.verdict == "kept" and each.tool_call_id)
+        said = "\n\n".join(each.hypothesis.replace("\0", "").strip() for each in passes).strip()
         return said or one_line(self.task.partition("\n")[0], 72)
