@@ -33,6 +33,7 @@ def once(name, arm, repo, model):
         model=model,
         check=check,
         env="PYTEST_DISABLE_PLUGIN_AUTOLOAD=1",
+        readable=sys.prefix,
         timeout=15,
         max_steps=STEPS,
         context_tokens=CEILING,

@@ -11,6 +11,7 @@ from tests.projects import commit, edit, fingerprint, optimize, verdicts, write
 
 pytestmark = pytest.mark.slow
 BIN = Path(sys.executable).parent
+VENV = sys.prefix  # The sandbox hides it if the checkout is in a temporary folder.
 
 
 def sh(root, command):
@@ -59,7 +60,7 @@ PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
     before = fingerprint(commit(root))
     run = f"""{sys.executable} -c 'import fast; print("cost:", fast.cost())'"""
     script = [edit("fast.c", "(100)", "(50)"), edit("fast.c", "(50)", "(5"), edit("fast.c", "(50)", "(40)")]
-    report = optimize(root, script, build=build, run=run, check=None, edit=["fast.c"], self_check=True)
+    report = optimize(root, script, build=build, run=run, check=None, edit=["fast.c"], self_check=True, readable=VENV)
     assert (verdicts(report), report.best) == (["kept", "failed", "kept"], 40)
     assert fingerprint(root) == before
 
@@ -82,6 +83,7 @@ def test_pytest_as_the_check_and_pytest_benchmark_as_the_metric(tmp_path, kind):
         confirm="end",
         max_slowdown=5,
         error_rate=0.25,
+        readable=VENV,
     )
     assert verdicts(report) == ["kept"]
     assert report.best < report.baseline

@@ -287,6 +287,7 @@ def test_a_task_comes_from_a_file(repo, provider):
     write(repo, {"issue.md": b"\xef\xbb\xbfThe mean\r\nis wrong.\r\n"})
     provider.script = [submit(MEND)]
     check = f"{sys.executable} -m pytest -q -p no:benchmark -p no:hypothesispytest"
-    done = cli("fix", "@issue.md", "--check", check, "--json", *as_flags(provider.flags()), cwd=repo)
+    flags = as_flags(provider.flags() | {"readable": sys.prefix})
+    done = cli("fix", "@issue.md", "--check", check, "--json", *flags, cwd=repo)
     assert json.loads(done.stdout)["task"].split() == ["The", "mean", "is", "wrong."], done.stderr
     assert json.loads(done.stdout)["fixed"]
