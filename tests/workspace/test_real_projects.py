@@ -1,4 +1,4 @@
-"""Toolchains that users have, with no flag to help them."""
+"""Toolchains that users have. The only flag that helps them lets the sandbox see the tests' own environment."""
 
 import shutil
 import subprocess
