@@ -21,9 +21,9 @@ from tests.provider import Provider
 
 ISSUE = "sympy__sympy-18199"
 FILE = "sympy/ntheory/residue_ntheory.py"
-SHOW = "from sympy.ntheory import nthroot_mod; print(nthroot_mod(17 * 17, 5, 17, True))"
+SHOW = "from sympy.ntheory import nthroot_mod; print(nthroot_mod(37 * 37, 12, 37, True))"
 TEST = (
-    "from sympy.ntheory import nthroot_mod\n\n\ndef test_zero():\n    assert nthroot_mod(17 * 17, 5, 17, True) == [0]\n"
+    "from sympy.ntheory import nthroot_mod\n\n\ndef test_zero():\n    assert nthroot_mod(37**2, 12, 37, True) == [0]\n"
 )
 ANCHOR = "    if not is_nthpow_residue(a, n, p):\n        return None\n"
 MENDED = f"    if isprime(p) and a % p == 0:\n        return [0] if all_roots else 0\n{ANCHOR}"
