@@ -11,12 +11,16 @@ if TYPE_CHECKING:
     from onward.jobs.research.run import research
     from onward.jobs.resume import resume
     from onward.librarian.librarian import Librarian
+    from onward.rules.graph.mcp import McpServer
+    from onward.rules.rulebook import Rulebook
 
-__all__ = ["Agent", "Librarian", "OnwardError", "fix", "optimize", "research", "resume"]
+__all__ = ["Agent", "Librarian", "McpServer", "OnwardError", "Rulebook", "fix", "optimize", "research", "resume"]
 _HOMES = {
     "Agent": "onward.agent.agent",
     "Librarian": "onward.librarian.librarian",
+    "McpServer": "onward.rules.graph.mcp",
     "OnwardError": "onward.errors",
+    "Rulebook": "onward.rules.rulebook",
     "fix": "onward.jobs.fix.run",
     "optimize": "onward.jobs.optimize.run",
     "research": "onward.jobs.research.run",

@@ -15,6 +15,7 @@ _TITLE_KEYS = "title name headline heading subject".split()
 _TEXT_KEYS = "text content contents body paragraph_text page_content passage markdown abstract".split()
 # Numbers stay as they were written, and a raw tab in a string is no reason to lose a record.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+TYPED = json.JSONDecoder(strict=False)
 _BETWEEN = re.compile(r"[\s,]*")
 _OPENS_SPREAD_OUT = re.compile(r"\s*(\[\s*[{\n]|\{\s*\n)")
 
@@ -36,15 +37,17 @@ class Skipped:
         ]
 
 
-def read_records(stream: BinaryIO, skipped: Skipped) -> Iterator[tuple[int, object]]:
+def read_records(
+    stream: BinaryIO, skipped: Skipped, decoder: json.JSONDecoder = _DECODER
+) -> Iterator[tuple[int, object]]:
     """Each record with its line number. A file that is one JSON array numbers its items instead."""
-    if (items := _as_one_value(stream)) is not None:
+    if (items := _as_one_value(stream, decoder)) is not None:
         yield from enumerate(items, 1)
         return
     for number, line in enumerate(_lines(stream), 1):
         if line is None:
             skipped.add(f"longer than {MAX_LINE_BYTES >> 20} MiB", number)
-        elif (values := _values(line)) is None:
+        elif (values := _values(line, decoder)) is None:
             skipped.add("not JSON", number)
         elif values:
             yield number, values[0] if len(values) == 1 else values
@@ -87,13 +90,13 @@ def _leaves(value: object) -> Iterator[str]:
                 yield (f"{key}: " if key else "") + ", ".join(words)
 
 
-def _as_one_value(stream: BinaryIO) -> list[object] | None:
+def _as_one_value(stream: BinaryIO, decoder: json.JSONDecoder) -> list[object] | None:
     """The records of a file that is an array of them, or that spreads them over several lines."""
     head = stream.read(SAMPLE_BYTES)
     values = None
     if _OPENS_SPREAD_OUT.match(to_text(head) or ""):
         data = head + stream.read(MAX_LINE_BYTES)
-        values = _values(to_text(data) or "") if len(data) <= MAX_LINE_BYTES else None
+        values = _values(to_text(data) or "", decoder) if len(data) <= MAX_LINE_BYTES else None
     stream.seek(0)
     if values and isinstance(values[0], list):
         return values[0] if len(values) == 1 else None
@@ -116,12 +119,12 @@ def _lines(stream: BinaryIO) -> Iterator[str | None]:
                 yield to_text(line.encode("utf-8", "surrogateescape")) or line
 
 
-def _values(text: str) -> list[object] | None:
+def _values(text: str, decoder: json.JSONDecoder = _DECODER) -> list[object] | None:
     """The JSON values in `text`, which may be several, or `None` if it holds anything else."""
     text, position, values = text.strip("\ufeff\0\x1a\x1e \t\r\n"), 0, []
     try:
         while position < len(text):
-            value, position = _DECODER.raw_decode(text, position)
+            value, position = decoder.raw_decode(text, position)
             values.append(value)
             position = gap.end() if (gap := _BETWEEN.match(text, position)) else position
     except (ValueError, RecursionError):

@@ -21,10 +21,14 @@ def is_secret(name: str, value: object = "") -> bool:
     return bool(any(map(_SECRET_NAME.search, [name, *in_query])) or _LOGIN_IN_URL.search(str(value)))
 
 
-def redact(text: str, also: Iterable[str] = ()) -> str:
+def secrets_in_environment() -> set[str]:
+    return {value for name, value in os.environ.items() if _SECRET_NAME.search(name)}
+
+
+def redact(text: str, also: Iterable[str] = (), environment: set[str] | None = None) -> str:
     """`text` without the secrets in the environment, those in `also`, and passwords in URLs."""
-    known = {value for name, value in os.environ.items() if _SECRET_NAME.search(name)} | set(also)
+    known = (secrets_in_environment() if environment is None else environment) | set(also)
     for secret in sorted(known, key=len, reverse=True):
         if len(secret) >= _SHORTEST and not os.path.isabs(secret):
             text = text.replace(secret, "[secret]")
-    return _LOGIN_IN_URL.sub("[secret]@", text)
+    return _LOGIN_IN_URL.sub("[secret]@", text) if "://" in text else text

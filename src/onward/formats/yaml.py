@@ -1,0 +1,81 @@
+"""YAML files that users write. Plain values are read as JSON would have them, so `no` and `2027-01-01` stay text."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from onward.errors import UsageError
+from onward.formats.text import read_text
+
+
+class _Loader(yaml.SafeLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):  # A few lines of them can stand for gigabytes.
+            mark = self.peek_event().start_mark  # type: ignore[no-untyped-call]
+            raise yaml.MarkedYAMLError(
+                problem='aliases are not read, and a text that starts with * needs "quotes"', problem_mark=mark
+            )
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value} is there twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Loader.yaml_implicit_resolvers = {}
+for _tag, _pattern in {
+    "null": r"~|null|",
+    "bool": r"true|false|True|False",
+    "int": r"-?(0|[1-9]\d{0,30})",
+    "float": r"-?(0|[1-9]\d*)(\.\d+([eE][-+]?\d+)?|[eE][-+]?\d+)",
+}.items():
+    for _kind in (_Loader, _Dumper):  # The dumper then puts quotes around a text that would be read as something else.
+        _kind.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+
+
+@dataclass(frozen=True)
+class Document:
+    value: Any
+    root: yaml.Node | None
+
+    def line(self, place: Sequence[str | int]) -> int:
+        """Of the value that these keys and indexes lead to. One that leads nowhere is passed over."""
+        node = self.root
+        for step in place:
+            if isinstance(node, yaml.MappingNode):
+                node = next((value for key, value in node.value if key.value == step), node)
+            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
+                node = node.value[step]
+        return node.start_mark.line + 1 if node else 1
+
+
+def read_yaml(path: Path) -> Document:
+    try:
+        loader = _Loader(read_text(path))
+        root = loader.get_single_node()
+        return Document(root and loader.construct_document(root), root)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{path}{line} is not valid YAML: {error.problem}. Correct it there.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise UsageError(f"{path} is not valid YAML: {str(error).splitlines()[0]}. Correct it there.") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply. Flatten it.") from None
+
+
+def to_yaml(value: Any) -> str:
+    """With the keys in the order given."""
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)

@@ -1,0 +1,58 @@
+"""Stage 5: tries a rule on recorded cases that it was not fitted to, and in a sandbox if the user names one."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from onward.rules.evidence.cases import Case
+from onward.rules.evidence.errors import essence, is_error
+from onward.rules.evidence.replay import Tally, replay
+from onward.rules.grammar.policy import Policy
+from onward.rules.grammar.rules import Blocker, Mend, Rule
+from onward.rules.graph.graph import Call, Graph
+
+Sandbox = Callable[[], AbstractContextManager[Callable[[str, dict[str, Any]], object]]]
+"""Opens a fresh copy of the tools, in which nothing matters. A call that fails raises, or replies with an error."""
+MOST_CASES = 8
+
+
+@dataclass(frozen=True)
+class Canary:
+    tally: Tally
+    sandboxed: int = 0
+    failure: str | None = None
+
+
+def canary(rule: Rule, held: list[Case], graph: Graph, policy: Policy, sandbox: Sandbox | None) -> Canary:
+    """One failure rejects."""
+    tally = replay(rule, held, graph)
+    if tally.harmed:
+        return Canary(
+            tally, failure=f"It is wrong about {len(tally.harmed)} recorded call(s) that it was not fitted to."
+        )
+    if sandbox is None or not isinstance(rule, Blocker | Mend):
+        return Canary(tally)
+    cases = tally.helped[-MOST_CASES:]
+    failure = next(filter(None, (_try(rule, case, graph, policy, sandbox) for case in cases)), None)
+    return Canary(tally, len(cases), failure)
+
+
+def _try(rule: Blocker | Mend, case: Case, graph: Graph, policy: Policy, sandbox: Sandbox) -> str | None:
+    with sandbox() as run:
+
+        def error_of(call: Call) -> str | None:
+            try:
+                reply = str(run(call.tool, call.arguments))
+            except Exception as error:
+                return essence(f"{type(error).__name__}: {error}")
+            return essence(reply) if is_error(reply, policy) else None
+
+        for tool, arguments in case.view.history():
+            error_of(Call(tool, arguments))
+        if isinstance(rule, Blocker):
+            return None if error_of(case.call) else "In the sandbox, a call that it would block succeeded."
+        mended = graph.plus(rule).mend(case.call)[0]
+        if graph.operator(mended.tool).problems(mended.arguments):  # It needs a further mend to get through.
+            return None
+        return "In the sandbox, a call that it mended still failed." if error_of(mended) else None

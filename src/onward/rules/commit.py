@@ -1,0 +1,58 @@
+"""Stage 6: changes to the rulebook, each with its reason in the audit trail, and the way back from any of them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from onward.errors import UsageError
+from onward.journal.rulebooks import Change, RuleStatus, Shelf
+from onward.rules.contents import IN_USE, Contents
+from onward.rules.grammar.rules import Coerce, RenameArgument, Rule
+from onward.rules.graph.graph import misfit
+from onward.rules.graph.operators import Operator
+
+
+def entering(
+    rule: Rule, status: RuleStatus, reason: str, provenance: dict[str, Any], operators: Mapping[str, Operator]
+) -> Change:
+    """A rule enters bound to the parts of the schema that it relies on."""
+    return Change(rule.id, status, reason, rule.body(), provenance | {"schema": _binding(rule, operators)})
+
+
+def roll_back_to(shelf: Shelf, version: int) -> None:
+    """Make exactly the rules of an earlier version active, as a new version."""
+    with shelf.database.transaction():
+        if not 0 <= version <= shelf.version():
+            raise UsageError(f"There is no version {version}. {shelf.name} has versions 0 to {shelf.version()}.")
+        then = {event.rule: event.status for event in shelf.events() if event.version <= version}
+        reason, changes = f"The rulebook went back to version {version}.", []
+        for rule in shelf.rules():
+            if (was_active := then.get(rule.id) == "active") or rule.status == "active":
+                changes.append(Change(rule.id, "active" if was_active else "rolled back", reason))
+        shelf.change(changes, "user")
+
+
+def describe(shelf: Shelf, operators: Iterable[Operator], *, complete: bool) -> None:
+    """Store the tools as they are now, and test the rules against any that has changed."""
+    with shelf.database.transaction():
+        known, current = Contents.read(shelf).operators, {operator.name: operator for operator in operators}
+        for name, each in current.items():
+            if known.get(name) != each:
+                shelf.set_operator(name, each.description, each.parameters, each.read_only_hint)
+        for name in known.keys() - current.keys() if complete else ():
+            shelf.drop_operator(name)
+        contents, changes = Contents.read(shelf), []
+        for entry in contents.having(*IN_USE):
+            was, now = entry.stored.provenance["schema"], _binding(entry.rule, contents.operators)
+            if reason := misfit(entry.rule, contents.operators):
+                changes.append(Change(entry.id, "rolled back", f"The tools have changed: {reason}."))
+            elif now and now != was:
+                shelf.set_provenance(entry.id, entry.stored.provenance | {"schema": now})
+                # A new name or type has just been checked against the schema. Only calls can check the rest.
+                needs_calls = entry.learned and not isinstance(entry.rule, RenameArgument | Coerce)
+                if was and needs_calls and entry.status == "active":
+                    changes.append(Change(entry.id, "shadow", "The schema that it was learned on has changed."))
+        shelf.change(changes, "onward")
+
+
+def _binding(rule: Rule, operators: Mapping[str, Operator]) -> str:
+    return operators[rule.tool].digest_of(rule.touched) if rule.tool in operators else ""

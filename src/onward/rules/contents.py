@@ -1,0 +1,89 @@
+"""A rulebook as it stands at one moment."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from onward.journal.rulebooks import RuleStatus, Shelf, StoredRule
+from onward.rules.grammar.policy import Policy
+from onward.rules.grammar.rules import RULE, Rule
+from onward.rules.graph.graph import Graph
+from onward.rules.graph.operators import Operator
+
+IN_USE: tuple[RuleStatus, ...] = ("active", "shadow", "pending")
+DECLARED = "declared"
+
+
+def trust(outcomes: str) -> float:
+    """The mean of Beta(2, 1) after these outcomes."""
+    return (2 + outcomes.count("1")) / (3 + len(outcomes))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A rule with its standing."""
+
+    rule: Rule
+    stored: StoredRule
+
+    @property
+    def id(self) -> str:
+        return self.stored.id
+
+    @property
+    def status(self) -> RuleStatus:
+        return self.stored.status
+
+    @property
+    def reason(self) -> str:
+        return self.stored.reason
+
+    @property
+    def trust(self) -> float:
+        return trust(self.stored.outcomes)
+
+    @property
+    def learned(self) -> bool:
+        return bool(self.stored.provenance["origin"] != DECLARED)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "sentence": str(self.rule),
+            "status": self.status,
+            "reason": self.reason,
+            "trust": round(self.trust, 2),
+            "rule": self.stored.body,
+            "provenance": self.stored.provenance,
+        }
+
+    def __str__(self) -> str:
+        return str(self.rule)
+
+
+@dataclass(frozen=True)
+class Contents:
+    revision: int | None
+    policy: Policy
+    operators: dict[str, Operator]
+    entries: dict[str, Entry]
+
+    @classmethod
+    def read(cls, shelf: Shelf) -> "Contents":
+        return cls(
+            shelf.revision(),  # First, so that a change that comes while the rest is read is not missed.
+            Policy.model_validate(shelf.policy()),
+            {row[0]: Operator(*row) for row in shelf.operators()},
+            {stored.id: Entry(RULE.validate_python(stored.body), stored) for stored in shelf.rules()},
+        )
+
+    def having(self, *statuses: RuleStatus) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.status in statuses]
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.operators, [entry.rule for entry in self.having("active")])
+
+    @cached_property
+    def shadow(self) -> Graph:
+        return Graph(self.operators, [entry.rule for entry in self.having("shadow")])

@@ -1,0 +1,1 @@
+"""What rules are learned from and tested on: recorded calls, their error texts, replay and logic."""

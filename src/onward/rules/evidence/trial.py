@@ -1,0 +1,58 @@
+"""Replays whole episodes under a rulebook, and learns nothing from them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from onward.rules.evidence.cases import Trace, advance, failed
+from onward.rules.grammar.policy import Policy
+from onward.rules.grammar.terms import Scene
+from onward.rules.graph.graph import Call, Graph, holds
+from onward.rules.graph.state import State
+from onward.rules.live.repeats import Repeats
+
+
+@dataclass
+class Trial:
+    errors: int = 0
+    caught: int = 0
+    """Errors whose call would have been mended or blocked."""
+    good: int = 0
+    blocked: int = 0
+    """Good calls that would have been blocked."""
+    caught_by_rules: int = 0
+    caught_as_repeats: int = 0
+    """Those that no rule catches."""
+    changed: int = 0
+    """Good calls that would have been mended."""
+    by_rule: dict[str, Counter[str]] = field(default_factory=dict)
+
+
+def trial(traces: Iterable[Trace], graph: Graph, policy: Policy) -> Trial:
+    """Each episode goes on as it really did, whatever would have been blocked."""
+    result = Trial()
+    for trace in traces:
+        state, repeats = State(), Repeats(sees_all=True)
+        for recorded in (each for each in trace if each.outcome != "blocked"):
+            asked, bad = Call(recorded.tool, recorded.arguments), failed(recorded, graph, policy)
+            call, mends = graph.mend(asked)
+            scene = Scene(call.arguments, state.view(recorded.at))
+            broken = [rule for rule in graph.blockers(call.tool) if holds(rule, scene) is False]
+            repeated = policy.block_repeats and repeats.refuse(asked, recorded.at) is not None
+            for rule in (*mends, *broken):
+                result.by_rule.setdefault(rule.id, Counter())["errors" if bad else "good"] += 1
+            if bad:
+                by_rule = bool(broken) or (bool(mends) and not graph.operator(call.tool).problems(call.arguments))
+                result.errors += 1
+                result.caught += by_rule or repeated
+                result.caught_by_rules += by_rule
+                result.caught_as_repeats += repeated and not by_rule
+                if not repeated:
+                    repeats.failed(asked, recorded.reply, recorded.at, graph)
+            else:
+                result.good += 1
+                result.blocked += bool(broken) or repeated
+                result.changed += bool(mends)
+                repeats.succeeded(asked, graph)
+                advance(state, recorded, graph)
+    return result

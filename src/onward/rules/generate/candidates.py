@@ -1,0 +1,57 @@
+"""All the candidates for a trouble, each with the cases that it was fitted to and those that it was not."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onward.rules.evidence.cases import Case, distinct
+from onward.rules.generate.conditions import conditions
+from onward.rules.generate.effects import effects, error_replies
+from onward.rules.generate.mends import mends
+from onward.rules.grammar.rules import ANY_TOOL, RenameArgument, Rule
+from onward.rules.graph.graph import Graph
+from onward.rules.localise import Trouble
+
+_LATEST = 200
+
+
+@dataclass(frozen=True)
+class Candidate:
+    rule: Rule
+    fit: Trouble
+    held: Trouble
+    origin: str = "search"
+
+
+def repairs(trouble: Trouble, graph: Graph) -> list[Candidate]:
+    """Schema updates, and refinements of what counts as an error. One example is enough to fit either."""
+    found: dict[str, Candidate] = {}
+    for case in trouble.failures:
+        rules = mends(case, trouble.successes, graph) if case.failed else error_replies(case)
+        for rule in rules:
+            found.setdefault(rule.id, Candidate(rule, *trouble.around(case)))
+    return list(found.values())
+
+
+def blockers(trouble: Trouble, graph: Graph) -> list[Candidate]:
+    fit, held = trouble.split()
+    return [Candidate(rule, fit, held) for rule in conditions(fit, graph)]
+
+
+def shared_renames(cases: list[Case], graph: Graph) -> Iterator[Candidate]:
+    """A name that was wrong in the same way for two tools will be wrong for the others that want the right one."""
+    wanted: dict[RenameArgument, list[Case]] = defaultdict(list)
+    bare = Graph(graph.operators)
+    for case in distinct(case for case in cases if case.failed and not case.passing)[-_LATEST:]:
+        for rule in mends(case, [], bare):
+            if isinstance(rule, RenameArgument):
+                wanted[RenameArgument(tool=ANY_TOOL, old=rule.old, new=rule.new, inside=rule.inside)].append(case)
+    for rule, failures in wanted.items():
+        if len({case.call.tool for case in failures}) > 1:
+            trouble = Trouble(ANY_TOOL, failures, [case for case in cases if not case.failed])
+            yield Candidate(rule, *trouble.around(failures[0]))
+
+
+def observed_effects(cases: list[Case], graph: Graph) -> Iterator[Candidate]:
+    for rule, (example, others) in effects(cases, graph).items():
+        yield Candidate(rule, Trouble(rule.tool, [example], []), Trouble(rule.tool, [], others))

@@ -1,0 +1,106 @@
+"""Schema updates, from the difference between a failed call and the retry that worked, and from the schema."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from onward.rules.evidence.cases import Case
+from onward.rules.grammar.paths import EACH, is_plain, join, walk
+from onward.rules.grammar.rules import Coerce, Default, Mend, Normalise, RenameArgument, RenameTool, Spelling, respelt
+from onward.rules.grammar.values import JsonType, canonical, converted, equal, squeezed, type_of, words
+from onward.rules.graph.graph import Graph
+from onward.rules.graph.operators import Operator
+
+
+def mends(case: Case, successes: list[Case], graph: Graph) -> Iterator[Mend]:
+    call = graph.mend(case.call)[0]
+    if (operator := graph.operators.get(call.tool)) is None:
+        yield from _aliases(case, graph)
+        return
+    if case.retry:
+        for mend in _differences(operator, "", call.arguments, case.retry.call.arguments):
+            if not isinstance(mend, Default) or _is_always(mend, successes, operator):
+                yield mend
+    if not operator.guessed:
+        yield from _against_schema(operator, call.arguments)
+
+
+def _aliases(case: Case, graph: Graph) -> Iterator[RenameTool]:
+    names = {squeezed(name): name for name in graph.operators}
+    if stand_in := case.stand_in():
+        yield RenameTool(tool=case.call.tool, to=stand_in.call.tool)
+    elif len(close := get_close_matches(squeezed(case.call.tool), names, cutoff=0.9)) == 1:
+        yield RenameTool(tool=case.call.tool, to=names[close[0]])
+
+
+def _differences(operator: Operator, path: str, failed: Any, worked: Any) -> Iterator[Mend]:
+    tool = operator.name
+    if isinstance(failed, dict) and isinstance(worked, dict):
+        added = [key for key in worked if key not in failed and is_plain(key)]
+        for key, value in failed.items():
+            new = key if key in worked else _successor(key, value, {name: worked[name] for name in added})
+            if new is not None and new != key:
+                added.remove(new)
+                yield RenameArgument(tool=tool, old=key, new=new, inside=path or None)
+            if new is not None and is_plain(new):
+                yield from _differences(operator, join(path, new), value, worked[new])
+        if not path and failed.keys() <= worked.keys():
+            yield from (Default(tool=tool, argument=key, value=worked[key]) for key in added)
+    elif isinstance(failed, list) and isinstance(worked, list):
+        for pair in list(zip(failed, worked, strict=False))[:5]:
+            yield from _differences(operator, path + EACH, *pair)
+    elif (to := type_of(worked)) and to != type_of(failed):
+        if equal(converted(failed, to), worked):
+            yield Coerce(tool=tool, argument=path, to=_widest(operator, path, to))
+    elif isinstance(failed, str) and failed != worked:
+        schema = operator.schema_at(path) or {}
+        fitting = [to for to in get_args(Spelling) if respelt(failed, to, schema) == worked]
+        yield from (Normalise(tool=tool, argument=path, to=to) for to in fitting[-1:])
+
+
+def _successor(old: str, value: Any, added: dict[str, Any]) -> str | None:
+    """The new argument that carries the old one's value, or else has nearly its name."""
+
+    def same(other: Any) -> bool:
+        as_other = converted(value, type_of(other) or "string")
+        return squeezed(canonical(as_other)).rstrip('/"') == squeezed(canonical(other)).rstrip('/"')
+
+    carriers = [name for name, other in added.items() if same(other)]
+    alike = _alike(old, carriers or list(added))
+    return alike or (carriers[0] if len(carriers) == 1 else None)
+
+
+def _alike(old: str, names: list[str]) -> str | None:
+    """The one name that is `old` spelt otherwise, or with a word more or less."""
+    ours = set(words(old))
+    spelt = [name for name in names if squeezed(name).rstrip("s") == squeezed(old).rstrip("s")]
+    worded = [name for name in names if ours and (ours < set(words(name)) or ours > set(words(name)))]
+    return next((found[0] for found in (spelt, worded) if len(found) == 1), None)
+
+
+def _against_schema(operator: Operator, arguments: dict[str, Any]) -> Iterator[Mend]:
+    tool = operator.name
+    for path, value in [("", arguments), *walk(arguments)]:
+        schema, types = operator.schema_at(path) or {}, operator.types_at(path)
+        if isinstance(value, dict):
+            listed = operator.properties(path)
+            for key in (key for key in value if key not in listed):
+                new = _alike(key, [name for name in listed if name not in value])
+                if new and (new in schema.get("required", ()) or squeezed(new) == squeezed(key)):
+                    yield RenameArgument(tool=tool, old=key, new=new, inside=path or None)
+        if path and len(types) == 1 and (to := types[0]) in get_args(JsonType) and to != type_of(value):
+            yield Coerce.model_validate({"tool": tool, "argument": path, "to": to})
+        if respelt(value, "as listed", schema) != value:
+            yield Normalise(tool=tool, argument=path, to="as listed")
+
+
+def _widest(operator: Operator, path: str, to: JsonType) -> JsonType:
+    return "number" if to == "integer" and "number" in operator.types_at(path) else to
+
+
+def _is_always(default: Default, successes: list[Case], operator: Operator) -> bool:
+    """Where callers choose among values, a default would be a guess at what they want."""
+    listed = (operator.schema_at(default.argument) or {}).get("default")
+    chosen = (case.call.arguments.get(default.argument) for case in successes)
+    secret = "[secret" in canonical(default.value)
+    return not secret and (equal(listed, default.value) or all(equal(each, default.value) for each in chosen))

@@ -1,0 +1,72 @@
+"""Places in JSON values. In `items[].price`, `[]` stands for every element of a list."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+EACH = "[]"
+PATH = r"^([^.\[\]\x00-\x1f]+|\[\])(\[\]|\.[^.\[\]\x00-\x1f]+)*$"
+_STEP = re.compile(r"\[\]|[^.\[\]]+")
+_PLAIN_KEY = re.compile(r"[^.\[\]{}\x00-\x1f]{1,64}")
+_DEEPEST = 5
+
+
+@lru_cache(maxsize=4096)
+def steps(path: str) -> tuple[str, ...]:
+    return tuple(_STEP.findall(path))
+
+
+def join(parent: str, key: str) -> str:
+    return f"{parent}.{key}" if parent else key
+
+
+def last_key(path: str) -> str:
+    return next((step for step in reversed(steps(path)) if step != EACH), "")
+
+
+def is_plain(key: str) -> bool:
+    """Whether a path can name the key."""
+    return bool(_PLAIN_KEY.fullmatch(key))
+
+
+def located(value: Any, path: str) -> list[tuple[Any, dict[str, Any]]]:
+    """Each value at `path`, with the nearest object that holds it."""
+    found: list[tuple[Any, dict[str, Any]]] = [(value, {})]
+    for step in steps(path):
+        if step == EACH:
+            found = [(item, holder) for each, holder in found if isinstance(each, list) for item in each]
+        else:
+            found = [(each[step], each) for each, _ in found if isinstance(each, dict) and step in each]
+    return found
+
+
+def values_at(value: Any, path: str) -> list[Any]:
+    return [found for found, _ in located(value, path)]
+
+
+def rewritten(value: Any, path: str, change: Callable[[Any], Any]) -> Any:
+    """A copy in which each value at `path` has gone through `change`."""
+
+    def visit(inner: Any, rest: tuple[str, ...]) -> Any:
+        if not rest:
+            return change(inner)
+        if rest[0] == EACH:
+            return [visit(item, rest[1:]) for item in inner] if isinstance(inner, list) else inner
+        if isinstance(inner, dict) and rest[0] in inner:
+            return inner | {rest[0]: visit(inner[rest[0]], rest[1:])}
+        return inner
+
+    return visit(value, steps(path))
+
+
+def walk(value: Any, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[str, Any]]:
+    """Every value inside `value` with its path, parents first."""
+    if isinstance(value, dict):
+        inside = [(join(path, key), inner) for key, inner in value.items() if is_plain(key)]
+    else:
+        inside = [(path + EACH, item) for item in value] if isinstance(value, list) else []
+    for place, inner in inside:
+        yield place, inner
+        if depth > 1:
+            yield from walk(inner, place, depth - 1)

@@ -1,0 +1,71 @@
+"""The policy: what the user allows rules to do, whatever their score."""
+
+import re
+from fnmatch import fnmatchcase
+from typing import Literal
+
+import pydantic
+from pydantic import JsonValue, field_validator
+
+from onward.rules.grammar.paths import last_key
+from onward.rules.grammar.rules import ANY_TOOL, RenameTool, Rule
+from onward.rules.grammar.terms import Name, Node
+
+Kind = Literal[
+    "precondition", "range", "sets", "error_reply", "rename_tool", "rename_argument", "coerce", "normalise", "default"
+]
+
+
+class Clause(Node):
+    """Matches the rules that meet all of its parts. `tool` and `argument` are globs."""
+
+    kind: Kind | None = None
+    tool: Name = "*"
+    argument: Name | None = None
+    because: str = ""
+
+    def matches(self, rule: Rule, *, widely: bool) -> bool:
+        """`widely`: a rule for every tool matches a clause about one."""
+        tools = [rule.tool, rule.to] if isinstance(rule, RenameTool) else [rule.tool]
+        names = [name for path in rule.touched for name in (path, last_key(path))]
+        return (
+            self.kind in (None, rule.kind)
+            and ((widely and rule.tool == ANY_TOOL) or any(fnmatchcase(tool, self.tool) for tool in tools))
+            and (self.argument is None or any(fnmatchcase(name, self.argument) for name in names))
+        )
+
+
+class Obligation(Node):
+    """A call that must stay possible. With no arguments, every call of the tool."""
+
+    tool: Name
+    arguments: dict[str, JsonValue] | None = None
+    because: str = ""
+
+
+class Policy(Node):
+    forbidden: tuple[Clause, ...] = ()
+    permitted: tuple[Clause, ...] = ()
+    """Rules that need no approval."""
+    obligatory: tuple[Obligation, ...] = ()
+    error_pattern: str | None = None
+    """A regular expression for further replies that are errors."""
+    reach: float = pydantic.Field(default=0.9, gt=0, le=1)
+    """The share of a tool's recorded calls that a new rule may block without approval."""
+    probe_every: int = pydantic.Field(default=20, ge=0)
+    """One in this many calls that a learned rule would block goes through, to see if the rule still holds."""
+    block_repeats: bool = True
+    """Whether a call is refused when it has just failed and nothing has changed."""
+
+    def forbids_blocking(self) -> bool:
+        return {Clause(kind="precondition"), Clause(kind="range")} <= set(self.forbidden)
+
+    @field_validator("error_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and re.search(pattern, ""):
+                raise ValueError("It matches an empty reply, so it would match too much")
+        except re.error as error:
+            raise ValueError(f"It is no regular expression: {error}") from None
+        return pattern

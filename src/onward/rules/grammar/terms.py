@@ -1,0 +1,200 @@
+"""Terms: the values that a rule can speak of. A path with `[]` gives a term several values."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any, Protocol
+
+import pydantic
+from pydantic import BaseModel, ConfigDict, Discriminator, JsonValue, StringConstraints, Tag
+
+from onward.rules.grammar.paths import EACH, PATH, located, values_at
+from onward.rules.grammar.values import UNKNOWN, as_number, quoted
+
+Name = Annotated[str, StringConstraints(max_length=128, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
+Path = Annotated[str, StringConstraints(max_length=200, pattern=PATH)]
+_SLOT = re.compile(r"\{([^{}]+)\}")
+
+
+class Known(Protocol):
+    """What an episode had shown before a call."""
+
+    @property
+    def now(self) -> float | None: ...
+
+    def field(self, identity: Any, path: str, beside: Mapping[str, Any]) -> Any: ...
+
+    def latest(self, tool: str, beside: Mapping[str, Any]) -> Any: ...
+
+    def called(self, tool: str, arguments: Mapping[str, Any]) -> bool | None: ...
+
+    def seen(self, value: Any) -> bool | None: ...
+
+    def last_change(self, identity: Any) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Scene:
+    arguments: dict[str, Any]
+    known: Known
+
+
+class Node(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def nodes(self) -> Iterator["Node"]:
+        """This node and all below it."""
+        yield self
+        for _, value in self:
+            inside = value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else [value]
+            for each in inside:
+                if isinstance(each, Node):
+                    yield from each.nodes()
+
+    def reads(self) -> tuple[str, ...]:
+        """The call's arguments that this node itself names."""
+        return ()
+
+
+def by_key(*keys: str) -> Discriminator:
+    """Tells the members of a union apart by the key that only each has."""
+
+    def key_of(value: Any) -> str | None:
+        present = type(value).model_fields if isinstance(value, Node) else value if isinstance(value, dict) else ()
+        return next((key for key in keys if key in present), None)
+
+    message = f"It must be a mapping with one of the keys {', '.join(keys)}"
+    return Discriminator(key_of, custom_error_type="unknown_form", custom_error_message=message)
+
+
+class Argument(Node):
+    argument: Path
+
+    def values(self, scene: Scene) -> list[Any]:
+        return [value for value in values_at(scene.arguments, self.argument) if value is not None]
+
+    def reads(self) -> tuple[str, ...]:
+        return (self.argument,)
+
+    def __str__(self) -> str:
+        return f"`{self.argument}`"
+
+
+class Value(Node):
+    value: JsonValue
+
+    def values(self, scene: Scene) -> list[Any]:
+        return [self.value]
+
+    def __str__(self) -> str:
+        return quoted(self.value)
+
+
+class Field(Node):
+    """What earlier results said of the thing that the argument `of` names. `{size}` is that argument's value."""
+
+    field: Path
+    of: Path
+    via: Name | None = None
+    """The tool that shows it, for the planner."""
+
+    def values(self, scene: Scene) -> list[Any]:
+        found = []
+        for identity, beside in located(scene.arguments, self.of):
+            given = scene.arguments | beside
+            path = _SLOT.sub(lambda slot: str(given.get(slot[1])), self.field)  # noqa: B023
+            found.append(scene.known.field(identity, path, beside))
+        return found
+
+    def reads(self) -> tuple[str, ...]:
+        return (self.of,)
+
+    def __str__(self) -> str:
+        return f"the `{self.field}` of `{self.of}`"
+
+
+class Result(Node):
+    """The latest reply of a tool, or the part of it that is `at` a path."""
+
+    result: Name
+    at: Path | None = None
+
+    def values(self, scene: Scene) -> list[Any]:
+        found = values_at(scene.known.latest(self.result, scene.arguments), self.at or "")
+        return [found] if found and EACH in (self.at or "") else found or [UNKNOWN]
+
+    def __str__(self) -> str:
+        return f"the `{self.at}` that {self.result} last gave" if self.at else f"what {self.result} last gave"
+
+
+class Clock(Node):
+    days_from_now: float = pydantic.Field(ge=-15_000, le=15_000)
+
+    def values(self, scene: Scene) -> list[Any]:
+        if scene.known.now is None:
+            return [UNKNOWN]
+        return [datetime.fromtimestamp(int(scene.known.now + self.days_from_now * 86_400)).astimezone().isoformat()]
+
+    def __str__(self) -> str:
+        days = self.days_from_now
+        return f"{abs(days):g} days {'from now' if days > 0 else 'ago'}" if days else "the present"
+
+
+class Count(Node):
+    count: Path
+
+    def values(self, scene: Scene) -> list[Any]:
+        return [len(each) for each in values_at(scene.arguments, self.count) if isinstance(each, list | str)]
+
+    def reads(self) -> tuple[str, ...]:
+        return (self.count,)
+
+    def __str__(self) -> str:
+        return f"the length of `{self.count}`"
+
+
+class Sum(Node):
+    sum: "Term"
+
+    def values(self, scene: Scene) -> list[Any]:
+        numbers = [as_number(each) for each in self.sum.values(scene)]
+        return [UNKNOWN] if None in numbers else [sum(filter(None, numbers))] if numbers else []
+
+    def __str__(self) -> str:
+        return f"the sum of {self.sum}"
+
+
+class Product(Node):
+    product: "tuple[Term, Term]"
+
+    def values(self, scene: Scene) -> list[Any]:
+        left, right = (term.values(scene) for term in self.product)
+        factors = [[as_number(each) for each in pair] for pair in paired(left, right)]
+        return [UNKNOWN if None in pair else math.prod(each or 0 for each in pair) for pair in factors]
+
+    def __str__(self) -> str:
+        return " times ".join(map(str, self.product))
+
+
+def paired(left: list[Any], right: list[Any]) -> list[tuple[Any, Any]]:
+    """Element with element, or one value with each of several."""
+    if len(left) <= 1 or len(right) <= 1:
+        return [(a, b) for a in left for b in right]
+    return list(zip(left, right, strict=True)) if len(left) == len(right) else [(UNKNOWN, UNKNOWN)]
+
+
+Term = Annotated[
+    Annotated[Argument, Tag("argument")]
+    | Annotated[Value, Tag("value")]
+    | Annotated[Field, Tag("field")]
+    | Annotated[Result, Tag("result")]
+    | Annotated[Clock, Tag("days_from_now")]
+    | Annotated[Count, Tag("count")]
+    | Annotated[Sum, Tag("sum")]
+    | Annotated[Product, Tag("product")],
+    by_key("argument", "value", "field", "result", "days_from_now", "count", "sum", "product"),
+]
+Sum.model_rebuild()
+Product.model_rebuild()

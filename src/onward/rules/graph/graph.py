@@ -1,0 +1,123 @@
+"""Operators with the rules that patch them, indexed so that a call meets only its own."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from onward.rules.grammar.paths import join
+from onward.rules.grammar.predicates import every
+from onward.rules.grammar.rules import (
+    ANY_TOOL,
+    ArgumentMend,
+    Blocker,
+    Coerce,
+    Default,
+    Mend,
+    Method,
+    Normalise,
+    Precondition,
+    Range,
+    RenameArgument,
+    RenameTool,
+    Rule,
+)
+from onward.rules.grammar.terms import Scene
+from onward.rules.grammar.values import canonical
+from onward.rules.graph.operators import Operator
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Call:
+    tool: str
+    arguments: dict[str, Any]
+
+    def key(self) -> str:
+        return canonical([self.tool, self.arguments])
+
+
+class Graph:
+    def __init__(self, operators: Mapping[str, Operator], rules: Iterable[Rule] = ()) -> None:
+        self.operators = operators
+        self.rules = sorted(rules, key=_rank)
+        self._index: dict[tuple[str, type], list[Any]] = defaultdict(list)
+        for rule in self.rules:
+            self._index[rule.tool, type(rule)].append(rule)
+
+    def plus(self, *rules: Rule) -> "Graph":
+        return Graph(self.operators, [*self.rules, *rules])
+
+    def operator(self, tool: str) -> Operator:
+        return self.operators.get(tool) or Operator(tool)
+
+    def of(self, tool: str, kind: type[R]) -> list[R]:
+        return [*self._index.get((tool, kind), ()), *self._index.get((ANY_TOOL, kind), ())]
+
+    def blockers(self, tool: str) -> list[Blocker]:
+        return [*self.of(tool, Range), *self.of(tool, Precondition)]
+
+    def real_name(self, tool: str) -> str:
+        aliases = () if tool in self.operators else self.of(tool, RenameTool)
+        return aliases[0].to if aliases else tool
+
+    def mend(self, call: Call) -> tuple[Call, tuple[Mend, ...]]:
+        """The call as it should be sent, and the rules that changed it."""
+        tool, arguments = self.real_name(call.tool), call.arguments
+        used: list[Mend] = [*self.of(call.tool, RenameTool)[:1]] if tool != call.tool else []
+        operator = self.operator(tool)
+        mends: list[ArgumentMend] = [*self.of(tool, RenameArgument), *self.of(tool, Coerce)]
+        # Outer before inner: a list that came as a string has no names to mend until it is a list.
+        mends.sort(key=lambda rule: rule.argument.count(".") + rule.argument.count("["))
+        for rule in (*mends, *self.of(tool, Normalise), *self.of(tool, Default)):
+            if rule.tool == ANY_TOOL and not (isinstance(rule, RenameArgument) and suits(rule, operator)):
+                continue
+            listed = operator.schema_at(rule.argument) if isinstance(rule, Normalise) else None
+            if not _identical(mended := rule.mend(arguments, listed or {}), arguments):
+                arguments = mended
+                used.append(rule)
+        return (Call(tool, arguments) if used else call), tuple(used)
+
+
+def holds(rule: Blocker, scene: Scene) -> bool | None:
+    return every(predicate.holds(scene) for predicate in rule.predicates)
+
+
+def suits(rule: RenameArgument, operator: Operator) -> bool:
+    """Whether the tool is known to have the new name and not the old one."""
+    listed = operator.properties(rule.inside or "")
+    return rule.new in listed and rule.old not in listed
+
+
+def misfit(rule: Rule, operators: Mapping[str, Operator]) -> str | None:
+    """Why the tools, as far as their schemas are known, leave no room for the rule."""
+    if isinstance(rule, RenameTool | Method):
+        return f"a tool named {rule.tool} exists" if rule.tool in operators else None
+    operator = operators.get(rule.tool)
+    if operator is None or not operator.digest:
+        return None
+    for path in rule.touched:
+        if operator.schema_at(path) is None:
+            return f"{rule.tool} has no argument `{path}`"
+    if isinstance(rule, RenameArgument) and rule.old in operator.properties(rule.inside or ""):
+        return f"{rule.tool} has an argument `{join(rule.inside or '', rule.old)}` of its own"
+    if isinstance(rule, Coerce) and (types := operator.types_at(rule.argument)) and rule.to not in types:
+        return None if (rule.to, types) == ("integer", ["number"]) else f"`{rule.argument}` is of type {types[0]}"
+    return None
+
+
+def _identical(left: Any, right: Any) -> bool:
+    """Unlike `==`, it tells 1 from 1.0 and `true`. What a mend left alone is the same object, and costs nothing."""
+    if left is right:
+        return True
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(_identical(value, right[key]) for key, value in left.items())
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(_identical, left, right))
+    return type(left) is type(right) and bool(left == right)
+
+
+def _rank(rule: Rule) -> tuple[bool, str]:
+    """The same rules act in the same order, however they came. A method with a condition is tried first."""
+    return isinstance(rule, Method) and rule.when is None, rule.id

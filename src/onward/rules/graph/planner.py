@@ -1,0 +1,109 @@
+"""A small HTN planner: it breaks a task into calls, and finds the calls that would establish a precondition."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from onward.errors import ToolError
+from onward.rules.grammar.paths import last_key
+from onward.rules.grammar.predicates import AnyOf, Called, Compare, NotAfter, Predicate, Seen, When, related
+from onward.rules.grammar.rules import Method, Sets
+from onward.rules.grammar.terms import Argument, Field, Known, Result, Scene, Value
+from onward.rules.grammar.values import UNKNOWN, quoted
+from onward.rules.graph.graph import Call, Graph
+
+_DEEPEST = 6
+_MOST_STEPS = 8
+
+
+def decompose(graph: Graph, task: Call, known: Callable[[], Known], depth: int = _DEEPEST) -> Iterator[Call]:
+    """The task's calls. Each is worked out only when the one before it has been made, since it may use its result."""
+    methods = graph.of(task.tool, Method)
+    if not methods:
+        yield task
+        return
+    if not depth:
+        raise ToolError(f"The methods for {task.tool} nest more than {_DEEPEST} deep.")
+    scene = Scene(task.arguments, known())
+    method = next((each for each in methods if each.when is None or each.when.holds(scene)), None)
+    if method is None:
+        raise ToolError(f"No method applies. {' '.join(map(str, methods))}")
+    if missing := [name for name in method.parameters if name not in task.arguments]:
+        raise ToolError(f"{task.tool} needs the arguments {', '.join(missing)}.")
+    for step in method.steps:
+        arguments = {}
+        for name, term in step.arguments.items():
+            values = term.values(Scene(task.arguments, known()))
+            if any(value is UNKNOWN for value in values):
+                raise ToolError(f"The step {step.tool} needs {term}, which is not known.")
+            if values:
+                arguments[name] = values[0] if len(values) == 1 else values
+        yield from decompose(graph, Call(step.tool, arguments), known, depth - 1)
+
+
+def plan(graph: Graph, call: Call, known: Known, above: tuple[str, ...] = ()) -> list[Call]:
+    """The calls to make first, in order, for each precondition that is false or unknown."""
+    if call.tool in above or len(above) >= _DEEPEST:
+        return []
+    scene, steps = Scene(call.arguments, known), {}
+    for rule in graph.blockers(call.tool):
+        for predicate in rule.predicates:
+            for step in _establish(graph, predicate, scene):
+                for each in (*plan(graph, step, known, (*above, call.tool)), step):
+                    steps[each.key()] = each
+    return [step for step in steps.values() if step.tool != call.tool][:_MOST_STEPS]
+
+
+def spelt(steps: list[Call]) -> str:
+    def one(call: Call) -> str:
+        return f"{call.tool}({', '.join(f'{name}={quoted(value)}' for name, value in call.arguments.items())})"
+
+    return ", then ".join(map(one, steps))
+
+
+def _establish(graph: Graph, predicate: Predicate, scene: Scene) -> list[Call]:
+    if (truth := predicate.holds(scene)) is True:
+        return []
+    match predicate:
+        case Called():
+            return [Call(predicate.called, predicate.wanted(scene))]
+        case NotAfter():
+            return []
+        case Seen():
+            return [_with_known(graph, predicate.via, scene, but=predicate.seen)] if predicate.via else []
+        case When():
+            return _establish(graph, predicate.then, scene) if predicate.when.holds(scene) else []
+        case AnyOf():
+            return next(filter(None, (_establish(graph, each, scene) for each in predicate.any_of)), [])
+    return _look_up(graph, predicate, scene) if truth is None else _bring_about(graph, predicate, scene)
+
+
+def _look_up(graph: Graph, comparison: Compare, scene: Scene) -> list[Call]:
+    calls = []
+    for node in comparison.nodes():
+        if isinstance(node, Field | Result) and any(value is UNKNOWN for value in node.values(scene)):
+            tool = node.via if isinstance(node, Field) else node.result
+            calls += [_with_known(graph, tool, scene)] if tool else []
+    return calls
+
+
+def _bring_about(graph: Graph, comparison: Compare, scene: Scene) -> list[Call]:
+    """A call whose effect gives the field a value that will do."""
+    field, wanted = comparison.left, comparison.right.values(scene)
+    if not isinstance(field, Field) or len(wanted) != 1:
+        return []
+    things = Argument(argument=field.of).values(scene)
+    for effect in graph.rules:
+        if not isinstance(effect, Sets) or effect.field != field.field or last_key(field.of) != effect.of:
+            continue
+        if isinstance(effect.to, Value) and related(effect.to.value, comparison.must_be, wanted[0]):
+            return [Call(effect.tool, {effect.of: thing}) for thing in things]
+        if isinstance(effect.to, Argument) and comparison.must_be == "equal to":
+            return [Call(effect.tool, {effect.of: thing, effect.to.argument: wanted[0]}) for thing in things]
+    return []
+
+
+def _with_known(graph: Graph, tool: str, scene: Scene, but: str = "") -> Call:
+    """A call of `tool` with those of its arguments that the waiting call has too."""
+    names = graph.operator(tool).properties()
+    shared: dict[str, Any] = {name: value for name, value in scene.arguments.items() if name in names and name != but}
+    return Call(tool, shared)

@@ -1,0 +1,206 @@
+"""What an episode's calls have shown: records of things, values, and the calls themselves.
+
+The state only grows, and every fact has its position, so that a replay can look at it as of any call.
+"""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from onward.rules.grammar.paths import values_at, walk
+from onward.rules.grammar.rules import Sets
+from onward.rules.grammar.terms import Scene
+from onward.rules.grammar.values import UNKNOWN, equal, parsed
+
+MOST_REPLY_CHARS = 100_000
+FRESH_SECONDS = 3600
+_LOOK_BACK = 50
+_ID_KEY = re.compile(r"(^|[_-])(id|number|code|sku|key|ref|uuid|slug|username)$|[a-z](Id|ID|Number|Code)$")
+_TOKEN = re.compile(r"[\w@#./:-]*\w")
+
+
+@dataclass(frozen=True)
+class Record:
+    """What one reply said of one thing."""
+
+    position: int
+    tool: str
+    at: float | None
+    fields: dict[str, Any]
+    asked: Mapping[str, Any]
+    """The question that it answers. A flight's seats on one date say nothing about another date."""
+    assumed: bool = False
+    """Whether it comes from a rule about effects, and not from the reply."""
+
+
+class State:
+    def __init__(self, *, whole: bool = True) -> None:
+        self.whole = whole
+        """False if calls are missing, so that what it lacks is unknown and not false."""
+        self.tools: list[str] = []
+        """The tool of each call, by position."""
+        self.records: dict[str, list[Record]] = defaultdict(list)
+        self.replies: dict[str, list[Record]] = defaultdict(list)
+        self.calls: dict[str, list[tuple[int, dict[str, Any]]]] = defaultdict(list)
+        self.changes: dict[str, list[int]] = defaultdict(list)
+        """For each thing, the calls that may have changed it. The key "" has those that may have changed anything."""
+        self.values: dict[str, tuple[int, str]] = {}
+        self.cut_at: int | None = None
+
+    def add(
+        self,
+        tool: str,
+        arguments: dict[str, Any],
+        reply: str,
+        *,
+        read_only: bool,
+        at: float | None = None,
+        effects: Iterable[Sets] = (),
+    ) -> None:
+        """Take in a call that succeeded."""
+        position, scene = len(self.tools), Scene(arguments, self.view(at))
+        set_fields = [(effect, effect.to.values(scene)) for effect in effects]
+        self.tools.append(tool)
+        self.calls[tool].append((position, arguments))
+        if not read_only:
+            for key in {"", *filter(None, (_key(value) for _, value in walk(arguments)))}:
+                self.changes[key].append(position)
+        for effect, values in set_fields:
+            if (named := _key(arguments.get(effect.of))) and len(values) == 1:
+                self.records[named].append(Record(position, tool, at, _nested(effect.field, values[0]), {}, True))
+        if len(reply) >= MOST_REPLY_CHARS and self.cut_at is None:
+            self.cut_at = position
+        result = parsed(reply := reply[:MOST_REPLY_CHARS])
+        asked = {name: value for name, value in arguments.items() if _key(value)}
+        question = asked if read_only else {}
+        self.replies[tool].append(Record(position, tool, at, {"": result}, question))
+        for key, fields in _things(result, asked):
+            own = {name: fields.get(name, value) for name, value in question.items()}
+            self.records[key].append(Record(position, tool, at, fields, own))
+        shown = [_key(value) for _, value in walk(result)] + [_key(value) for _, value in walk(arguments)]
+        for value in filter(None, [*shown, *_TOKEN.findall(reply)]):
+            self.values.setdefault(value, (position, tool))
+
+    def view(self, now: float | None) -> "View":
+        return View(self, len(self.tools), now)
+
+
+@dataclass(frozen=True)
+class View:
+    """The state as it was before one call."""
+
+    state: State
+    position: int
+    now: float | None
+
+    def records(self, identity: Any, beside: Mapping[str, Any]) -> Iterator[Record]:
+        """What is still believed about a thing, newest first."""
+        key = _key(identity)
+        return self._current(self.state.records.get(key, []), key, beside) if key else iter(())
+
+    def field(self, identity: Any, path: str, beside: Mapping[str, Any]) -> Any:
+        for record in self.records(identity, beside):
+            if found := values_at(record.fields, path):
+                return found if "[]" in path else found[0]
+        return UNKNOWN
+
+    def latest(self, tool: str, beside: Mapping[str, Any]) -> Any:
+        return next((each.fields[""] for each in self._current(self.state.replies.get(tool, []), "", beside)), UNKNOWN)
+
+    def called(self, tool: str, arguments: Mapping[str, Any]) -> bool | None:
+        for position, earlier in reversed(self.state.calls.get(tool, [])):
+            if position < self.position and all(equal(earlier.get(name), each) for name, each in arguments.items()):
+                return True
+        return False if self.state.whole else None
+
+    def seen(self, value: Any) -> bool | None:
+        if self.shown_by(value):
+            return True
+        cut = self.state.cut_at is not None and self.state.cut_at < self.position
+        return False if self.state.whole and not cut and _key(value) else None
+
+    def shown_by(self, value: Any) -> str | None:
+        position, tool = self.state.values.get(_key(value), (self.position, ""))
+        return tool if position < self.position else None
+
+    def tools(self) -> list[str]:
+        """Those that have succeeded."""
+        return [tool for tool, calls in self.state.calls.items() if calls[0][0] < self.position]
+
+    def history(self) -> list[tuple[str, dict[str, Any]]]:
+        """The calls that have succeeded, in order."""
+        made = {at: (tool, arguments) for tool, calls in self.state.calls.items() for at, arguments in calls}
+        return [made[position] for position in range(self.position)]
+
+    def last_change(self, identity: Any) -> str | None:
+        """The tool that last may have changed a thing."""
+        changed = self._changed(_key(identity)) if _key(identity) else -1
+        return self.state.tools[changed] if changed >= 0 else None
+
+    def field_afterwards(self, identity: Any, path: str) -> Any:
+        """What was next shown of a field once this view's call had been made, if nothing else changed it first."""
+        key = _key(identity)
+        changes, records = self.state.changes.get(key, []), self.state.records.get(key, [])
+        end = next(iter(changes[bisect_left(changes, self.position + 1) :][:1]), len(self.state.tools))
+        start = bisect_left(records, self.position, key=lambda each: each.position)
+        for record in records[start : start + _LOOK_BACK]:
+            if record.position < end and not record.assumed and (found := values_at(record.fields, path)):
+                return found[0]
+        return UNKNOWN
+
+    def _changed(self, key: str) -> int:
+        changes = self.state.changes.get(key, [])
+        return changes[before - 1] if (before := bisect_left(changes, self.position)) else -1
+
+    def _current(self, records: list[Record], key: str, beside: Mapping[str, Any]) -> Iterator[Record]:
+        end, changed = bisect_left(records, self.position, key=lambda each: each.position), self._changed(key)
+        for record in reversed(records[max(end - _LOOK_BACK, 0) : end]):
+            if record.position < changed or (self.now and record.at and self.now - record.at > FRESH_SECONDS):
+                return
+            if all(equal(beside[name], value) for name, value in record.asked.items() if name in beside):
+                yield record
+
+
+def names_a_thing(key: str) -> bool:
+    return bool(_ID_KEY.search(key))
+
+
+def _key(value: Any) -> str:
+    """The text by which a value can name a thing, or ""."""
+    return str(value) if type(value) is int or (isinstance(value, str) and len(value) <= 200) else ""
+
+
+def _things(result: Any, asked: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The objects in a reply, each under the value that names it."""
+    if isinstance(result, dict):
+        named = [value for name, value in asked.items() if names_a_thing(name) or len(asked) == 1]
+        own = _identity(result)
+        # A reply that has a name of its own, such as a receipt, is not about the things that the call named.
+        for key in [own] if own and (len(named) != 1 or own == _key(named[0])) else [own, *map(_key, named[:1])]:
+            if key:
+                yield key, result
+    stack: list[tuple[Any, int]] = [(result, 0)]
+    while stack:
+        value, depth = stack.pop()
+        inside = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+        for place, inner in islice(inside, 1000):
+            if isinstance(inner, dict):
+                listed_under = place if isinstance(place, str) and any(map(str.isdigit, place)) else ""
+                if key := listed_under or _identity(inner):
+                    yield key, inner
+            if depth < 5:
+                stack.append((inner, depth + 1))
+
+
+def _identity(thing: dict[str, Any]) -> str:
+    names = ["id", *filter(names_a_thing, thing), "name"]
+    return next(filter(None, (_key(thing.get(name)) for name in names)), "")
+
+
+def _nested(path: str, value: Any) -> dict[str, Any]:
+    first, _, rest = path.partition(".")
+    return {first: _nested(rest, value) if rest else value}

@@ -1,0 +1,213 @@
+"""Takes each recurring error through the six stages."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+
+from onward.formats.text import one_line
+from onward.journal.rulebooks import Change, RuleStatus, Shelf
+from onward.rules import veto
+from onward.rules.canary import Sandbox, canary
+from onward.rules.commit import entering
+from onward.rules.contents import IN_USE, Contents, Entry
+from onward.rules.evidence import logic
+from onward.rules.evidence.cases import Case, Trace, cases_of, with_guesses
+from onward.rules.evidence.replay import Tally, replay
+from onward.rules.generate.candidates import Candidate, blockers, observed_effects, repairs, shared_renames
+from onward.rules.generate.model import Proposer
+from onward.rules.grammar.rules import ANY_TOOL, Blocker, Mend, Rule, Sets
+from onward.rules.graph.graph import Graph
+from onward.rules.graph.operators import Operator
+from onward.rules.localise import Trouble, disguised, localise
+from onward.rules.score import inconsistency, score, support
+
+_ROUNDS = 4
+_TRIES = 3
+"""Blocking rules that may meet a trouble's held-back cases. With more, one would pass by luck."""
+
+
+@dataclass(frozen=True)
+class Unsolved:
+    tool: str
+    error: str
+    failures: int
+
+
+@dataclass(frozen=True)
+class Learned:
+    calls: int = 0
+    errors: int = 0
+    rules: list[Entry] = field(default_factory=list)
+    """Those that got a new status."""
+    unsolved: list[Unsolved] = field(default_factory=list)
+    """Recurring errors that no rule explains, as yet."""
+
+
+class Learning:
+    def __init__(
+        self,
+        shelf: Shelf,
+        traces: Sequence[Trace],
+        operators: Iterable[Operator] = (),
+        proposer: Proposer | None = None,
+        sandbox: Sandbox | None = None,
+    ) -> None:
+        self._shelf, self._traces, self._proposer, self._sandbox = shelf, traces, proposer, sandbox
+        self._contents = Contents.read(shelf)
+        given = self._contents.operators | {operator.name: operator for operator in operators}
+        self._operators = with_guesses(given, traces, self._contents.policy)
+        self._decided: list[str] = []
+        self._asked: set[tuple[str, str]] = set()
+
+    def run(self) -> Learned:
+        """A new rule may uncover more, such as errors that passed for replies, so it goes round again."""
+        for _ in range(_ROUNDS):
+            decided = len(self._decided)
+            cases = cases_of(self._traces, self._graph, self._contents.policy)
+            troubles = localise(cases, self._is_settled)
+            self._retest_effects(cases)
+            for trouble in (*disguised(cases), *troubles):
+                self._solve(trouble)
+            for candidate in (*shared_renames(cases, self._graph), *observed_effects(cases, self._graph)):
+                self._consider(candidate)
+            if len(self._decided) == decided:
+                break
+        unsolved = [Unsolved(each.tool, one_line(each.error, 200), len(each.failures)) for each in troubles]
+        entries = [self._contents.entries[rule_id] for rule_id in dict.fromkeys(self._decided)]
+        return Learned(len(cases), sum(case.failed for case in cases), entries, unsolved)
+
+    @property
+    def _graph(self) -> Graph:
+        return Graph(self._operators, self._contents.graph.rules)
+
+    def _solve(self, trouble: Trouble) -> None:
+        for version in filter(None, (trouble, trouble.lately())):
+            # To set old successes aside takes the tool's own word that it has changed.
+            least_support = float(version is not trouble)
+            if sum(map(self._consider, repairs(version, self._graph))) or not trouble.failures[0].failed:
+                return
+            if not self._contents.policy.forbids_blocking():
+                best = self._ranked(blockers(version, self._graph), least_support)
+                if any(map(self._consider, best[:_TRIES])):
+                    return
+        if self._proposer and (key := (trouble.tool, trouble.error)) not in self._asked:
+            self._asked.add(key)
+            fit, held = trouble.split()
+            for rule in self._proposer(fit, self._graph):
+                self._consider(Candidate(rule, fit, held, "model"))
+
+    def _ranked(self, candidates: list[Candidate], least_support: float) -> list[Candidate]:
+        """Those that could be shown to be the cause if every held-back case agreed, best first."""
+        ranked, graph = [], self._graph
+        for each in candidates:
+            tally = replay(each.rule, each.fit.cases, graph)
+            said = support(each.rule, each.fit, tally.helped)
+            at_best = len(tally.helped) + len(each.held.failures), tally.passed + len(each.held.successes)
+            if said >= least_support and veto.is_identified(each.rule, *at_best, said):
+                ranked.append((-score(each.rule, each.fit, tally).total, -tally.passed, each.rule.id, each))
+        return [each for *_, each in sorted(ranked, key=lambda row: row[:3])]
+
+    def _consider(self, candidate: Candidate) -> bool:
+        """Take a candidate through stages 3 to 6, and say whether the rulebook has gained it."""
+        rule, graph, policy = candidate.rule, self._graph, self._contents.policy
+        fit, held = self._since_last_time(candidate)
+        if not fit:
+            return False
+        # A rule for every tool is measured without those for single tools, which it may have grown from.
+        measure = Graph(graph.operators) if rule.tool == ANY_TOOL else graph
+        fitted = replay(rule, fit, measure)
+        contradiction, objection = inconsistency(rule, graph), veto.on_values(rule, graph, policy)
+        marks = score(rule, candidate.fit, fitted, consistent=not contradiction, sensitive=objection is not None)
+        provenance = {
+            "origin": candidate.origin,
+            "error": one_line(candidate.fit.error, 300) if not isinstance(rule, Sets) else None,
+            "earlier_calls": [*candidate.fit.missing, *candidate.fit.spoilers],
+            "score": {key: round(value, 2) for key, value in (asdict(marks) | {"total": marks.total}).items()},
+            "fitted": _counts(fitted),
+        }
+
+        def decide(status: RuleStatus, reason: str) -> bool:
+            if status != "rejected" or candidate.origin == "model" or objection or tried_in_sandbox:
+                self._commit(entering(rule, status, reason, provenance, self._operators))
+            return status in IN_USE
+
+        tried_in_sandbox = False
+        if fault := contradiction or _useless(rule, fitted, graph):
+            objection = None
+            return decide("rejected", fault)
+        if objection and objection.status == "rejected":
+            return bool(replay(rule, held, measure).helped) and decide("rejected", objection.reason)
+        trial = canary(rule, held, measure, policy, self._sandbox)
+        provenance["canary"] = _counts(trial.tally) | {"sandboxed": trial.sandboxed}
+        if trial.failure:
+            objection, tried_in_sandbox = None, trial.sandboxed > 0
+            return decide("rejected", trial.failure)
+        total = Tally([*fitted.helped, *trial.tally.helped], [], fitted.passed + trial.tally.passed)
+        said = support(rule, candidate.fit, total.helped)
+        if not trial.tally.helped or not veto.is_identified(rule, len(total.helped), total.passed, said):
+            unproven = candidate.origin == "model" and not objection
+            return unproven and decide("shadow", "It fits the recorded calls, but they are too few to prove it.")
+        if objection := objection or veto.on_reach(rule, total, len(fit) + len(held), policy):
+            return decide(objection.status, objection.reason)
+        return decide("active", f"It explains {len(total.helped)} recorded calls, and no call speaks against it.")
+
+    def _since_last_time(self, candidate: Candidate) -> tuple[list[Case], list[Case]]:
+        """A rule that code has thrown out needs new evidence. One that a person has is not proposed again."""
+        entry = self._contents.entries.get(candidate.rule.id)
+        if entry is None:
+            return candidate.fit.cases, candidate.held.cases
+        if entry.status in IN_USE or entry.stored.actor == "user" or entry.id in self._decided:
+            return [], []
+        fit, held = (
+            [*(case for case in part.failures if _is_after(case, entry)), *part.successes]
+            for part in (candidate.fit, candidate.held)
+        )
+        return fit, held
+
+    def _is_settled(self, failure: Case) -> bool:
+        """Whether a rule answers for the failure, or did until the tool changed or a person said no."""
+        for entry in self._contents.entries.values():
+            if entry.rule.tool not in (failure.call.tool, ANY_TOOL) or not isinstance(entry.rule, Blocker | Mend):
+                continue
+            outdated = entry.status == "rolled back" and not _is_after(failure, entry)
+            if outdated or entry.status in ("active", "pending") or entry.stored.actor == "user":
+                if outdated and isinstance(entry.rule, Mend) and Graph({}, [entry.rule]).mend(failure.call)[1]:
+                    return True
+                if replay(entry.rule, [failure], Graph(self._operators)).helped:
+                    mended = self._graph.mend(failure.call)[0]
+                    if mended is failure.call or not self._graph.operator(mended.tool).problems(mended.arguments):
+                        return True
+        return False
+
+    def _retest_effects(self, cases: list[Case]) -> None:
+        """No call shows at once that an effect is wrong, but a later look at the thing does."""
+        for entry in self._contents.having("active"):
+            if entry.learned and isinstance(entry.rule, Sets) and replay(entry.rule, cases, self._graph).harmed:
+                self._commit(Change(entry.id, "rolled back", "A later result showed another value."))
+
+    def _commit(self, change: Change) -> None:
+        with self._shelf.database.transaction():
+            before = self._contents.entries.get(change.id)
+            now = self._shelf.rule(change.id)
+            # Another process, or a person, may have decided on the rule or the policy while this one was at work.
+            unchanged = (before and before.stored.changed_at) == (now and now.changed_at)
+            if unchanged and Contents.read(self._shelf).policy == self._contents.policy:
+                self._shelf.change([change], "onward")
+                if not before or before.status != change.status:
+                    self._decided.append(change.id)
+            self._contents = Contents.read(self._shelf)
+
+
+def _useless(rule: Rule, fitted: Tally, graph: Graph) -> str | None:
+    if fitted.harmed:
+        return f"It is wrong about {len(fitted.harmed)} recorded call(s)."
+    if not fitted.helped:
+        return "It would have made no difference to the calls that failed."
+    return "The other rules imply it." if isinstance(rule, Blocker) and logic.implied(graph, rule) else None
+
+
+def _is_after(case: Case, entry: Entry) -> bool:
+    return case.view.now is None or case.view.now > entry.stored.changed_at
+
+
+def _counts(tally: Tally) -> dict[str, int]:
+    return {"helped": len(tally.helped), "harmed": len(tally.harmed), "passed": tally.passed}

@@ -1,0 +1,76 @@
+"""Chooses each call's path, and words what the agent is told."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from onward.formats.text import one_line
+from onward.rules.evidence.errors import essence
+from onward.rules.grammar.predicates import Compare
+from onward.rules.grammar.rules import Blocker, Mend
+from onward.rules.grammar.terms import Scene
+from onward.rules.graph.graph import Call
+from onward.rules.graph.operators import Operator
+from onward.rules.graph.planner import spelt
+
+Path = Literal["fast", "deliberate", "verify"]
+MOST_UNCERTAINTY = 0.25
+MOST_VIOLATION = 0.20
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What to do with a call: tell the agent the `refusal`, or else send `call`."""
+
+    call: Call
+    path: Path = "fast"
+    reason: str = ""
+    refusal: str | None = None
+    mends: tuple[Mend, ...] = ()
+    broken: tuple[Blocker, ...] = ()
+    """The rules that block it."""
+    watched: tuple[Blocker | Mend, ...] = ()
+    """Rules that expect it to fail, and that its outcome will test."""
+    advice: str = ""
+    """For the agent, should the call fail."""
+
+    def note(self, *, failed: bool) -> str:
+        """What to add to the tool's reply."""
+        mended = f"This call was mended. {' '.join(map(str, self.mends))}" if self.mends else ""
+        said = " ".join(filter(None, [mended, self.advice if failed else ""]))
+        return f"[Rulebook: {said}]" if said else ""
+
+
+def uncertainty(call: Call, operator: Operator, truths: list[bool | None]) -> float:
+    """The share of required arguments and preconditions that are unknown."""
+    unknown = sum(name not in call.arguments for name in operator.required) + truths.count(None)
+    return unknown / max(len(operator.required) + len(truths), 1)
+
+
+def arbitrate(uncertain: float, violation: float, *, mended: bool, broken: bool) -> tuple[Path, str]:
+    """`violation` is the share of similar calls that failed."""
+    if broken or mended:
+        return "verify", "it breaks a rule" if broken else "a rule mends it"
+    if violation > MOST_VIOLATION:
+        return "verify", f"{violation:.0%} of similar calls failed"
+    if uncertain > MOST_UNCERTAINTY:
+        return "deliberate", f"{uncertain:.0%} of what it needs is unknown"
+    return "fast", f"{uncertain:.0%} is unknown, and {violation:.0%} of similar calls failed"
+
+
+def refusal(broken: list[Blocker], scene: Scene, steps: list[Call]) -> str:
+    sentences = ["This call was not made."]
+    for rule in broken:
+        compared = (node for each in rule.predicates for node in each.nodes() if isinstance(node, Compare))
+        found = next(filter(None, (node.finding(scene) for node in compared)), "")
+        sentences += [str(rule), f"Here {found}." if found else ""]
+    sentences.append(f"First call {spelt(steps)}." if steps else "Change the call, or take another way.")
+    return " ".join(filter(None, sentences))
+
+
+def repeat_refusal(reply: str) -> str:
+    error = one_line(essence(reply), 400)
+    return f"This call was not made: the same one has just failed, and nothing has changed. Change it. It got: {error}"
+
+
+def advice(steps: list[Call]) -> str:
+    return f"To see beforehand whether such a call can succeed, call {spelt(steps)}." if steps else ""

@@ -1,0 +1,212 @@
+"""One conversation's calls under a rulebook: `check` before each, and `record` after it. Neither ever raises."""
+
+import logging
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from onward.errors import ToolError
+from onward.journal.rulebooks import Outcome, RecordedCall
+from onward.rules.contents import Contents
+from onward.rules.evidence.cases import advance
+from onward.rules.evidence.errors import essence, failure_opening, is_error, is_passing
+from onward.rules.evidence.secrets import Redactor
+from onward.rules.grammar.rules import Blocker, ErrorReply, Mend, Method
+from onward.rules.grammar.terms import Scene
+from onward.rules.grammar.values import canonical
+from onward.rules.graph.graph import Call, holds
+from onward.rules.graph.planner import decompose, plan, spelt
+from onward.rules.graph.state import MOST_REPLY_CHARS, State, View
+from onward.rules.live import arbitration, trust
+from onward.rules.live.arbitration import Decision
+from onward.rules.live.recorder import Recorder
+from onward.rules.live.repeats import Repeats
+
+_log = logging.getLogger("onward")
+_MOST_CALLS, _MOST_CHARS = 1000, 4 << 20
+_MOST_STEPS = 100
+
+
+class Episode:
+    def __init__(
+        self,
+        recorder: Recorder,
+        key: str,
+        troubled: Callable[[], None],
+        *,
+        run_id: str | None = None,
+        shadow: bool = False,
+        sees_all: bool = True,
+        whole: bool = True,
+    ) -> None:
+        """`troubled` is called when there is something to learn from. `whole` is false if it began without us."""
+        self._recorder, self._key, self._troubled, self._run_id, self._shadow = recorder, key, troubled, run_id, shadow
+        self._lock = threading.RLock()
+        self._repeats, self._redactor = Repeats(sees_all=sees_all), Redactor()
+        self._tries: Counter[str] = Counter()
+        self._unread: deque[RecordedCall] = deque()
+        """Successes that the state has yet to take in. Most calls meet no rule that asks about it."""
+        self._read: list[RecordedCall] = []
+        self._chars = 0
+        earlier = recorder.shelf.calls(key, _MOST_CALLS)
+        self._state = State(whole=(whole or bool(earlier)) and len(earlier) < _MOST_CALLS)
+        self._failing = False
+        for call in earlier:
+            if call.outcome == "ok":
+                self._keep(call)
+
+    def check(self, tool: str, arguments: dict[str, Any]) -> Decision:
+        try:
+            with self._lock:
+                return self._decide(Call(tool, arguments), self._recorder.contents())
+        except Exception as error:
+            _log.warning("The rulebook could not check a call of %s, so it goes as it is: %r", tool, error)
+            return Decision(Call(tool, arguments), reason="the check failed")
+
+    def record(self, decision: Decision, reply: str, *, failed: bool = False) -> bool:
+        """Take in the reply to a call that was sent, and say whether it is an error."""
+        try:
+            with self._lock:
+                contents = self._recorder.contents()
+                failed = failed or is_error(reply, contents.policy, contents.graph.of(decision.call.tool, ErrorReply))
+                self._take_in(decision, reply[:MOST_REPLY_CHARS], failed, contents)
+        except Exception as error:
+            _log.warning("The rulebook could not record a call of %s: %r", decision.call.tool, error)
+        return failed
+
+    def is_task(self, tool: str) -> bool:
+        try:
+            return bool(self._recorder.contents().graph.of(tool, Method))
+        except Exception:  # `check` will say why.
+            return False
+
+    def perform(self, task: Call) -> Generator[Call, tuple[str, bool], tuple[str, bool]]:
+        """Do a task by its methods. It yields each call, and is sent its reply and whether it failed.
+
+        The caller puts each call through `check` and `record`, like any other. It returns a report, and whether it failed.
+        """
+        lines: list[str] = []
+        try:
+            for call in decompose(self._recorder.contents().graph, task, self._view):
+                if len(lines) == _MOST_STEPS:
+                    raise ToolError(f"The task has more than {_MOST_STEPS} steps.")
+                reply, failed = yield call
+                lines.append(f"{spelt([call])}: {reply}")
+                if failed:
+                    raise ToolError(f"{task.tool} stopped at step {len(lines)}. The steps before it took effect.")
+        except ToolError as error:
+            return "\n".join([str(error), *lines]), True
+        return "\n".join(lines), False
+
+    def _decide(self, asked: Call, contents: Contents) -> Decision:
+        graph, now = contents.graph, time.time()
+        call, mends = graph.mend(asked)
+        rules, trial = graph.blockers(call.tool), contents.shadow.blockers(call.tool)
+        scene = Scene(call.arguments, self._view() if rules or trial else self._state.view(now))
+        truths = [holds(rule, scene) for rule in rules]
+        broken = [rule for rule, truth in zip(rules, truths, strict=True) if truth is False]
+        watched: list[Blocker | Mend] = [rule for rule in trial if holds(rule, scene) is False]
+        watched += contents.shadow.mend(call)[1]
+        uncertain = arbitration.uncertainty(call, graph.operator(call.tool), truths)
+        path, reason = arbitration.arbitrate(
+            uncertain, self._recorder.violation(call), mended=bool(mends), broken=bool(broken)
+        )
+        if self._shadow:
+            reason += "; it went as it was, in shadow mode" if mends or broken else ""
+            return Decision(asked, path, reason, watched=(*watched, *mends, *(() if mends else broken)))
+        decision = Decision(call, path, reason, mends=mends, watched=tuple(watched))
+        if broken and not self._probes(call, broken, contents, now):
+            steps = plan(graph, call, scene.known)
+            return self._refuse(replace(decision, broken=tuple(broken)), arbitration.refusal(broken, scene, steps))
+        if broken:
+            return replace(decision, reason=f"{reason}, and goes through to test it", watched=(*watched, *broken))
+        if contents.policy.block_repeats and (error := self._repeats.refuse(call, now)):
+            repeated = replace(decision, path="verify", reason="the same call has just failed")
+            return self._refuse(repeated, arbitration.repeat_refusal(error), error)
+        if path != "fast" and None in truths:
+            return replace(decision, advice=arbitration.advice(plan(graph, call, scene.known)))
+        return decision
+
+    def _probes(self, call: Call, broken: list[Blocker], contents: Contents, now: float) -> bool:
+        if len(self._tries) > _MOST_CALLS:
+            self._tries.clear()
+        self._tries[call.key()] += 1
+        if not all(contents.entries[rule.id].learned for rule in broken):
+            return False
+        stored = filter(None, (self._recorder.shelf.rule(rule.id) for rule in broken))
+        return any(trust.wants_probe(each, contents.policy, self._tries[call.key()], now) for each in stored)
+
+    def _refuse(self, decision: Decision, refusal: str, earlier_error: str | None = None) -> Decision:
+        self._store(decision, earlier_error or refusal, "repeat" if earlier_error else "blocked")
+        for rule in decision.broken:
+            self._recorder.write(partial(self._recorder.shelf.add_block, rule.id))
+        if earlier_error:
+            self._troubled()
+        return replace(decision, refusal=refusal)
+
+    def _take_in(self, decision: Decision, reply: str, failed: bool, contents: Contents) -> None:
+        call, now = decision.call, time.time()
+        self._store(decision, reply, "error" if failed else "ok")
+        error = essence(reply) if failed else ""
+        if not (failed and is_passing(error, call.arguments)):
+            outcomes = {rule.id: failed for rule in decision.watched}
+            outcomes |= {mend.id: not failed for mend in decision.mends if not failed or trust.blames(error, mend)}
+            for rule_id, held in outcomes.items():
+                self._recorder.write(partial(trust.observe, self._recorder.shelf, rule_id, held=held))
+        if failed:
+            self._repeats.failed(call, reply, now, contents.graph)
+        else:
+            self._repeats.succeeded(call, contents.graph)
+            self._keep(RecordedCall(call.tool, call.arguments, reply, "ok", now))
+        suspect = failed or failure_opening(reply) is not None
+        if suspect or self._failing or self._recorder.violation(call):  # A success may be the retry that was missing.
+            self._troubled()
+        self._failing = suspect
+
+    def _store(self, decision: Decision, reply: str, outcome: Outcome) -> None:
+        call = decision.call
+        stored = RecordedCall(
+            call.tool,
+            _bounded(self._redactor.value(call.arguments)),
+            self._redactor.text(reply),
+            outcome,
+            time.time(),
+            self._recorder.contents().graph.operator(call.tool).digest,
+            decision.path,
+            decision.reason,
+            tuple(rule.id for rule in (*decision.mends, *decision.broken, *decision.watched)),
+        )
+        self._recorder.add(self._key, self._run_id, stored)
+
+    def _keep(self, call: RecordedCall) -> None:
+        """A long episode forgets its older half. What is missing is then unknown, and blocks nothing."""
+        self._unread.append(call)
+        self._chars += _size(call)
+        if len(self._read) + len(self._unread) > _MOST_CALLS or self._chars > _MOST_CHARS:
+            calls = [*self._read, *self._unread]
+            self._read, self._unread = [], deque(calls[(len(calls) + 1) // 2 :])
+            self._state, self._chars = State(whole=False), sum(map(_size, self._unread))
+
+    def _view(self) -> View:
+        with self._lock:
+            while self._unread:
+                self._read.append(self._unread.popleft())
+                advance(self._state, self._read[-1], self._recorder.contents().graph)
+            return self._state.view(time.time())
+
+
+def _size(call: RecordedCall) -> int:
+    return len(call.reply) + len(canonical(call.arguments))
+
+
+def _bounded(value: Any) -> Any:
+    """A file's whole content teaches nothing."""
+    if isinstance(value, dict):
+        return {key: _bounded(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_bounded(inner) for inner in value]
+    return value[:MOST_REPLY_CHARS] if isinstance(value, str) else value

@@ -1,0 +1,44 @@
+"""Follows what becomes of the calls that a rule had a say in, and moves the rule when they speak clearly."""
+
+from onward.journal.rulebooks import Change, Shelf, StoredRule
+from onward.rules.contents import trust
+from onward.rules.evidence.errors import is_about_form, stems
+from onward.rules.grammar.paths import last_key
+from onward.rules.grammar.policy import Policy
+from onward.rules.grammar.rules import Mend, RenameArgument, RenameTool
+
+LEAST_TRUST = 0.5
+_PROOF = "11"
+_INSISTENCE = 3
+_UNTESTED_SECONDS = 7 * 86_400
+
+
+def wants_probe(rule: StoredRule, policy: Policy, tries: int, now: float) -> bool:
+    """A blocking rule hides the evidence against it, so some calls go through. They risk only the tool's own error."""
+    if not policy.probe_every:
+        return False
+    doubted = rule.outcomes.endswith("0") or tries % _INSISTENCE == 0
+    return doubted or rule.blocks + 1 >= policy.probe_every or now - rule.tested_at > _UNTESTED_SECONDS
+
+
+def blames(error: str, mend: Mend) -> bool:
+    """Whether a mended call failed because of the mend, and not for some reason of its own."""
+    if isinstance(mend, RenameTool):
+        return mend.to in error and bool(stems(error) & stems("unknown tool"))
+    names = [mend.old, mend.new] if isinstance(mend, RenameArgument) else [last_key(mend.argument)]
+    return is_about_form(error) and any(stems(name) <= stems(error) and name in error for name in names)
+
+
+def observe(shelf: Shelf, rule_id: str, *, held: bool) -> None:
+    with shelf.database.transaction():
+        rule = shelf.add_outcome(rule_id, held)
+        if rule is None or rule.status not in ("active", "shadow"):
+            return
+        if rule.status == "shadow" and rule.actor == "user":  # It is there to be watched, until they decide.
+            return
+        if trust(rule.outcomes) < LEAST_TRUST:
+            against = f"{rule.outcomes.count('0')} of its last {len(rule.outcomes)} calls"
+            reason = f"Its trust fell to {trust(rule.outcomes):.2f}: it was wrong about {against}."
+            shelf.change([Change(rule_id, "rolled back", reason)], "onward")
+        elif rule.status == "shadow" and rule.outcomes.endswith(_PROOF) and "0" not in rule.outcomes:
+            shelf.change([Change(rule_id, "active", "Calls that it expected to fail did fail.")], "onward")

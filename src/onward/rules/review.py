@@ -1,0 +1,77 @@
+"""What people do to a rulebook: bring in a file, set the policy, approve. Their rules meet the gates too."""
+
+from collections.abc import Sequence
+
+from onward.errors import UsageError
+from onward.journal.rulebooks import Change, Shelf
+from onward.rules import veto
+from onward.rules.commit import entering
+from onward.rules.contents import DECLARED, IN_USE, Contents, Entry
+from onward.rules.evidence.cases import Case, cases_of
+from onward.rules.evidence.replay import replay
+from onward.rules.files import RulebookFile
+from onward.rules.grammar.policy import Policy
+from onward.rules.grammar.rules import Blocker, Rule
+from onward.rules.graph.graph import Graph
+from onward.rules.score import inconsistency
+
+
+def bring_in(shelf: Shelf, file: RulebookFile, source: str) -> list[Entry]:
+    """Make the rulebook what the file says, as one version, and return the file's rules."""
+    contents = Contents.read(shelf)
+    policy, listed = file.policy or contents.policy, {rule.id: (rule, standing) for rule, standing in file.rules}
+    cases = cases_of(shelf.episodes(), contents.graph, policy)
+    gone = [entry for entry in contents.having(*IN_USE) if entry.id not in listed]
+    changes = [Change(entry.id, "rolled back", f"It is not in {source}.") for entry in gone]
+    graph = Graph(contents.operators)
+    for rule, standing in listed.values():
+        known = contents.entries.get(rule.id)
+        approved = known is not None and known.status == "active"
+        objection = _objection(rule, graph, policy, () if approved else cases)
+        if objection is None or (objection.status == "pending" and (approved or standing.status == "pending")):
+            objection = veto.Veto(standing.status, f"It came from {source}.")
+        provenance = {"origin": "file" if standing.learned_from else DECLARED, "error": standing.learned_from}
+        if known and known.learned == bool(standing.learned_from):
+            provenance = known.stored.provenance
+        changes.append(entering(rule, objection.status, objection.reason, provenance, contents.operators))
+        graph = graph.plus(rule) if objection.status == "active" else graph
+    with shelf.database.transaction():
+        shelf.set_policy(policy.model_dump(mode="json", exclude_defaults=True))
+        shelf.change(changes, "user")
+        for change in changes[len(gone) :]:
+            shelf.set_provenance(change.id, change.provenance or {})
+    entries = Contents.read(shelf).entries
+    return [entries[rule_id] for rule_id in listed]
+
+
+def govern(shelf: Shelf, policy: Policy) -> None:
+    """Set the policy, and throw out the rules that it forbids."""
+    with shelf.database.transaction():
+        shelf.set_policy(policy.model_dump(mode="json", exclude_defaults=True))
+        contents, changes = Contents.read(shelf), []
+        for entry in contents.having(*IN_USE):
+            objection = veto.on_values(entry.rule, Graph(contents.operators), policy)
+            if objection and objection.status == "rejected":
+                changes.append(Change(entry.id, "rejected", objection.reason))
+        shelf.change(changes, "onward")
+
+
+def approve(shelf: Shelf, entry: Entry) -> None:
+    with shelf.database.transaction():
+        contents = Contents.read(shelf)
+        objection = _objection(entry.rule, contents.graph, contents.policy, ())
+        if objection and objection.status == "rejected":
+            raise UsageError(f"Rule {entry.id} cannot be approved. {objection.reason}")
+        shelf.change([Change(entry.id, "active", "It was approved.")], "user")
+
+
+def _objection(rule: Rule, graph: Graph, policy: Policy, cases: Sequence[Case]) -> veto.Veto | None:
+    if contradiction := inconsistency(rule, graph):
+        return veto.Veto("rejected", contradiction)
+    objection = veto.on_values(rule, graph, policy)
+    if objection and objection.status == "rejected":
+        return objection
+    if harmed := len(replay(rule, cases, graph).harmed):
+        deed = "have blocked" if isinstance(rule, Blocker) else "have been wrong about"
+        return veto.Veto("pending", f"It needs approval: it would {deed} {harmed} recorded call(s) that succeeded.")
+    return objection

@@ -1,0 +1,219 @@
+"""`Rulebook`: a named, versioned set of rules, with the calls that it has recorded."""
+
+import os
+import re
+import secrets
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from onward.errors import UsageError
+from onward.journal.rulebooks import Change, Event, Shelf
+from onward.journal.runs import Journal
+from onward.progress import Progress
+from onward.rules import commit
+from onward.rules.contents import IN_USE, Contents, Entry
+from onward.rules.evidence.traces import Recording, read_episodes
+from onward.rules.evidence.trial import Trial, trial
+from onward.rules.grammar.policy import Policy
+from onward.rules.grammar.rules import Method
+from onward.rules.graph.graph import Graph
+from onward.rules.graph.operators import Operator
+from onward.rules.live.episode import Episode
+from onward.rules.live.learner import Learner
+from onward.rules.live.recorder import Recorder
+
+if TYPE_CHECKING:  # Z3 and the providers load only when they are needed.
+    from onward.models.providers import ModelLike
+    from onward.rules.canary import Sandbox
+    from onward.rules.learn import Learned
+    from onward.settings import ModelSettings
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Episodes: TypeAlias = PathLike | Iterable[Mapping[str, Any]]
+_NAME = re.compile(r"\w[\w.-]{0,63}")
+
+
+class Rulebook:
+    """It lives in the journal under its name, and is made on first use. Threads and processes may share it.
+
+    With `shadow`, it records, learns and judges, but every call goes as it is. Without `learning`, it learns only
+    when `learn` is called. `close` learns from the last calls.
+    """
+
+    def __init__(self, name: str, *, home: PathLike | None = None, shadow: bool = False, learning: bool = True) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise UsageError(f"{name!r} cannot name a rulebook. Use up to 64 letters, digits, dots, - and _.")
+        self.name = name
+        self._shadow, self._learning = shadow, learning
+        self._open = ExitStack()
+        journal = self._open.enter_context(Journal(Path(home) if home else None))
+        self._shelf = Shelf(journal.database, name)
+        self._shelf.create()
+        self._recorder = Recorder(name, journal.home)
+        self._learner = Learner(self.learn)
+        self._open.callback(self._recorder.close)
+        self._open.callback(self._learner.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._open.close()
+
+    @property
+    def version(self) -> int:
+        return self._shelf.version()
+
+    @property
+    def policy(self) -> Policy:
+        return self._contents.policy
+
+    def rules(self, *, everything: bool = False) -> list[Entry]:
+        """Those that are active, in shadow or pending. With `everything`, also those that were thrown out."""
+        return [entry for entry in Contents.read(self._shelf).entries.values() if everything or entry.status in IN_USE]
+
+    def rule(self, prefix: str) -> Entry:
+        """The rule whose id is `prefix`, or starts with it."""
+        found = [entry for entry in self.rules(everything=True) if prefix and entry.id.startswith(prefix)]
+        if len(found) != 1:
+            problem = f"Several rules start with {prefix!r}" if found else f"There is no rule {prefix!r}"
+            raise UsageError(f"{problem} in {self.name}. See `onward rules list {self.name} --all`.")
+        return found[0]
+
+    def history(self) -> list[Event]:
+        return self._shelf.events()
+
+    def describe(self, operators: Iterable[Operator], *, complete: bool = False) -> None:
+        """Say what the tools are now. `complete`: there are no others. Rules that no longer fit are taken out."""
+        current, known = {operator.name: operator for operator in operators}, self._contents.operators
+        if current != known and (complete or any(known.get(name) != each for name, each in current.items())):
+            shelf = self._recorder.shelf
+            self._recorder.write(lambda: commit.describe(shelf, current.values(), complete=complete))
+
+    def tasks(self) -> list[Operator]:
+        """Each task that has methods, as one tool to offer to the agent."""
+        methods = {rule.tool: rule for rule in self._contents.graph.rules if isinstance(rule, Method)}
+        return [] if self._shadow else [_as_operator(method) for method in methods.values()]
+
+    def real_name(self, tool: str) -> str:
+        """The tool that a call of `tool` would go to."""
+        return tool if self._shadow else self._contents.graph.real_name(tool)
+
+    def episode(
+        self,
+        key: str | None = None,
+        *,
+        run_id: str | None = None,
+        sees_all: bool = True,
+        whole: bool = True,
+        background: bool = True,
+    ) -> Episode:
+        """A conversation's calls. One with a `key` that has been used goes on where it was.
+
+        `sees_all`: the agent has no tools beside these. `whole`: it has made no calls that were not recorded.
+        `background`: a thread learns as trouble comes. Otherwise `catch_up` does.
+        """
+        troubled = (self._learner.wake if background else self._learner.mark) if self._learning else lambda: None
+        key = key or secrets.token_hex(8)
+        return Episode(
+            self._recorder, key, troubled, run_id=run_id, shadow=self._shadow, sees_all=sees_all, whole=whole
+        )
+
+    def catch_up(self, *, rested: bool = False) -> None:
+        """Learn now, if there has been trouble. Unlike `learn`, it never raises. `rested`: not if it has just done so."""
+        self._learner.catch_up(rested=rested)
+
+    def learn(
+        self,
+        episodes: Episodes | None = None,
+        *,
+        tools: Iterable[Operator] = (),
+        model: "ModelLike | ModelSettings | None" = None,
+        sandbox: "Sandbox | None" = None,
+        progress: Progress | None = None,
+    ) -> "Learned":
+        """From `episodes`, a JSON Lines file or its records, or else from the calls that were recorded."""
+        from onward.rules.generate.model import consulting
+        from onward.rules.learn import Learning
+
+        progress = progress or Progress()
+        recording = self._read(episodes, progress)
+        with consulting(model, progress) as proposer:
+            operators = [*recording.operators.values(), *tools]
+            return Learning(self._shelf, recording.traces, operators, proposer, sandbox).run()
+
+    def test(
+        self, episodes: Episodes | None = None, *, tools: Iterable[Operator] = (), progress: Progress | None = None
+    ) -> Trial:
+        """What the active rules would have done to these episodes. Nothing is learned or recorded."""
+        recording, contents = self._read(episodes, progress or Progress()), self._contents
+        operators = contents.operators | recording.operators | {operator.name: operator for operator in tools}
+        return trial(recording.traces, Graph(operators, contents.graph.rules), contents.policy)
+
+    def approve(self, rule: str) -> Entry:
+        from onward.rules.review import approve
+
+        approve(self._shelf, self.rule(rule))
+        return self.rule(rule)
+
+    def reject(self, rule: str) -> Entry:
+        """It will not be proposed again."""
+        self._shelf.change([Change(self.rule(rule).id, "rejected", "It was rejected.")], "user", again=True)
+        return self.rule(rule)
+
+    def rollback(self, rule: str | None = None, *, to: int | None = None) -> None:
+        """Take out one rule, or go back to version `to`. With neither, undo the last change."""
+        if rule is not None and to is not None:
+            raise UsageError("Give a rule or a version to roll back to, not both.")
+        if rule is not None:
+            self._shelf.change([Change(self.rule(rule).id, "rolled back", "It was rolled back.")], "user", again=True)
+        elif to is None and not self.version:
+            raise UsageError(f"{self.name} has never had a rule, so there is nothing to roll back.")
+        else:
+            commit.roll_back_to(self._shelf, self.version - 1 if to is None else to)
+
+    def set_policy(self, policy: Policy | PathLike) -> None:
+        """From a YAML file, or a `Policy`. Rules that it forbids are rejected."""
+        from onward.rules.files import read_policy
+        from onward.rules.review import govern
+
+        govern(self._shelf, policy if isinstance(policy, Policy) else read_policy(Path(policy)))
+
+    def export(self) -> str:
+        """The policy and the rules, as YAML."""
+        from onward.rules.files import export
+
+        return export(Contents.read(self._shelf))
+
+    def import_file(self, path: PathLike) -> list[Entry]:
+        """Replace the rules with those of a YAML file, as one version. Each is returned with what the gates made of it."""
+        from onward.rules.files import read_rulebook
+        from onward.rules.review import bring_in
+
+        return bring_in(self._shelf, read_rulebook(Path(path)), Path(path).name)
+
+    @property
+    def _contents(self) -> Contents:
+        return self._recorder.contents()
+
+    def _read(self, episodes: Episodes | None, progress: Progress) -> Recording:
+        if episodes is None:
+            self._recorder.flush()
+            return Recording(self._shelf.episodes())
+        recording = read_episodes(Path(episodes) if isinstance(episodes, str | os.PathLike) else episodes)
+        for clause in recording.skipped.clauses():
+            progress.warn(f"Skipped: {clause}.")
+        return recording
+
+
+def _as_operator(method: Method) -> Operator:
+    properties = {
+        name: {"type": kind} | ({"items": {}} if kind == "array" else {}) for name, kind in method.parameters.items()
+    }
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return Operator(method.tool, method.description, schema, read_only_hint=False)

@@ -1,0 +1,137 @@
+"""Stage 3: 0.40 plausibility + 0.25 consistency + 0.25 utility - 0.10 risk."""
+
+import re
+from dataclasses import dataclass
+from statistics import fmean
+
+from onward.rules.evidence import logic
+from onward.rules.evidence.cases import Case
+from onward.rules.evidence.errors import numbers, stems
+from onward.rules.evidence.replay import Tally
+from onward.rules.grammar.predicates import AnyOf, Called, Compare, NotAfter, Predicate, Seen, When
+from onward.rules.grammar.rules import (
+    Blocker,
+    Coerce,
+    Default,
+    Method,
+    Normalise,
+    RenameArgument,
+    RenameTool,
+    Rule,
+    Sets,
+)
+from onward.rules.grammar.terms import Argument, Clock, Count, Field, Product, Result, Sum, Term, Value
+from onward.rules.grammar.values import is_number
+from onward.rules.graph.graph import Graph, misfit, suits
+from onward.rules.localise import Trouble
+
+_TELLS_OF_ORDER = re.compile(r"\b(first|before|until|yet|requires?|required|needs?|must|not( been)? \w+ed)\b", re.I)
+_TELLS_OF_TIME = re.compile(r"\b(past|future|expired?|today|now|ago|ahead|advance|within|late|early|older)\b", re.I)
+_TELLS_OF_ABSENCE = re.compile(r"not (found|exist|available|known)|no such|unknown|invalid|unrecogni[sz]ed", re.I)
+_TELLS_OF_STATE = re.compile(r"\b(already|cannot|can't|no longer|has been)\b", re.I)
+_GENERIC = stems("get set list check create update run")
+
+
+@dataclass(frozen=True)
+class Score:
+    plausibility: float
+    consistency: float
+    utility: float
+    risk: float
+
+    @property
+    def total(self) -> float:
+        return 0.40 * self.plausibility + 0.25 * self.consistency + 0.25 * self.utility - 0.10 * self.risk
+
+
+def score(rule: Rule, trouble: Trouble, tally: Tally, *, consistent: bool = True, sensitive: bool = False) -> Score:
+    brevity = min(1, 4 / sum(1 for _ in rule.nodes()))
+    utility = (len(tally.helped) - len(tally.harmed)) / max(len(trouble.failures), 1)
+    reach = (len(tally.helped) + len(tally.harmed)) / max(len(trouble.cases), 1)
+    plausibility = 0.7 * support(rule, trouble, tally.helped) + 0.3 * brevity
+    return Score(plausibility, float(consistent), max(-1, min(utility, 1)), (reach + sensitive) / 2)
+
+
+def support(rule: Rule, trouble: Trouble, failures: list[Case]) -> float:
+    """How much of a blocking rule the errors' own words bear out, from 0 to 1. Any other is borne out by its replay."""
+    if not isinstance(rule, Blocker):
+        return 1
+    shares = [_said(predicate, case, trouble) for case in failures[-5:] for predicate in rule.predicates]
+    return fmean(shares or [0])
+
+
+def inconsistency(rule: Rule, graph: Graph) -> str | None:
+    """Why the rule cannot stand beside the tools' schemas and the other rules."""
+    if reason := misfit(rule, graph.operators):
+        return f"It does not fit the tools: {reason}."
+    together = graph.plus(rule)
+    if isinstance(rule, Blocker):
+        if not logic.possible(together, rule.tool):
+            return f"No call of {rule.tool} could meet it, its schema and the other rules."
+        return "It makes calls wait for each other in a circle." if logic.circular(together) else None
+    if isinstance(rule, Default) and not logic.possible(graph, rule.tool, {rule.argument: rule.value}):
+        return "Its value breaks the schema or another rule."
+    rival = next((other for other in graph.rules if other != rule and _clash(rule, other, graph)), None)
+    return rival and f"It contradicts rule {rival.id}."
+
+
+def _clash(one: Rule, other: Rule, graph: Graph) -> bool:
+    if isinstance(one, RenameArgument) and isinstance(other, RenameArgument):
+        meet = one.tool == other.tool or (other.tool == "*" and suits(other, graph.operator(one.tool)))
+        chained = one.old == other.new or one.new == other.old
+        return meet and one.inside == other.inside and (chained or (one.old == other.old and one.new != other.new))
+    if one.tool != other.tool or type(one) is not type(other) or isinstance(one, Method):
+        return False
+    if isinstance(one, Normalise) and isinstance(other, Normalise):
+        return one.argument == other.argument and {one.to, other.to} == {"lower case", "upper case"}
+    if isinstance(one, Sets) and isinstance(other, Sets):
+        return (one.field, one.of) == (other.field, other.of)
+    return isinstance(one, RenameTool) or (isinstance(one, Coerce | Default) and one.touched == other.touched)
+
+
+def _said(predicate: Predicate, case: Case, trouble: Trouble) -> float:
+    error = case.error
+
+    def names(name: str) -> bool:
+        return bool(
+            (stems(name) - _GENERIC - (stems(case.call.tool) if name != case.call.tool else set())) & stems(error)
+        )
+
+    match predicate:
+        case Called():
+            found = predicate.called in trouble.missing or names(predicate.called)
+            return fmean([found, names(predicate.called) or bool(_TELLS_OF_ORDER.search(error))])
+        case NotAfter():
+            again = predicate.not_after == case.call.tool and "already" in error.lower()
+            return fmean([again or names(predicate.not_after), bool(_TELLS_OF_STATE.search(error))])
+        case Seen():
+            return fmean([_term_said(Argument(argument=predicate.seen), case), bool(_TELLS_OF_ABSENCE.search(error))])
+        case Compare():
+            return fmean([_term_said(predicate.left, case), _term_said(predicate.right, case)])
+        case When():
+            return fmean([_said(predicate.when, case, trouble), _said(predicate.then, case, trouble)])
+        case AnyOf():
+            return fmean(_said(each, case, trouble) for each in predicate.any_of)
+
+
+def _term_said(term: Term, case: Case) -> float:
+    """Whether the error has the term's value, or a word of its name."""
+    said = stems(case.error)
+    for value in term.values(case.scene)[:5]:
+        # 0 and 1 are in too many texts to point to a term, though they may be its bound.
+        if is_number(value) and value in numbers(case.error) and (abs(value) > 1 or isinstance(term, Value)):
+            return 1
+        if isinstance(value, str) and len(value) > 2 and value.lower() in case.error.lower():
+            return 1
+    match term:
+        case Argument(argument=name) | Count(count=name) | Field(field=name) | Result(at=str(name)):
+            return float(bool(stems(re.sub(r"\{.*?\}", "", name)) & said))
+        case Clock():
+            return float(bool(_TELLS_OF_TIME.search(case.error)))
+        case Sum():
+            return _term_said(term.sum, case)
+        case Product():
+            return fmean(_term_said(each, case) for each in term.product)
+        case Value(value=bool() | 0):
+            return 0.5  # "not verified" and "sold out" say false and 0 in words.
+    return 0
