@@ -185,7 +185,7 @@ class Shelf:
     def counts(self) -> dict[str, int]:
         """Recorded calls by outcome."""
         sql = "SELECT outcome, count(*) FROM recorded_calls WHERE rulebook = ?1 GROUP BY outcome"
-        return {outcome: count for outcome, count in self._rows(sql)}
+        return {row[0]: row[1] for row in self._rows(sql)}
 
     def forget_old_calls(self) -> None:
         newest_first = (
@@ -215,4 +215,5 @@ def _rule(row: Row) -> StoredRule:
 
 def _call(row: Row) -> RecordedCall:
     columns = {key: row[key] for key in RecordedCall.__annotations__}
-    return RecordedCall(**columns | {"arguments": json.loads(row["arguments"]), "rules": tuple(row["rules"].split())})
+    columns.update(arguments=json.loads(row["arguments"]), rules=tuple(row["rules"].split()))
+    return RecordedCall(**columns)

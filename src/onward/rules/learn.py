@@ -56,6 +56,7 @@ class Learning:
         given = self._contents.operators | {operator.name: operator for operator in operators}
         self._operators = with_guesses(given, traces, self._contents.policy)
         self._decided: list[str] = []
+        self._tried: set[int] = set()
         self._asked: set[tuple[str, str]] = set()
 
     def run(self) -> Learned:
@@ -66,7 +67,8 @@ class Learning:
             troubles = localise(cases, self._is_settled)
             self._retest_effects(cases)
             for trouble in (*disguised(cases), *troubles):
-                self._solve(trouble)
+                if self._is_new(trouble):
+                    self._solve(trouble)
             for candidate in (*shared_renames(cases, self._graph), *observed_effects(cases, self._graph)):
                 self._consider(candidate)
             if len(self._decided) == decided:
@@ -78,6 +80,14 @@ class Learning:
     @property
     def _graph(self) -> Graph:
         return Graph(self._operators, self._contents.graph.rules)
+
+    def _is_new(self, trouble: Trouble) -> bool:
+        """A further round changes a trouble only through its failures, its tool's mends, or what the state knows."""
+        bearing = [rule.id for rule in self._graph.rules if not isinstance(rule, Blocker)]
+        key = hash((trouble.tool, *bearing, *((case.episode, case.call.key()) for case in trouble.failures)))
+        is_new = key not in self._tried
+        self._tried.add(key)
+        return is_new
 
     def _solve(self, trouble: Trouble) -> None:
         for version in filter(None, (trouble, trouble.lately())):
@@ -101,8 +111,8 @@ class Learning:
         for each in candidates:
             tally = replay(each.rule, each.fit.cases, graph)
             said = support(each.rule, each.fit, tally.helped)
-            at_best = len(tally.helped) + len(each.held.failures), tally.passed + len(each.held.successes)
-            if said >= least_support and veto.is_identified(each.rule, *at_best, said):
+            at_best = tally + Tally(each.held.failures, [], len(each.held.successes))
+            if said >= least_support and veto.is_identified(each.rule, at_best, said):
                 ranked.append((-score(each.rule, each.fit, tally).total, -tally.passed, each.rule.id, each))
         return [each for *_, each in sorted(ranked, key=lambda row: row[:3])]
 
@@ -141,9 +151,9 @@ class Learning:
         if trial.failure:
             objection, tried_in_sandbox = None, trial.sandboxed > 0
             return decide("rejected", trial.failure)
-        total = Tally([*fitted.helped, *trial.tally.helped], [], fitted.passed + trial.tally.passed)
+        total = fitted + trial.tally
         said = support(rule, candidate.fit, total.helped)
-        if not trial.tally.helped or not veto.is_identified(rule, len(total.helped), total.passed, said):
+        if not trial.tally.helped or not veto.is_identified(rule, total, said):
             unproven = candidate.origin == "model" and not objection
             return unproven and decide("shadow", "It fits the recorded calls, but they are too few to prove it.")
         if objection := objection or veto.on_reach(rule, total, len(fit) + len(held), policy):

@@ -65,7 +65,8 @@ class Trouble:
 
 def localise(cases: Iterable[Case], settled: Callable[[Case], bool]) -> list[Trouble]:
     """Most frequent first. Failures that pass by themselves, or that a known rule has `settled`, are left out."""
-    failures, successes = defaultdict(list), defaultdict(list)
+    failures: dict[str, list[Case]] = defaultdict(list)
+    successes: dict[str, list[Case]] = defaultdict(list)
     for case in cases:
         (failures if case.failed else successes)[case.call.tool].append(case)
     troubles = []
@@ -108,7 +109,7 @@ def _clusters(failures: list[Case]) -> list[list[Case]]:
 
 
 def _trouble(tool: str, failures: list[Case], successes: list[Case]) -> Trouble:
-    def usual(found: Callable[[Case], set[str | None]]) -> tuple[str, ...]:
+    def usual(found: Callable[[Case], Iterable[str | None]]) -> tuple[str, ...]:
         counts = Counter(name for case in failures for name in sorted(filter(None, found(case))))
         return tuple(name for name, count in counts.most_common(3) if count * 2 >= len(failures))
 

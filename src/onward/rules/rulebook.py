@@ -125,7 +125,7 @@ class Rulebook:
         )
 
     def catch_up(self, *, rested: bool = False) -> None:
-        """Learn now, if there has been trouble. Unlike `learn`, it never raises. `rested`: not if it has just done so."""
+        """Learn now, if there has been trouble. It never raises. `rested`: not if it has just done so."""
         self._learner.catch_up(rested=rested)
 
     def learn(
@@ -191,7 +191,7 @@ class Rulebook:
         return export(Contents.read(self._shelf))
 
     def import_file(self, path: PathLike) -> list[Entry]:
-        """Replace the rules with those of a YAML file, as one version. Each is returned with what the gates made of it."""
+        """Replace the rules with those of a YAML file, as one version. Each is returned with its new status."""
         from onward.rules.files import read_rulebook
         from onward.rules.review import bring_in
 
@@ -212,7 +212,7 @@ class Rulebook:
 
 
 def _as_operator(method: Method) -> Operator:
-    properties = {
+    properties: dict[str, dict[str, Any]] = {
         name: {"type": kind} | ({"items": {}} if kind == "array" else {}) for name, kind in method.parameters.items()
     }
     schema = {"type": "object", "properties": properties, "required": list(properties)}

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from onward.rules.evidence import logic
 from onward.rules.evidence.cases import Case
-from onward.rules.evidence.errors import numbers, stems
+from onward.rules.evidence.errors import numbers, stems, tells_of_order
 from onward.rules.evidence.replay import Tally
 from onward.rules.grammar.predicates import AnyOf, Called, Compare, NotAfter, Predicate, Seen, When
 from onward.rules.grammar.rules import (
@@ -20,12 +20,11 @@ from onward.rules.grammar.rules import (
     Rule,
     Sets,
 )
-from onward.rules.grammar.terms import Argument, Clock, Count, Field, Product, Result, Sum, Term, Value
+from onward.rules.grammar.terms import Argument, Clock, Count, Field, Plus, Product, Result, Sum, Term, Value
 from onward.rules.grammar.values import is_number
 from onward.rules.graph.graph import Graph, misfit, suits
 from onward.rules.localise import Trouble
 
-_TELLS_OF_ORDER = re.compile(r"\b(first|before|until|yet|requires?|required|needs?|must|not( been)? \w+ed)\b", re.I)
 _TELLS_OF_TIME = re.compile(r"\b(past|future|expired?|today|now|ago|ahead|advance|within|late|early|older)\b", re.I)
 _TELLS_OF_ABSENCE = re.compile(r"not (found|exist|available|known)|no such|unknown|invalid|unrecogni[sz]ed", re.I)
 _TELLS_OF_STATE = re.compile(r"\b(already|cannot|can't|no longer|has been)\b", re.I)
@@ -72,7 +71,7 @@ def inconsistency(rule: Rule, graph: Graph) -> str | None:
     if isinstance(rule, Default) and not logic.possible(graph, rule.tool, {rule.argument: rule.value}):
         return "Its value breaks the schema or another rule."
     rival = next((other for other in graph.rules if other != rule and _clash(rule, other, graph)), None)
-    return rival and f"It contradicts rule {rival.id}."
+    return f"It contradicts rule {rival.id}." if rival else None
 
 
 def _clash(one: Rule, other: Rule, graph: Graph) -> bool:
@@ -100,12 +99,12 @@ def _said(predicate: Predicate, case: Case, trouble: Trouble) -> float:
     match predicate:
         case Called():
             found = predicate.called in trouble.missing or names(predicate.called)
-            return fmean([found, names(predicate.called) or bool(_TELLS_OF_ORDER.search(error))])
+            return fmean([found, names(predicate.called) or tells_of_order(error)])
         case NotAfter():
             again = predicate.not_after == case.call.tool and "already" in error.lower()
             return fmean([again or names(predicate.not_after), bool(_TELLS_OF_STATE.search(error))])
         case Seen():
-            return fmean([_term_said(Argument(argument=predicate.seen), case), bool(_TELLS_OF_ABSENCE.search(error))])
+            return _term_said(Argument(argument=predicate.seen), case) * bool(_TELLS_OF_ABSENCE.search(error))
         case Compare():
             return fmean([_term_said(predicate.left, case), _term_said(predicate.right, case)])
         case When():
@@ -130,8 +129,8 @@ def _term_said(term: Term, case: Case) -> float:
             return float(bool(_TELLS_OF_TIME.search(case.error)))
         case Sum():
             return _term_said(term.sum, case)
-        case Product():
-            return fmean(_term_said(each, case) for each in term.product)
+        case Product(product=parts) | Plus(plus=parts):
+            return fmean(_term_said(each, case) for each in parts)
         case Value(value=bool() | 0):
             return 0.5  # "not verified" and "sold out" say false and 0 in words.
     return 0

@@ -6,6 +6,7 @@ Neither reads a tool's reply for permission. They look at the rule, the policy, 
 import math
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from typing import Any
 
 from onward.journal.rulebooks import RuleStatus
 from onward.rules.evidence import logic
@@ -57,12 +58,14 @@ def on_reach(rule: Rule, tally: Tally, calls: int, policy: Policy) -> Veto | Non
     return None
 
 
-def is_identified(rule: Rule, caught: int, passed: int, support: float) -> bool:
+def is_identified(rule: Rule, tally: Tally, support: float) -> bool:
     """The causal veto, on whether a blocking rule parts failures from successes better than chance would.
 
-    The search tries many rules, so one that the error's words do not bear out needs odds of a million to one.
+    This is Fisher's exact test. The search tries many rules, so one that the error's words bear out needs odds of
+    ten to one, and one that they do not needs a million to one.
     """
-    odds = math.comb(caught + passed, caught)
+    caught, failures = len(tally.helped), len(tally.helped) + tally.missed
+    odds = math.comb(failures + tally.passed, caught) / math.comb(failures, caught)
     return not isinstance(rule, Blocker) or math.log10(odds) >= 1 + 5 * (1 - support) ** 2 - 1e-9
 
 
@@ -89,7 +92,7 @@ def concern_about(rule: Rule, graph: Graph) -> str | None:
     return None
 
 
-def _may_block(rule: Blocker, graph: Graph, arguments: dict[str, object] | None) -> bool:
+def _may_block(rule: Blocker, graph: Graph, arguments: dict[str, Any] | None) -> bool:
     if arguments is None or holds(rule, Scene(arguments, State().view(None))) is False:
         return True
     return not logic.possible(graph.plus(rule), rule.tool, arguments)

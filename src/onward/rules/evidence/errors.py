@@ -39,6 +39,7 @@ _FINAL = re.compile(
     re.IGNORECASE,
 )
 _FOR_NOW = re.compile(r"\b(yet|ready|progress|pending|lock(ed)?|running|now|currently|connect|reach)\b", re.IGNORECASE)
+_OF_ORDER = re.compile(r"\b(first|before|until|yet|requires?|required|needs?|must|not( been)? \w+ed)\b", re.IGNORECASE)
 _FAILURE = re.compile(
     r"\W*((\w+ ){0,2}\w*(error|exception)\"?\s*:\s*(?!null|false|\"\"|0|\[\]|\s)|"
     r"(\w+ ){0,2}(failed|failure|denied|refused|rejected)\b|invalid\b|cannot\b|could not\b|unable to\b|not found\b|"
@@ -81,6 +82,10 @@ def is_about_form(error: str) -> bool:
 def is_final(error: str) -> bool:
     """Whether it is a refusal, which the same call would get again."""
     return bool(_FINAL.search(error)) and not _FOR_NOW.search(error)
+
+
+def tells_of_order(error: str) -> bool:
+    return bool(_OF_ORDER.search(error))
 
 
 def stems(text: str) -> frozenset[str]:

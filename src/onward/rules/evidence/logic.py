@@ -11,7 +11,7 @@ import z3
 from onward.rules.grammar.paths import values_at
 from onward.rules.grammar.predicates import AnyOf, Called, Compare, Predicate, When
 from onward.rules.grammar.rules import Blocker, Precondition
-from onward.rules.grammar.terms import Argument, Clock, Count, Node, Product, Term, Value
+from onward.rules.grammar.terms import Argument, Clock, Count, Node, Plus, Product, Term, Value
 from onward.rules.grammar.values import as_number, as_time, canonical, is_number
 from onward.rules.graph.graph import Graph
 
@@ -102,6 +102,8 @@ class _Translation:
                 return z3.Real("now") + term.days_from_now * 86_400
             case Product():
                 return self.term(term.product[0]) * self.term(term.product[1])
+            case Plus():
+                return self.term(term.plus[0]) + self.term(term.plus[1])
             case Argument():
                 return self.arguments.setdefault(term.argument, z3.Real(_name(term)))
             case Count():

@@ -29,10 +29,16 @@ class Tally:
     """Good calls that it would have blocked or changed, or cases that contradict it."""
     passed: int
     """Good calls that a blocking rule could judge, and let through."""
+    missed: int = 0
+    """Failures that it could judge, and let through."""
+
+    def __add__(self, other: "Tally") -> "Tally":
+        helped, harmed = self.helped + other.helped, self.harmed + other.harmed
+        return Tally(helped, harmed, self.passed + other.passed, self.missed + other.missed)
 
 
 def replay(rule: Rule, cases: Iterable[Case], graph: Graph) -> Tally:
-    helped, harmed, passed = list[Case](), list[Case](), 0
+    helped, harmed, passed, missed = list[Case](), list[Case](), 0, 0
     alone, together = Graph(graph.operators, [rule]), graph.plus(rule)
     for case in cases:
         if rule.tool not in (case.call.tool, ANY_TOOL) or case.passing or isinstance(rule, Method):
@@ -42,6 +48,7 @@ def replay(rule: Rule, cases: Iterable[Case], graph: Graph) -> Tally:
             truth = holds(rule, case.scene)
             verdict = case.failed if truth is False else None
             passed += truth is True and not case.failed
+            missed += truth is True and case.failed
         elif isinstance(rule, Sets):
             verdict = _foretells(rule, case)
         elif isinstance(rule, ErrorReply):
@@ -52,7 +59,7 @@ def replay(rule: Rule, cases: Iterable[Case], graph: Graph) -> Tally:
             verdict = _mends(rule, case, graph, together)
         if verdict is not None:
             (helped if verdict else harmed).append(case)
-    return Tally(helped, harmed, passed)
+    return Tally(helped, harmed, passed, missed)
 
 
 def _foretells(rule: Sets, case: Case) -> bool | None:

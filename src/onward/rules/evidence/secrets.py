@@ -11,8 +11,8 @@ from onward.formats.secrets import redact, secrets_in_environment
 from onward.rules.grammar.values import words
 
 _SECRET_WORDS = frozenset(
-    "apikey auth authorization bearer cookie credential credentials cvc cvv jwt otp passcode passphrase passwd password "
-    "pin pwd secret ssn token".split()
+    "apikey auth authorization bearer cookie credential credentials cvc cvv jwt otp passcode passphrase passwd "
+    "password pin pwd secret ssn token".split()
 )
 _SECRET_KEYS = frozenset("access api client encryption license private secret signing ssh".split())
 _HARMLESS = frozenset("count cursor limit max next page type".split())

@@ -23,6 +23,8 @@ class Trial:
     caught_by_rules: int = 0
     caught_as_repeats: int = 0
     """Those that no rule catches."""
+    identical_repeats: int = 0
+    """Those among them that did not differ at all from the call that they repeat."""
     changed: int = 0
     """Good calls that would have been mended."""
     by_rule: dict[str, Counter[str]] = field(default_factory=dict)
@@ -38,7 +40,8 @@ def trial(traces: Iterable[Trace], graph: Graph, policy: Policy) -> Trial:
             call, mends = graph.mend(asked)
             scene = Scene(call.arguments, state.view(recorded.at))
             broken = [rule for rule in graph.blockers(call.tool) if holds(rule, scene) is False]
-            repeated = policy.block_repeats and repeats.refuse(asked, recorded.at) is not None
+            earlier = repeats.refuse(asked, recorded.at) if policy.block_repeats else None
+            repeated = earlier is not None
             for rule in (*mends, *broken):
                 result.by_rule.setdefault(rule.id, Counter())["errors" if bad else "good"] += 1
             if bad:
@@ -47,6 +50,7 @@ def trial(traces: Iterable[Trace], graph: Graph, policy: Policy) -> Trial:
                 result.caught += by_rule or repeated
                 result.caught_by_rules += by_rule
                 result.caught_as_repeats += repeated and not by_rule
+                result.identical_repeats += earlier is not None and earlier.call == asked and not by_rule
                 if not repeated:
                     repeats.failed(asked, recorded.reply, recorded.at, graph)
             else:

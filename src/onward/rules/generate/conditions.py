@@ -10,7 +10,7 @@ from onward.rules.evidence.secrets import is_credential
 from onward.rules.grammar.paths import EACH, last_key, located, steps, walk
 from onward.rules.grammar.predicates import ORDERS, Called, Compare, NotAfter, Predicate, Relation, Seen, When
 from onward.rules.grammar.rules import Blocker, Precondition, Range
-from onward.rules.grammar.terms import Argument, Clock, Count, Field, Product, Result, Sum, Term, Value
+from onward.rules.grammar.terms import Argument, Clock, Count, Field, Plus, Product, Result, Sum, Term, Value
 from onward.rules.grammar.values import UNKNOWN, as_time, canonical, is_number
 from onward.rules.graph.graph import Graph
 from onward.rules.graph.state import names_a_thing
@@ -174,6 +174,20 @@ class _Search:
             for bound in (*others, *known, *totals, *scaled):
                 for relation in ("at most", "at least", "equal to"):
                     yield Compare(left=amount, must_be=relation, right=bound)
+            for base in (*totals, *known, *scaled):
+                for due in self._surcharged(amount, base, others):
+                    yield Compare(left=amount, must_be="at least", right=due)
+
+    def _surcharged(self, amount: Term, base: Term, counts: list[Term]) -> Iterator[Term]:
+        """What the error says is due, as `base` and a fee: once, or for each of something."""
+        given, start = _numbers(amount, self._case), _numbers(base, self._case)
+        if len(given) != 1 or len(start) != 1 or not 0 < start[0] <= given[0]:
+            return
+        for fee in (round(due - start[0], 2) for due in numbers(self._case.error) if given[0] < due < 2 * start[0]):
+            yield Plus(plus=(base, Value(value=fee)))
+            for count in counts:
+                if len(times := _numbers(count, self._case)) == 1 and times[0] > 0 and not fee % times[0]:
+                    yield Plus(plus=(base, Product(product=(Value(value=fee // times[0]), count))))
 
 
 def _narrowed(predicate: Predicate, trouble: Trouble) -> Iterator[When]:

@@ -206,7 +206,7 @@ class Default(Patch):
 
 class Step(Node):
     tool: Name
-    arguments: dict[Name, Term] = {}
+    arguments: dict[Name, Term] = pydantic.Field(default={})
 
 
 class Method(Patch):
@@ -215,7 +215,7 @@ class Method(Patch):
     kind: Literal["method"] = "method"
     tool: Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]
     description: Annotated[str, StringConstraints(min_length=1, max_length=1000)]
-    parameters: dict[Name, JsonType] = {}
+    parameters: dict[Name, JsonType] = pydantic.Field(default={})
     when: Predicate | None = None
     steps: tuple[Step, ...] = pydantic.Field(min_length=1, max_length=20)
 

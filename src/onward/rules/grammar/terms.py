@@ -1,9 +1,9 @@
 """Terms: the values that a rule can speak of. A path with `[]` gives a term several values."""
 
-import math
+import operator
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, Protocol
 
@@ -39,6 +39,8 @@ class Known(Protocol):
 class Scene:
     arguments: dict[str, Any]
     known: Known
+    looked_up: dict[tuple[str, str], list[Any]] = field(default_factory=dict, compare=False)
+    """The search asks thousands of times for the same few fields."""
 
 
 class Node(BaseModel):
@@ -101,12 +103,13 @@ class Field(Node):
     """The tool that shows it, for the planner."""
 
     def values(self, scene: Scene) -> list[Any]:
-        found = []
-        for identity, beside in located(scene.arguments, self.of):
-            given = scene.arguments | beside
-            path = _SLOT.sub(lambda slot: str(given.get(slot[1])), self.field)  # noqa: B023
-            found.append(scene.known.field(identity, path, beside))
-        return found
+        def look_up(identity: Any, beside: dict[str, Any]) -> Any:
+            path = _SLOT.sub(lambda slot: str((scene.arguments | beside).get(slot[1])), self.field)
+            return scene.known.field(identity, path, beside)
+
+        if (key := (self.field, self.of)) not in scene.looked_up:
+            scene.looked_up[key] = [look_up(*each) for each in located(scene.arguments, self.of)]
+        return scene.looked_up[key]
 
     def reads(self) -> tuple[str, ...]:
         return (self.of,)
@@ -170,12 +173,25 @@ class Product(Node):
     product: "tuple[Term, Term]"
 
     def values(self, scene: Scene) -> list[Any]:
-        left, right = (term.values(scene) for term in self.product)
-        factors = [[as_number(each) for each in pair] for pair in paired(left, right)]
-        return [UNKNOWN if None in pair else math.prod(each or 0 for each in pair) for pair in factors]
+        return _combined(operator.mul, self.product, scene)
 
     def __str__(self) -> str:
-        return " times ".join(map(str, self.product))
+        return " times ".join(f"({each})" if isinstance(each, Plus) else str(each) for each in self.product)
+
+
+class Plus(Node):
+    plus: "tuple[Term, Term]"
+
+    def values(self, scene: Scene) -> list[Any]:
+        return _combined(operator.add, self.plus, scene)
+
+    def __str__(self) -> str:
+        return " plus ".join(map(str, self.plus))
+
+
+def _combined(combine: Callable[[float, float], float], terms: "tuple[Term, Term]", scene: Scene) -> list[Any]:
+    pairs = ((as_number(a), as_number(b)) for a, b in paired(terms[0].values(scene), terms[1].values(scene)))
+    return [UNKNOWN if a is None or b is None else combine(a, b) for a, b in pairs]
 
 
 def paired(left: list[Any], right: list[Any]) -> list[tuple[Any, Any]]:
@@ -193,8 +209,10 @@ Term = Annotated[
     | Annotated[Clock, Tag("days_from_now")]
     | Annotated[Count, Tag("count")]
     | Annotated[Sum, Tag("sum")]
-    | Annotated[Product, Tag("product")],
-    by_key("argument", "value", "field", "result", "days_from_now", "count", "sum", "product"),
+    | Annotated[Product, Tag("product")]
+    | Annotated[Plus, Tag("plus")],
+    by_key("argument", "value", "field", "result", "days_from_now", "count", "sum", "product", "plus"),
 ]
 Sum.model_rebuild()
 Product.model_rebuild()
+Plus.model_rebuild()

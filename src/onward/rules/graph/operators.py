@@ -16,7 +16,8 @@ from onward.rules.grammar.values import canonical, type_of, words
 
 Schema = dict[str, Any]
 _READS = frozenset(
-    "get list read search find show describe fetch lookup look view count calculate recall grep status diff log".split()
+    "calculate count describe diff fetch find get grep list log look lookup read recall search show status think "
+    "view".split()
 )
 _WRITES = frozenset(
     "add apply book cancel clear create delete drop edit move pay post put remove replace reset run send set update "

@@ -69,7 +69,9 @@ def refusal(broken: list[Blocker], scene: Scene, steps: list[Call]) -> str:
 
 def repeat_refusal(reply: str) -> str:
     error = one_line(essence(reply), 400)
-    return f"This call was not made: the same one has just failed, and nothing has changed. Change it. It got: {error}"
+    return (
+        f"This call was not made: it repeats one that has just failed, and the cause is still there. That got: {error}"
+    )
 
 
 def advice(steps: list[Call]) -> str:

@@ -87,7 +87,7 @@ class Episode:
     def perform(self, task: Call) -> Generator[Call, tuple[str, bool], tuple[str, bool]]:
         """Do a task by its methods. It yields each call, and is sent its reply and whether it failed.
 
-        The caller puts each call through `check` and `record`, like any other. It returns a report, and whether it failed.
+        The caller puts each through `check` and `record`. It returns a report, and whether the task failed.
         """
         lines: list[str] = []
         try:
@@ -124,9 +124,9 @@ class Episode:
             return self._refuse(replace(decision, broken=tuple(broken)), arbitration.refusal(broken, scene, steps))
         if broken:
             return replace(decision, reason=f"{reason}, and goes through to test it", watched=(*watched, *broken))
-        if contents.policy.block_repeats and (error := self._repeats.refuse(call, now)):
-            repeated = replace(decision, path="verify", reason="the same call has just failed")
-            return self._refuse(repeated, arbitration.repeat_refusal(error), error)
+        if contents.policy.block_repeats and (failure := self._repeats.refuse(call, now)):
+            repeated = replace(decision, path="verify", reason="it repeats a call that has just failed")
+            return self._refuse(repeated, arbitration.repeat_refusal(failure.reply), failure.reply)
         if path != "fast" and None in truths:
             return replace(decision, advice=arbitration.advice(plan(graph, call, scene.known)))
         return decision
