@@ -1,8 +1,9 @@
 """Rules learned from recorded episodes, tested on episodes that they were not learned from. No model is used.
 
-CALLS has one episode a line, with `task_id`, `trial` and `calls`. TOOLS, if given, has the tools' schemas.
+CALLS has one episode a line, with `task_id`, `trial` and `calls`. TOOLS, if given, has the tools' schemas. With
+UNSEEN, one of tau-bench's `historical_trajectories`, it learns from all of CALLS and tests on the other tasks there.
 
-python -m benchmarks.recorded_rules CALLS [--tools TOOLS] [--folds 5]
+python -m benchmarks.recorded_rules CALLS [--tools TOOLS] [--unseen UNSEEN] [--folds 5]
 """
 
 import argparse
@@ -14,7 +15,7 @@ from pathlib import Path
 from onward import Rulebook
 from onward.rules.evidence.traces import read_tools
 
-COLUMNS = ("errors", "caught", "caught_by_rules", "caught_as_repeats", "good", "blocked")
+COLUMNS = ("errors", "caught", "caught_by_rules", "identical_repeats", "other_repeats", "good", "blocked")
 
 
 def held_out(splits, tools):
@@ -45,6 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calls", type=Path)
     parser.add_argument("--tools", type=Path)
+    parser.add_argument("--unseen", type=Path)
     parser.add_argument("--folds", type=int, default=5)
     options = parser.parse_args()
     episodes = [json.loads(line) for line in options.calls.read_text().splitlines()]
@@ -55,7 +57,14 @@ def main():
         "each task left out": by_task(episodes, len(episodes)),
         "trial 0, then the others": [parted(episodes, lambda each: each["trial"] != 0)],
     }
-    print("| | Errors | Caught | by rules | as repeats | Good calls | Blocked |\n|---|---|---|---|---|---|---|")
+    if options.unseen:
+        known = {each["task_id"] for each in episodes}
+        runs = [each for each in json.loads(options.unseen.read_text()) if each["task_id"] not in known]
+        others = [{"messages": each["traj"]} for each in runs]
+        designs = {"no rules": [([], others)], "all of CALLS, then other tasks": [(episodes, others)]}
+    print(
+        "| | Errors | Caught | by rules | as identical repeats | as other repeats | Good calls | Blocked |\n|---|---|---|---|---|---|---|---|"
+    )
     rules = {}
     for name, splits in designs.items():
         sums, rules[name] = held_out(splits, tools)

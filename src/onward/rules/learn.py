@@ -73,7 +73,9 @@ class Learning:
                 self._consider(candidate)
             if len(self._decided) == decided:
                 break
-        unsolved = [Unsolved(each.tool, one_line(each.error, 200), len(each.failures)) for each in troubles]
+        unsolved = [
+            Unsolved(each.tool, one_line(each.error, 200), len(each.failures)) for each in troubles if each.recurs
+        ]
         entries = [self._contents.entries[rule_id] for rule_id in dict.fromkeys(self._decided)]
         return Learned(len(cases), sum(case.failed for case in cases), entries, unsolved)
 
@@ -92,14 +94,14 @@ class Learning:
     def _solve(self, trouble: Trouble) -> None:
         for version in filter(None, (trouble, trouble.lately())):
             # To set old successes aside takes the tool's own word that it has changed.
-            least_support = float(version is not trouble)
+            least_support = float(version is not trouble or not trouble.recurs)
             if sum(map(self._consider, repairs(version, self._graph))) or not trouble.failures[0].failed:
                 return
             if not self._contents.policy.forbids_blocking():
                 best = self._ranked(blockers(version, self._graph), least_support)
                 if any(map(self._consider, best[:_TRIES])):
                     return
-        if self._proposer and (key := (trouble.tool, trouble.error)) not in self._asked:
+        if self._proposer and trouble.recurs and (key := (trouble.tool, trouble.error)) not in self._asked:
             self._asked.add(key)
             fit, held = trouble.split()
             for rule in self._proposer(fit, self._graph):
@@ -153,12 +155,13 @@ class Learning:
             return decide("rejected", trial.failure)
         total = fitted + trial.tally
         said = support(rule, candidate.fit, total.helped)
-        if not trial.tally.helped or not veto.is_identified(rule, total, said):
+        confirmed = trial.tally.helped or veto.is_stated(rule, total, said)
+        if not confirmed or not veto.is_identified(rule, total, said):
             unproven = candidate.origin == "model" and not objection
             return unproven and decide("shadow", "It fits the recorded calls, but they are too few to prove it.")
         if objection := objection or veto.on_reach(rule, total, len(fit) + len(held), policy):
             return decide(objection.status, objection.reason)
-        return decide("active", f"It explains {len(total.helped)} recorded calls, and no call speaks against it.")
+        return decide("active", f"It explains {len(total.helped)} recorded call(s), and no call speaks against it.")
 
     def _since_last_time(self, candidate: Candidate) -> tuple[list[Case], list[Case]]:
         """A rule that code has thrown out needs new evidence. One that a person has is not proposed again."""

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from onward.rules.evidence.cases import Case, distinct
-from onward.rules.evidence.errors import failure_opening, signature
+from onward.rules.evidence.errors import failure_opening, signature, states_a_rule
 from onward.rules.grammar.paths import walk
 
 RECURRING = 2
+MANY_SUCCESSES = 20
+"""An error that states a rule need not recur, if so many successes show that callers keep to it."""
 _ALIKE = 0.6
 _MOST_KINDS = 50
 _MOST_FAILURES, _MOST_SUCCESSES = 30, 300
@@ -29,6 +31,10 @@ class Trouble:
     @property
     def error(self) -> str:
         return self.failures[-1].error or self.failures[-1].reply
+
+    @property
+    def recurs(self) -> bool:
+        return len(self.failures) >= RECURRING
 
     @property
     def cases(self) -> list[Case]:
@@ -78,7 +84,8 @@ def localise(cases: Iterable[Case], settled: Callable[[Case], bool]) -> list[Tro
             open_ = [case for case in lasting if not settled(case)]
             # An agent that repeats one call shows that the error recurs, though not what is behind it.
             chosen = distinct(open_) if len(distinct(open_)) >= RECURRING else open_[:RECURRING]
-            if len(chosen) >= RECURRING:
+            stated = len(successes[tool]) >= MANY_SUCCESSES and any(states_a_rule(case.error) for case in chosen)
+            if len(chosen) >= RECURRING or stated:
                 troubles.append(_trouble(tool, chosen[-_MOST_FAILURES:], distinct(successes[tool])[-_MOST_SUCCESSES:]))
     return sorted(troubles, key=lambda trouble: -len(trouble.failures))
 

@@ -8,6 +8,7 @@ from onward.rules.evidence import logic
 from onward.rules.evidence.cases import Case
 from onward.rules.evidence.errors import numbers, stems, tells_of_order
 from onward.rules.evidence.replay import Tally
+from onward.rules.grammar.paths import last_key
 from onward.rules.grammar.predicates import AnyOf, Called, Compare, NotAfter, Predicate, Seen, When
 from onward.rules.grammar.rules import (
     Blocker,
@@ -20,7 +21,7 @@ from onward.rules.grammar.rules import (
     Rule,
     Sets,
 )
-from onward.rules.grammar.terms import Argument, Clock, Count, Field, Plus, Product, Result, Sum, Term, Value
+from onward.rules.grammar.terms import Argument, Clock, Count, Field, Result, Sum, Term, Value
 from onward.rules.grammar.values import is_number
 from onward.rules.graph.graph import Graph, misfit, suits
 from onward.rules.localise import Trouble
@@ -28,6 +29,8 @@ from onward.rules.localise import Trouble
 _TELLS_OF_TIME = re.compile(r"\b(past|future|expired?|today|now|ago|ahead|advance|within|late|early|older)\b", re.I)
 _TELLS_OF_ABSENCE = re.compile(r"not (found|exist|available|known)|no such|unknown|invalid|unrecogni[sz]ed", re.I)
 _TELLS_OF_STATE = re.compile(r"\b(already|cannot|can't|no longer|has been)\b", re.I)
+_TELLS_OF_NUMBER = re.compile(r"\b(many|few|most|least|max\w*|min\w*|limit|exceed\w*|long|short|empty|number)\b", re.I)
+_TELLS_OF_LACK = re.compile(r"not enough|insufficient|out of|sold out|\bno \w+ (left|remaining|available)", re.I)
 _GENERIC = stems("get set list check create update run")
 
 
@@ -123,14 +126,16 @@ def _term_said(term: Term, case: Case) -> float:
         if isinstance(value, str) and len(value) > 2 and value.lower() in case.error.lower():
             return 1
     match term:
+        case Count() if not _TELLS_OF_NUMBER.search(case.error):
+            return 0
         case Argument(argument=name) | Count(count=name) | Field(field=name) | Result(at=str(name)):
-            return float(bool(stems(re.sub(r"\{.*?\}", "", name)) & said))
+            return float(bool(stems(last_key(re.sub(r"\{.*?\}", "", name))) & said))
         case Clock():
             return float(bool(_TELLS_OF_TIME.search(case.error)))
         case Sum():
             return _term_said(term.sum, case)
-        case Product(product=parts) | Plus(plus=parts):
-            return fmean(_term_said(each, case) for each in parts)
+        case Value(value=0) if _TELLS_OF_LACK.search(case.error):
+            return 1
         case Value(value=bool() | 0):
-            return 0.5  # "not verified" and "sold out" say false and 0 in words.
+            return 0.5  # "not verified" says false in words.
     return 0

@@ -10,14 +10,18 @@ from typing import Any
 
 from onward.journal.rulebooks import RuleStatus
 from onward.rules.evidence import logic
+from onward.rules.evidence.cases import Case
+from onward.rules.evidence.errors import states_a_rule
 from onward.rules.evidence.replay import Tally
 from onward.rules.evidence.secrets import is_credential
+from onward.rules.grammar.paths import walk
 from onward.rules.grammar.policy import Policy
 from onward.rules.grammar.rules import Blocker, Coerce, Default, Normalise, RenameArgument, RenameTool, Rule
 from onward.rules.grammar.terms import Scene
 from onward.rules.grammar.values import squeezed, words
 from onward.rules.graph.graph import Graph, holds
 from onward.rules.graph.state import State
+from onward.rules.localise import MANY_SUCCESSES
 
 _MONEY = "amount balance bid budget charge cost credit currency discount fee payment price refund salary tip total"
 _PERMISSIONS = "access acl admin grant mode owner permission privilege public role root scope sudo visibility"
@@ -64,9 +68,16 @@ def is_identified(rule: Rule, tally: Tally, support: float) -> bool:
     This is Fisher's exact test. The search tries many rules, so one that the error's words bear out needs odds of
     ten to one, and one that they do not needs a million to one.
     """
-    caught, failures = len(tally.helped), len(tally.helped) + tally.missed
+    caught = len(tally.helped) if support == 1 else len({_occasion(case) for case in tally.helped})
+    failures = caught + tally.missed
     odds = math.comb(failures + tally.passed, caught) / math.comb(failures, caught)
     return not isinstance(rule, Blocker) or math.log10(odds) >= 1 + 5 * (1 - support) ** 2 - 1e-9
+
+
+def is_stated(rule: Rule, tally: Tally, support: float) -> bool:
+    """Whether the tool has spelt out a blocking rule, which many successes keep to. It needs no second failure."""
+    spelt_out = support == 1 and all(states_a_rule(case.error) for case in tally.helped)
+    return isinstance(rule, Blocker) and spelt_out and tally.passed >= MANY_SUCCESSES
 
 
 def concern_about(rule: Rule, graph: Graph) -> str | None:
@@ -90,6 +101,12 @@ def concern_about(rule: Rule, graph: Graph) -> str | None:
     if isinstance(rule, Normalise | Coerce) and any(map(is_credential, rule.argument.split("."))):
         return "rewrites a credential" if isinstance(rule, Normalise) or rule.to != "string" else None
     return None
+
+
+def _occasion(case: Case) -> object:
+    """Failures over the same thing are one observation, however often that thing was tried."""
+    named = [value for _, value in walk(case.call.arguments) if isinstance(value, str) and value in case.error]
+    return frozenset(named) or case.call.key()
 
 
 def _may_block(rule: Blocker, graph: Graph, arguments: dict[str, Any] | None) -> bool:

@@ -40,6 +40,9 @@ _FINAL = re.compile(
 )
 _FOR_NOW = re.compile(r"\b(yet|ready|progress|pending|lock(ed)?|running|now|currently|connect|reach)\b", re.IGNORECASE)
 _OF_ORDER = re.compile(r"\b(first|before|until|yet|requires?|required|needs?|must|not( been)? \w+ed)\b", re.IGNORECASE)
+_A_RULE = re.compile(
+    r"\b(cannot be|can only|may not|must (not )?be|not (allowed|permitted|supported))\b", re.IGNORECASE
+)
 _FAILURE = re.compile(
     r"\W*((\w+ ){0,2}\w*(error|exception)\"?\s*:\s*(?!null|false|\"\"|0|\[\]|\s)|"
     r"(\w+ ){0,2}(failed|failure|denied|refused|rejected)\b|invalid\b|cannot\b|could not\b|unable to\b|not found\b|"
@@ -82,6 +85,11 @@ def is_about_form(error: str) -> bool:
 def is_final(error: str) -> bool:
     """Whether it is a refusal, which the same call would get again."""
     return bool(_FINAL.search(error)) and not _FOR_NOW.search(error)
+
+
+def states_a_rule(error: str) -> bool:
+    """Whether it says what is never allowed, and not just what went wrong this time."""
+    return bool(_A_RULE.search(error)) and not _FOR_NOW.search(error)
 
 
 def tells_of_order(error: str) -> bool:

@@ -21,10 +21,10 @@ class Trial:
     blocked: int = 0
     """Good calls that would have been blocked."""
     caught_by_rules: int = 0
-    caught_as_repeats: int = 0
-    """Those that no rule catches."""
     identical_repeats: int = 0
-    """Those among them that did not differ at all from the call that they repeat."""
+    """Those that no rule catches, but that had just failed."""
+    other_repeats: int = 0
+    """The same, for calls that differ only in items which the error did not name."""
     changed: int = 0
     """Good calls that would have been mended."""
     by_rule: dict[str, Counter[str]] = field(default_factory=dict)
@@ -34,14 +34,13 @@ def trial(traces: Iterable[Trace], graph: Graph, policy: Policy) -> Trial:
     """Each episode goes on as it really did, whatever would have been blocked."""
     result = Trial()
     for trace in traces:
-        state, repeats = State(), Repeats(sees_all=True)
+        state, repeats, made = State(), Repeats(sees_all=True), set[str]()
         for recorded in (each for each in trace if each.outcome != "blocked"):
             asked, bad = Call(recorded.tool, recorded.arguments), failed(recorded, graph, policy)
             call, mends = graph.mend(asked)
             scene = Scene(call.arguments, state.view(recorded.at))
             broken = [rule for rule in graph.blockers(call.tool) if holds(rule, scene) is False]
-            earlier = repeats.refuse(asked, recorded.at) if policy.block_repeats else None
-            repeated = earlier is not None
+            repeated = policy.block_repeats and repeats.refuse(asked, recorded.at) is not None
             for rule in (*mends, *broken):
                 result.by_rule.setdefault(rule.id, Counter())["errors" if bad else "good"] += 1
             if bad:
@@ -49,8 +48,9 @@ def trial(traces: Iterable[Trace], graph: Graph, policy: Policy) -> Trial:
                 result.errors += 1
                 result.caught += by_rule or repeated
                 result.caught_by_rules += by_rule
-                result.caught_as_repeats += repeated and not by_rule
-                result.identical_repeats += earlier is not None and earlier.call == asked and not by_rule
+                result.identical_repeats += repeated and not by_rule and asked.key() in made
+                result.other_repeats += repeated and not by_rule and asked.key() not in made
+                made.add(asked.key())
                 if not repeated:
                     repeats.failed(asked, recorded.reply, recorded.at, graph)
             else:

@@ -11,7 +11,7 @@ from onward.rules.grammar.paths import EACH, last_key, located, steps, walk
 from onward.rules.grammar.predicates import ORDERS, Called, Compare, NotAfter, Predicate, Relation, Seen, When
 from onward.rules.grammar.rules import Blocker, Precondition, Range
 from onward.rules.grammar.terms import Argument, Clock, Count, Field, Plus, Product, Result, Sum, Term, Value
-from onward.rules.grammar.values import UNKNOWN, as_time, canonical, is_number
+from onward.rules.grammar.values import UNKNOWN, as_time, canonical, equal, is_number
 from onward.rules.graph.graph import Graph
 from onward.rules.graph.state import names_a_thing
 from onward.rules.localise import Trouble
@@ -172,11 +172,21 @@ class _Search:
             others = [each for each in amounts if each not in amount.nodes() and amount not in each.nodes()]
             scaled = [Product(product=(each, times)) for each in (*known, *totals) for times in others]
             for bound in (*others, *known, *totals, *scaled):
-                for relation in ("at most", "at least", "equal to"):
-                    yield Compare(left=amount, must_be=relation, right=bound)
+                sides = [Compare(left=amount, must_be=each, right=bound) for each in ("at most", "at least")]
+                yield from sides
+                # Equality claims more than either side, so failures on both must call for it.
+                if all(any(side.holds(case.scene) is False for case in self._trouble.failures) for side in sides):
+                    yield Compare(left=amount, must_be="equal to", right=bound)
             for base in (*totals, *known, *scaled):
                 for due in self._surcharged(amount, base, others):
-                    yield Compare(left=amount, must_be="at least", right=due)
+                    if self._is_usually_paid(amount, due):
+                        yield Compare(left=amount, must_be="at least", right=due)
+
+    def _is_usually_paid(self, amount: Term, due: Term) -> bool:
+        """Some fee fits any one failure. The right one also gives, to the cent, what several successes paid."""
+        pairs = {(*_numbers(amount, case), *_numbers(due, case)) for case in self._trouble.successes}
+        exact = [equal(*pair) for pair in pairs if len(pair) == 2]
+        return sum(exact) >= max(2, len(exact) / 2)
 
     def _surcharged(self, amount: Term, base: Term, counts: list[Term]) -> Iterator[Term]:
         """What the error says is due, as `base` and a fee: once, or for each of something."""
