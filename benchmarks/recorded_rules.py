@@ -62,9 +62,8 @@ def main():
         runs = [each for each in json.loads(options.unseen.read_text()) if each["task_id"] not in known]
         others = [{"messages": each["traj"]} for each in runs]
         designs = {"no rules": [([], others)], "all of CALLS, then other tasks": [(episodes, others)]}
-    print(
-        "| | Errors | Caught | by rules | as identical repeats | as other repeats | Good calls | Blocked |\n|---|---|---|---|---|---|---|---|"
-    )
+    print("| | Errors | Caught | by rules | as identical repeats | as other repeats | Good calls | Blocked |")
+    print("|---" * (len(COLUMNS) + 1) + "|")
     rules = {}
     for name, splits in designs.items():
         sums, rules[name] = held_out(splits, tools)

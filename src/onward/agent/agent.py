@@ -1,14 +1,17 @@
 """`Agent`: the loop with the user's own tools."""
 
-from collections.abc import Callable, Iterable
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.tools import BaseTool
 
 from onward.agent.loop import ANSWERED, Loop
+from onward.agent.ruled import Ruled
 from onward.agent.session import drive
-from onward.agent.tools import Tool, user_tool
+from onward.agent.tools import Tool, served_tools, user_tool
 from onward.errors import UsageError
 from onward.formats.configuration import Layer, combine, from_environment, storable
 from onward.formats.templates import render
@@ -17,6 +20,8 @@ from onward.journal.runs import Journal
 from onward.memory.steps import RECALL
 from onward.models.providers import ModelLike, open_models, separate
 from onward.progress import Progress
+from onward.rules.graph.mcp import McpServer
+from onward.rules.rulebook import Rulebook
 from onward.settings import JobSettings
 
 
@@ -34,26 +39,26 @@ class Agent:
     """An agent whose prompt stays under a ceiling however long it works.
 
     `model` is a name such as "anthropic:claude-sonnet-5-5", a LangChain chat model, or `None` for the default.
+    `rulebook` is a `Rulebook`, its name, or `False` for none. By default, agents with the same tools share one.
     `settings` are those of every job: `max_steps`, `max_cost`, `context_tokens`, `summary_model` and so on.
     """
 
     def __init__(
         self,
         model: "ModelLike | None" = None,
-        tools: Iterable[Callable[..., Any] | BaseTool] = (),
+        tools: Iterable[Callable[..., Any] | BaseTool | McpServer] = (),
         *,
         instructions: str | None = None,
+        rulebook: Rulebook | str | bool = True,
         **settings: Any,
     ) -> None:
         settings, self._given = separate(settings | {"model": model})
         self._settings = combine(JobSettings, [*from_environment(JobSettings), Layer(settings)])
         self._instructions = instructions or render(__package__, "agent")
-        self._tools = [user_tool(tool) for tool in tools]
-        names = [tool.schema.name for tool in self._tools]
-        if RECALL in names:
-            raise UsageError(f"Every agent has a tool named {RECALL}, for its own history. Rename yours.")
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise UsageError(f"Two tools are named {twice[0]}. Rename one.")
+        self._rulebook = rulebook
+        tools = list(tools)
+        self._servers = [each for each in tools if isinstance(each, McpServer)]
+        self._tools = _distinct([user_tool(each) for each in tools if not isinstance(each, McpServer)])
 
     def run(self, task: str) -> AgentResult:
         if not task.strip():
@@ -75,17 +80,45 @@ class Agent:
         settings, progress = self._settings, Progress()
         with (
             Journal() as journal,
+            self._equipped() as (tools, rulebook),
             open_models(settings, progress, self._given) as models,
             journal.claim(run_id := choose(journal).id),
             drive(journal, run_id, settings, models, progress) as session,
         ):
-            reason = Loop(_Task(self._instructions, session.run.settings["task"], self._tools), session).run()
+            rules = rulebook and Ruled(rulebook, session, tools)
+            reason = Loop(_Task(self._instructions, session.run.settings["task"], tools), session, rules).run()
             last = session.transcript.last_step()
             answer = last.reply.text if last and reason == ANSWERED else None
             if last and answer is not None and session.transcript.was_truncated(last.number):
                 reason = "the answer was cut off at the model's output limit"
             session.finish(reason)
             return AgentResult(session.run.id, answer, reason, last.number if last else 0, session.budget.usage)
+
+    @contextmanager
+    def _equipped(self) -> Iterator[tuple[list[Tool], Rulebook | None]]:
+        """Servers run for as long as the run does."""
+        with ExitStack() as stack:
+            served = [tool for each in self._servers for tool in served_tools(stack.enter_context(each.connect()))]
+            tools, rulebook = _distinct([*self._tools, *served]), self._rulebook
+            if rulebook is True:
+                names = " ".join(sorted(tool.schema.name for tool in tools))
+                rulebook = f"agent-{hashlib.sha256(names.encode()).hexdigest()[:8]}"
+            if not tools or not rulebook:
+                yield tools, None
+            elif isinstance(rulebook, Rulebook):
+                stack.callback(rulebook.catch_up)
+                yield tools, rulebook
+            else:
+                yield tools, stack.enter_context(Rulebook(rulebook))
+
+
+def _distinct(tools: list[Tool]) -> list[Tool]:
+    names = [tool.schema.name for tool in tools]
+    if RECALL in names:
+        raise UsageError(f"Every agent has a tool named {RECALL}, for its own history. Rename yours.")
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"Two tools are named {twice[0]}. Rename one.")
+    return tools
 
 
 @dataclass

@@ -15,17 +15,19 @@ from langgraph.graph import END, START, StateGraph
 
 from onward.agent.job import Job
 from onward.agent.prompt import Prompter
+from onward.agent.ruled import Ruled, for_job
 from onward.agent.session import Session
 from onward.agent.tools import function_tool
 from onward.errors import BudgetReached, ContextOverflow, ToolError
 from onward.journal.records import Message, Reply, ToolCall
 from onward.memory.recall import DESCRIPTION, Recall
-from onward.memory.steps import Exchange
+from onward.memory.steps import RECALL, Exchange
 from onward.memory.tokens import shortened
 
 MOST_CORRECTIONS = 3
 ANSWERED = "the model answered"
 NO_TOOL_CALLS = "the model kept replying without a tool call"
+STUCK = "the model kept repeating a call that fails"
 _CUT_SHORT = "This call was interrupted, and may or may not have taken effect. Check before you repeat it."
 
 
@@ -34,8 +36,9 @@ class Cursor(TypedDict):
 
 
 class Loop:
-    def __init__(self, job: Job, session: Session) -> None:
+    def __init__(self, job: Job, session: Session, rules: Ruled | None = None) -> None:
         self._job = job
+        self._rules = rules
         self._session = session
         self._transcript = session.transcript
         self._model = session.model()
@@ -43,7 +46,7 @@ class Loop:
         recall = function_tool(self.recall, repeatable=True, description=DESCRIPTION)
         tools = [*job.tools, recall] if job.tools else []
         self._tools = {tool.schema.name: tool for tool in tools}
-        self._prompter = Prompter(job, tuple(tool.schema for tool in tools), session)
+        self._prompter = Prompter(job, (*(tool.schema for tool in tools), *(rules.tasks if rules else ())), session)
         self._closing: str | None = None
 
     def run(self) -> str:
@@ -102,6 +105,9 @@ class Loop:
                     latest = self._transcript.last_steps(MOST_CORRECTIONS + 1)
                     if sum(not each.reply.tool_calls for each in latest) > MOST_CORRECTIONS:
                         stop = NO_TOOL_CALLS
+        if self._rules:
+            self._rules.learn()
+            stop = stop or (STUCK if self._rules.stuck else None)
         spent = not self._session.budget.has_steps_after(self._steps)
         return Cursor(stop=stop or self._job.stop_reason() or ("--max-steps is reached" if spent else None))
 
@@ -127,11 +133,20 @@ class Loop:
 
     def _carry_out(self, call: ToolCall) -> str:
         tool = self._tools.get(call.name)
-        if tool is None:
-            raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools)}.")
         if isinstance(call.arguments, str):
             raise ToolError("The arguments are not a JSON object. If your reply was cut off, send a shorter one.")
-        if self._transcript.was_started(call) and not tool.repeatable:
+        if self._transcript.was_started(call) and not (tool and tool.repeatable):
             raise ToolError(_CUT_SHORT)
         self._transcript.start_call(call)
-        return tool.run(call)
+        return self._rules.run(call, self._send) if self._rules and call.name != RECALL else self._send(call)
+
+    def _send(self, call: ToolCall) -> str:
+        if call.name not in self._tools:
+            raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools)}.")
+        return self._tools[call.name].run(call)
+
+
+def run_job(job: Job, session: Session) -> str:
+    """One of Onward's own jobs, under its rulebook."""
+    with for_job(session, job.tools) as rules:
+        return Loop(job, session, rules).run()

@@ -18,6 +18,7 @@ from pydantic_core import to_jsonable_python
 from onward.errors import ToolError, UsageError
 from onward.journal.records import ToolCall
 from onward.models.protocol import ToolSchema
+from onward.rules.graph.mcp import Connection
 
 T = TypeVar("T")
 
@@ -39,6 +40,8 @@ class Tool:
     """Raises `ToolError` for what the model should hear. Anything else ends the run."""
     repeatable: bool = False
     """Whether a call that was cut short may simply be made again."""
+    read_only: bool | None = None
+    """Whether it says that it changes nothing."""
 
 
 def function_tool(function: Callable[..., Any], *, repeatable: bool = False, description: str | None = None) -> Tool:
@@ -83,7 +86,7 @@ def user_tool(tool: Callable[..., Any] | BaseTool) -> Tool:
     elif callable(tool) and getattr(tool, "__name__", "").isidentifier():
         inner = function_tool(tool)
     else:
-        raise UsageError(f"{tool!r} is no tool. Pass a named function or a LangChain tool.")
+        raise UsageError(f"{tool!r} is no tool. Pass a named function, a LangChain tool or an McpServer.")
 
     def run(call: ToolCall) -> str:
         try:
@@ -94,6 +97,22 @@ def user_tool(tool: Callable[..., Any] | BaseTool) -> Tool:
             raise ToolError(f"{type(error).__name__}: {error}") from error
 
     return replace(inner, run=run)
+
+
+def served_tools(connection: Connection) -> list[Tool]:
+    def run(call: ToolCall) -> str:
+        assert isinstance(call.arguments, dict)
+        return connection.call(call.name, call.arguments)
+
+    return [
+        Tool(
+            ToolSchema(each.name, each.description, each.parameters),
+            run,
+            bool(each.read_only_hint),
+            each.read_only_hint,
+        )
+        for each in connection.operators
+    ]
 
 
 def _as_text(result: Any) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from onward.agent.loop import ANSWERED, Loop
+from onward.agent.loop import ANSWERED, run_job
 from onward.agent.session import Session
 from onward.agent.tools import Listed, function_tool
 from onward.errors import ToolError, UsageError
@@ -66,7 +66,7 @@ class SubAgent:
             self._breaks += 1
         end = transcript.steps_so_far() + MOST_STEPS
         self._steps_left = lambda: end - transcript.steps_so_far()
-        session.finish(Loop(self, session).run())
+        session.finish(run_job(self, session))
         return self._pointed
 
     def search(self, call: ToolCall, query: str) -> str:

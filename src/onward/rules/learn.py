@@ -12,8 +12,7 @@ from onward.rules.contents import IN_USE, Contents, Entry
 from onward.rules.evidence import logic
 from onward.rules.evidence.cases import Case, Trace, cases_of, with_guesses
 from onward.rules.evidence.replay import Tally, replay
-from onward.rules.generate.candidates import Candidate, blockers, observed_effects, repairs, shared_renames
-from onward.rules.generate.model import Proposer
+from onward.rules.generate.candidates import Candidate, Proposer, blockers, observed_effects, repairs, shared_renames
 from onward.rules.grammar.rules import ANY_TOOL, Blocker, Mend, Rule, Sets
 from onward.rules.graph.graph import Graph
 from onward.rules.graph.operators import Operator

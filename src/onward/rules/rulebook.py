@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from onward.errors import UsageError
-from onward.journal.rulebooks import Change, Event, Shelf
+from onward.journal.rulebooks import Change, Event, RecordedCall, Shelf
 from onward.journal.runs import Journal
 from onward.progress import Progress
 from onward.rules import commit
@@ -49,6 +49,7 @@ class Rulebook:
         self._shadow, self._learning = shadow, learning
         self._open = ExitStack()
         journal = self._open.enter_context(Journal(Path(home) if home else None))
+        self.home = journal.home
         self._shelf = Shelf(journal.database, name)
         self._shelf.create()
         self._recorder = Recorder(name, journal.home)
@@ -88,6 +89,11 @@ class Rulebook:
     def history(self) -> list[Event]:
         return self._shelf.events()
 
+    def calls(self, limit: int = 20, *, rule: str | None = None) -> list[RecordedCall]:
+        """The latest, each with the path that it took and why. With `rule`, those on which it acted."""
+        self._recorder.flush()
+        return self._shelf.latest_calls(limit, self.rule(rule).id if rule else "")
+
     def describe(self, operators: Iterable[Operator], *, complete: bool = False) -> None:
         """Say what the tools are now. `complete`: there are no others. Rules that no longer fit are taken out."""
         current, known = {operator.name: operator for operator in operators}, self._contents.operators
@@ -119,6 +125,9 @@ class Rulebook:
         `background`: a thread learns as trouble comes. Otherwise `catch_up` does.
         """
         troubled = (self._learner.wake if background else self._learner.mark) if self._learning else lambda: None
+        if self._recorder.ended_in_trouble:  # The last process may have been killed before it could learn.
+            self._recorder.ended_in_trouble = False
+            troubled()
         key = key or secrets.token_hex(8)
         return Episode(
             self._recorder, key, troubled, run_id=run_id, shadow=self._shadow, sees_all=sees_all, whole=whole
@@ -138,22 +147,31 @@ class Rulebook:
         progress: Progress | None = None,
     ) -> "Learned":
         """From `episodes`, a JSON Lines file or its records, or else from the calls that were recorded."""
-        from onward.rules.generate.model import consulting
         from onward.rules.learn import Learning
 
         progress = progress or Progress()
         recording = self._read(episodes, progress)
+        operators = [*recording.operators.values(), *tools]
+        if model is None:
+            return Learning(self._shelf, recording.traces, operators, None, sandbox).run()
+        from onward.rules.generate.model import consulting
+
         with consulting(model, progress) as proposer:
-            operators = [*recording.operators.values(), *tools]
             return Learning(self._shelf, recording.traces, operators, proposer, sandbox).run()
 
     def test(
-        self, episodes: Episodes | None = None, *, tools: Iterable[Operator] = (), progress: Progress | None = None
+        self,
+        episodes: Episodes | None = None,
+        *,
+        tools: Iterable[Operator] = (),
+        error_pattern: str | None = None,
+        progress: Progress | None = None,
     ) -> Trial:
         """What the active rules would have done to these episodes. Nothing is learned or recorded."""
         recording, contents = self._read(episodes, progress or Progress()), self._contents
         operators = contents.operators | recording.operators | {operator.name: operator for operator in tools}
-        return trial(recording.traces, Graph(operators, contents.graph.rules), contents.policy)
+        policy = contents.policy.with_error_pattern(error_pattern) if error_pattern else contents.policy
+        return trial(recording.traces, Graph(operators, contents.graph.rules), policy)
 
     def approve(self, rule: str) -> Entry:
         from onward.rules.review import approve

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from onward.agent.loop import Loop
+from onward.agent.loop import run_job
 from onward.formats.configuration import storable
 from onward.jobs import project_file
 from onward.jobs.amend import amended
@@ -70,7 +70,7 @@ def _drive(journal: Journal, run: Run, settings: FixSettings, given: Given, prog
     with at_work(journal, run.id, settings, given, progress, timed=False, default_steps=steps) as place:
         job = FixJob(place, settings)
         _brief(job, place.sandbox.project.editable_paths(place.sandbox.project.original), progress)
-        reason = Loop(job, place.session).run()
+        reason = run_job(job, place.session)
         job.wind_up()
         with journal.database.transaction():
             journal.add_facts(run.id, told=len(place.session.transcript.instructions()))

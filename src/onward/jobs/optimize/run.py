@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from onward.agent.loop import NO_TOOL_CALLS, Loop
+from onward.agent.loop import NO_TOOL_CALLS, run_job
 from onward.errors import BudgetReached, OnwardError, UsageError
 from onward.formats.configuration import storable
 from onward.jobs import project_file
@@ -109,7 +109,7 @@ def _work(place: Workplace, settings: OptimizeSettings) -> None:
     lab = Lab(sandbox.project, measurer, plan, state, session, place.finder)
     job = OptimizeJob(lab)
     job.profile()
-    reason = Loop(job, session).run()
+    reason = run_job(job, session)
     if reason in (NO_TOOL_CALLS, NO_EXPERIMENTS) and not state.experiments:
         raise OnwardError(f"No experiment was made: {reason}. Try --tool-calls prompted, or a stronger model.")
 

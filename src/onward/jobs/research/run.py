@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from onward.agent.loop import Loop
+from onward.agent.loop import run_job
 from onward.agent.session import Session, drive
 from onward.errors import UsageError
 from onward.formats.configuration import storable
@@ -80,7 +80,7 @@ def _drive(
             bool(models.main.info.price), journal.find(run_id).facts.get("reopened_after", 0) + DEFAULT_STEPS
         )
         with drive(journal, run_id, bounded, models, progress) as session:
-            reason = Loop(ResearchJob(settings, sources, session), session).run()
+            reason = run_job(ResearchJob(settings, sources, session), session)
             _keep_prose(session, session.run.facts.get("reopened_after", 0) + 1)
             session.finish(reason)
     return Findings.of(journal, journal.find(run_id))

@@ -1,7 +1,7 @@
 """All the candidates for a trouble, each with the cases that it was fitted to and those that it was not."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from onward.rules.evidence.cases import Case, distinct
@@ -12,6 +12,7 @@ from onward.rules.grammar.rules import ANY_TOOL, RenameArgument, Rule
 from onward.rules.graph.graph import Graph
 from onward.rules.localise import Trouble
 
+Proposer = Callable[[Trouble, Graph], Iterable[Rule]]
 _LATEST = 200
 
 

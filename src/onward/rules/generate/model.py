@@ -1,7 +1,7 @@
 """Candidates from a model. It sees only the cases to fit, and what it writes must parse as rules."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import islice
@@ -17,13 +17,13 @@ from onward.models.providers import ModelLike, open_model
 from onward.models.retries import insist
 from onward.progress import Progress
 from onward.rules.evidence.cases import Case
+from onward.rules.generate.candidates import Proposer
 from onward.rules.grammar.paths import located, walk
 from onward.rules.grammar.rules import Learnable, Rule
 from onward.rules.graph.graph import Graph
 from onward.rules.localise import Trouble
 from onward.settings import ModelSettings
 
-Proposer = Callable[[Trouble, Graph], Iterable[Rule]]
 MOST_RULES = 3
 _CONTEXT_TOKENS, _REPLY_TOKENS = 7000, 600
 _EXAMPLES = 3
@@ -31,7 +31,7 @@ _LEARNABLE: TypeAdapter[Rule] = TypeAdapter(Learnable)
 
 
 @contextmanager
-def consulting(model: "ModelLike | ModelSettings | None", progress: Progress) -> Iterator[Proposer | None]:
+def consulting(model: "ModelLike | ModelSettings", progress: Progress) -> Iterator[Proposer]:
     """The model is started only if a trouble is left for it."""
     with ExitStack() as stack:
 
@@ -47,7 +47,7 @@ def consulting(model: "ModelLike | ModelSettings | None", progress: Progress) ->
             request = Request(question(fit, graph), reply_schema=reply_schema(), max_tokens=_REPLY_TOKENS, cache=False)
             return proposals(insist(opened(), request, progress).message.text, fit.tool)
 
-        yield None if model is None else propose
+        yield propose
 
 
 def question(fit: Trouble, graph: Graph) -> tuple[Message, ...]:

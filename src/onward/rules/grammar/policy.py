@@ -7,6 +7,7 @@ from typing import Literal
 import pydantic
 from pydantic import JsonValue, field_validator
 
+from onward.errors import UsageError
 from onward.rules.grammar.paths import last_key
 from onward.rules.grammar.rules import ANY_TOOL, RenameTool, Rule
 from onward.rules.grammar.terms import Name, Node
@@ -59,6 +60,13 @@ class Policy(Node):
 
     def forbids_blocking(self) -> bool:
         return {Clause(kind="precondition"), Clause(kind="range")} <= set(self.forbidden)
+
+    def with_error_pattern(self, pattern: str) -> "Policy":
+        try:
+            return Policy.model_validate(dict(self) | {"error_pattern": pattern})
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise UsageError(f"{pattern!r} cannot be the error pattern. {problem}.") from None
 
     @field_validator("error_pattern")
     @classmethod

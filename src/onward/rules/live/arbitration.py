@@ -39,6 +39,9 @@ class Decision:
         said = " ".join(filter(None, [mended, self.advice if failed else ""]))
         return f"[Rulebook: {said}]" if said else ""
 
+    def noted(self, reply: str, *, failed: bool) -> str:
+        return f"{reply}\n{note}" if (note := self.note(failed=failed)) else reply
+
 
 def uncertainty(call: Call, operator: Operator, truths: list[bool | None]) -> float:
     """The share of required arguments and preconditions that are unknown."""

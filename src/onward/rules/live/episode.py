@@ -78,9 +78,14 @@ class Episode:
             _log.warning("The rulebook could not record a call of %s: %r", decision.call.tool, error)
         return failed
 
+    def forget_failures(self) -> None:
+        """Something may have changed that no call shows, as when a person has spoken."""
+        with self._lock:
+            self._repeats.clear()
+
     def is_task(self, tool: str) -> bool:
         try:
-            return bool(self._recorder.contents().graph.of(tool, Method))
+            return not self._shadow and bool(self._recorder.contents().graph.of(tool, Method))
         except Exception:  # `check` will say why.
             return False
 

@@ -28,8 +28,10 @@ class Recorder:
         self._contents = Contents.read(self.shelf)
         self._recorded = 0
         self._failures: dict[int, deque[bool]] = defaultdict(lambda: deque(maxlen=_SIMILAR))
-        for call in self.shelf.latest_calls(200):
+        latest = self.shelf.latest_calls(200)
+        for call in latest:
             self._count(call)
+        self.ended_in_trouble = any(call.outcome == "error" for call in latest[-_SIMILAR:])
 
     def contents(self) -> Contents:
         """With whatever another thread or process has changed."""

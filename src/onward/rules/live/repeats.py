@@ -78,6 +78,9 @@ class Repeats:
 
         self._failures = [each for each in self._failures if not is_lifted(each)]
 
+    def clear(self) -> None:
+        self._failures = []
+
     def _repeated_by(self, call: Call) -> Failure | None:
         return next((each for each in reversed(self._failures) if each.is_repeated_by(call)), None)
 

@@ -1,0 +1,82 @@
+"""A run's tool calls under its rulebook."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from onward.agent.session import Session
+from onward.agent.tools import Tool
+from onward.errors import ToolError
+from onward.journal.records import ToolCall
+from onward.models.protocol import ToolSchema
+from onward.rules.evidence.errors import is_about_form, is_final, is_passing
+from onward.rules.grammar.policy import Clause, Policy
+from onward.rules.graph.graph import Call
+from onward.rules.graph.operators import Operator
+from onward.rules.live.steps import drive
+from onward.rules.rulebook import Rulebook
+
+MOST_REPEATS = 10
+_OWN = "A job's tools check their own calls, and what fails in one project may work in the next."
+_ONLY_MENDS = Policy(
+    forbidden=tuple(Clause(kind=kind, because=_OWN) for kind in ("precondition", "range", "error_reply")),
+    block_repeats=False,
+)
+
+
+class Ruled:
+    def __init__(
+        self, rulebook: Rulebook, session: Session, tools: Iterable[Tool], *, records_replies: bool = True
+    ) -> None:
+        described = [(tool.schema, tool.read_only) for tool in tools]
+        rulebook.describe(Operator(each.name, each.description, each.parameters, hint) for each, hint in described)
+        self._rulebook, self._records_replies = rulebook, records_replies
+        own_run = session.run.id if rulebook.home == session.journal.home else None  # Its calls are deleted with it.
+        # It learns between steps, so that no thread disturbs a measurement.
+        self._episode = rulebook.episode(session.run.id, run_id=own_run, background=False)
+        self._hopeless, self._repeats = "", 0
+        self.tasks = [ToolSchema(task.name, task.description, task.parameters) for task in rulebook.tasks()]
+
+    @property
+    def stuck(self) -> bool:
+        return self._repeats >= MOST_REPEATS
+
+    def learn(self) -> None:
+        self._rulebook.catch_up(rested=True)
+
+    def run(self, call: ToolCall, send: Callable[[ToolCall], str]) -> str:
+        """Like `send`, it raises `ToolError` for a call that fails."""
+        assert isinstance(call.arguments, dict)
+        asked = Call(call.name, call.arguments)
+
+        def attempt(step: Call) -> tuple[str, bool]:
+            return self._attempt(step, lambda sent: send(replace(call, name=sent.tool, arguments=sent.arguments)))
+
+        is_task = self._episode.is_task(call.name)
+        text, failed = drive(self._episode.perform(asked), attempt) if is_task else attempt(asked)
+        hopeless = failed and not is_passing(text, asked.arguments) and (is_final(text) or is_about_form(text))
+        self._repeats = (self._repeats * (asked.key() == self._hopeless) + 1) if hopeless else 0
+        self._hopeless = asked.key()
+        if failed:
+            raise ToolError(text.removeprefix("Error: "))
+        return text
+
+    def _attempt(self, asked: Call, send: Callable[[Call], str]) -> tuple[str, bool]:
+        decision = self._episode.check(asked.tool, asked.arguments)
+        if decision.refusal:
+            return decision.refusal, True
+        try:
+            text, failed = send(decision.call), False
+        except ToolError as error:
+            text, failed = str(error), True
+        failed = self._episode.record(decision, text if failed or self._records_replies else "", failed=failed)
+        return decision.noted(text, failed=failed), failed
+
+
+@contextmanager
+def for_job(session: Session, tools: Iterable[Tool]) -> Iterator[Ruled]:
+    """The job's own rulebook, which learns how models misspell its calls."""
+    with Rulebook(f"onward-{session.run.job}", home=session.journal.home) as rulebook:
+        if rulebook.policy == Policy() and not rulebook.history():
+            rulebook.set_policy(_ONLY_MENDS)
+        yield Ruled(rulebook, session, tools, records_replies=False)

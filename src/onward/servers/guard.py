@@ -1,0 +1,222 @@
+"""A proxy that puts a rulebook between an MCP client and a stdio server.
+
+It works on the raw lines and not through an SDK, so that whatever it does not mend arrives byte for byte.
+"""
+
+import json
+import logging
+import os
+import secrets
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import IO, Any
+
+from onward.errors import UsageError
+from onward.rules.graph.graph import Call
+from onward.rules.graph.mcp import text_of
+from onward.rules.graph.operators import Operator, operator_from
+from onward.rules.live.arbitration import Decision
+from onward.rules.live.steps import drive
+from onward.rules.rulebook import Rulebook
+
+Message = dict[str, Any]
+Send = Callable[[bytes], None]
+_log = logging.getLogger("onward")
+_VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+_GRACE_SECONDS = 2
+
+
+class Guard:
+    def __init__(self, rulebook: Rulebook, to_server: Send, to_client: Send) -> None:
+        self._rulebook, self._to_server, self._to_client = rulebook, to_server, to_client
+        self._episode = rulebook.episode(sees_all=False)
+        self._awaited: dict[object, Callable[[Message], Message | None]] = {}
+        """For a request's id, what to do with its response. It returns what to pass on."""
+        self._tasks: dict[object, threading.Event] = {}
+        self._listed: list[Operator] = []
+
+    def from_client(self, line: bytes) -> None:
+        _relay(line, self._request, self._to_server)
+
+    def from_server(self, line: bytes) -> None:
+        _relay(line, self._response, self._to_client)
+
+    def _request(self, request: Message) -> Message | None:
+        method, key, params = request.get("method"), request.get("id"), _object(request.get("params"))
+        if method == "notifications/cancelled":
+            self._awaited.pop(params.get("requestId"), None)
+            self._tasks.get(params.get("requestId"), threading.Event()).set()
+        if not isinstance(key, str | int):
+            return request
+        if method == "tools/list":
+            self._awaited[key] = partial(self._tools, not params.get("cursor"))
+        tool, arguments = params.get("name"), params.get("arguments") or {}
+        if method != "tools/call" or not isinstance(tool, str) or not isinstance(arguments, dict):
+            return request
+        if self._episode.is_task(tool):
+            self._tasks[key] = threading.Event()
+            threading.Thread(target=self._perform, args=(request, Call(tool, arguments)), daemon=True).start()
+            return None
+        decision = self._episode.check(tool, arguments)
+        if decision.refusal:
+            self._answer(request, decision.refusal, failed=True)
+            return None
+        self._awaited[key] = partial(self._result, decision)
+        return request | {"params": params | _params(decision.call)} if decision.mends else request
+
+    def _response(self, response: Message) -> Message | None:
+        handle = None if "method" in response else self._awaited.pop(response.get("id"), None)
+        return handle(response) if handle else response
+
+    def _tools(self, is_first: bool, response: Message) -> Message:
+        result = _object(response.get("result"))
+        if not isinstance(tools := result.get("tools"), list):
+            return response
+        self._listed = [*([] if is_first else self._listed), *filter(None, map(operator_from, tools))]
+        is_last = not result.get("nextCursor")
+        self._rulebook.describe(self._listed, complete=is_last)
+        tasks = self._rulebook.tasks() if is_last else []
+        offered = [{"name": t.name, "description": t.description, "inputSchema": t.parameters} for t in tasks]
+        return response | {"result": result | {"tools": tools + offered}} if offered else response
+
+    def _result(self, decision: Decision, response: Message) -> Message:
+        if (outcome := _outcome(response)) is None:
+            return response
+        failed = self._episode.record(decision, outcome[0], failed=outcome[1])
+        if not (note := decision.note(failed=failed)):
+            return response
+        if error := _object(response.get("error")):
+            return response | {"error": error | {"message": decision.noted(outcome[0], failed=True)}}
+        result = response["result"]
+        return response | {"result": result | {"content": [*result.get("content", ()), _text(note)]}}
+
+    def _perform(self, request: Message, task: Call) -> None:
+        cancelled = self._tasks[request["id"]]
+        meta = {key: each for key, each in _object(request["params"].get("_meta")).items() if key != "progressToken"}
+
+        def attempt(step: Call) -> tuple[str, bool]:
+            if cancelled.is_set():
+                return "Cancelled.", True
+            decision = self._episode.check(step.tool, step.arguments)
+            if decision.refusal:
+                return decision.refusal, True
+            key, responses = f"onward-{secrets.token_hex(8)}", SimpleQueue[Message]()
+            self._awaited[key] = responses.put
+            params = _params(decision.call) | ({"_meta": meta} if meta else {})
+            self._to_server(_line({"jsonrpc": "2.0", "id": key, "method": "tools/call", "params": params}))
+            if (outcome := _outcome(responses.get())) is None:
+                return "The server wants more input for this step. Call it by itself.", True
+            failed = self._episode.record(decision, outcome[0], failed=outcome[1])
+            return decision.noted(outcome[0], failed=failed), failed
+
+        try:
+            text, failed = drive(self._episode.perform(task), attempt)
+        except Exception as error:  # The client must not wait for ever.
+            text, failed = f"{task.tool} could not be finished: {error}", True
+        if not self._tasks.pop(request["id"]).is_set():
+            self._answer(request, text, failed=failed)
+
+    def _answer(self, request: Message, text: str, *, failed: bool) -> None:
+        result: Message = {"content": [_text(text)], "isError": failed}
+        if _VERSION_KEY in _object(request["params"].get("_meta")):  # Protocols from 2026 on require it.
+            result["resultType"] = "complete"
+        self._to_client(_line({"jsonrpc": "2.0", "id": request["id"], "result": result}))
+
+
+def serve(rulebook: Rulebook, command: Sequence[str]) -> int:
+    """Until the server ends, as it does when the client leaves. Returns its exit status."""
+    try:
+        server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    except OSError as error:
+        raise UsageError(f"Cannot start {command[0]}: {error.strerror}. Check the command after --.") from None
+    assert server.stdin
+    assert server.stdout
+    sys.setswitchinterval(0.0002)  # Otherwise a call waits 5 ms at a time for the thread that learns.
+    # Copies, because Python cannot exit while a thread is reading sys.stdin.
+    stdin, stdout = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    guard = Guard(rulebook, _sender(server.stdin), _sender(stdout))
+
+    def client_left() -> None:
+        assert server.stdin
+        with suppress(OSError):
+            server.stdin.close()
+        rulebook.catch_up()
+
+    _pump(stdin, guard.from_client, client_left)
+    replies = _pump(server.stdout, guard.from_server, lambda: None)
+    try:
+        status = server.wait()
+        replies.join(_GRACE_SECONDS)
+        return status if status >= 0 else 128 - status
+    finally:
+        server.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(_GRACE_SECONDS)
+        server.kill()
+
+
+def _relay(line: bytes, handle: Callable[[Message], Message | None], send: Send) -> None:
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError):
+        message = None
+    try:
+        if isinstance(message, dict) and (passed := handle(message)) is not message:
+            line = b"" if passed is None else _line(passed)
+    except Exception as error:
+        _log.warning("The guard could not follow a message, so it goes as it is: %r", error)
+    if line:
+        send(line)
+
+
+def _pump(source: IO[bytes], take: Send, finish: Callable[[], None]) -> threading.Thread:
+    def run() -> None:
+        for line in source:
+            take(line)
+        finish()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
+
+
+def _sender(stream: IO[bytes]) -> Send:
+    lock = threading.Lock()
+
+    def send(line: bytes) -> None:
+        with lock, suppress(OSError, ValueError):  # The other side has gone, and the end follows from that.
+            stream.write(line)
+            stream.flush()
+
+    return send
+
+
+def _outcome(response: Message) -> tuple[str, bool] | None:
+    """The reply and whether it is marked as an error. `None` for one that asks for input or promises a result."""
+    if error := _object(response.get("error")):
+        return str(error.get("message")), True
+    result = _object(response.get("result"))
+    if result.get("resultType", "complete") != "complete" or not result.keys() & {"content", "structuredContent"}:
+        return None
+    return text_of(result), result.get("isError") is True
+
+
+def _params(call: Call) -> Message:
+    return {"name": call.tool, "arguments": call.arguments}
+
+
+def _object(value: Any) -> Message:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(text: str) -> Message:
+    return {"type": "text", "text": text}
+
+
+def _line(message: Message) -> bytes:
+    return json.dumps(message).encode() + b"\n"
