@@ -85,7 +85,7 @@ class Agent:
             journal.claim(run_id := choose(journal).id),
             drive(journal, run_id, settings, models, progress) as session,
         ):
-            rules = rulebook and Ruled(rulebook, session, tools)
+            rules = Ruled(rulebook, session, tools) if rulebook else None
             reason = Loop(_Task(self._instructions, session.run.settings["task"], tools), session, rules).run()
             last = session.transcript.last_step()
             answer = last.reply.text if last and reason == ANSWERED else None

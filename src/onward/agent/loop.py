@@ -137,12 +137,12 @@ class Loop:
             raise ToolError("The arguments are not a JSON object. If your reply was cut off, send a shorter one.")
         if self._transcript.was_started(call) and not (tool and tool.repeatable):
             raise ToolError(_CUT_SHORT)
-        self._transcript.start_call(call)
         return self._rules.run(call, self._send) if self._rules and call.name != RECALL else self._send(call)
 
     def _send(self, call: ToolCall) -> str:
         if call.name not in self._tools:
             raise ToolError(f"There is no tool {call.name!r}. The tools are: {', '.join(self._tools)}.")
+        self._transcript.start_call(call)
         return self._tools[call.name].run(call)
 
 

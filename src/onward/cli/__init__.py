@@ -6,7 +6,24 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from onward.cli import apply, ask, delete, diff, energy, fix, init, mcp, optimize, research, resume, runs, show, tell
+from onward.cli import (
+    apply,
+    ask,
+    delete,
+    diff,
+    energy,
+    fix,
+    guard,
+    init,
+    mcp,
+    optimize,
+    research,
+    resume,
+    rules,
+    runs,
+    show,
+    tell,
+)
 from onward.errors import OnwardError, Paused
 
 app = typer.Typer(
@@ -17,8 +34,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _module in (optimize, fix, research, ask, mcp, init, runs, show, diff, apply, resume, tell, delete):
+for _module in (optimize, fix, research, ask, mcp, guard, init, runs, show, diff, apply, resume, tell, delete):
     app.command(_module.__name__.rpartition(".")[2])(_module.command)
+app.add_typer(rules.app, name="rules")
 app.add_typer(energy.app, name="energy")
 
 

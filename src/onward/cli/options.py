@@ -53,6 +53,8 @@ Search = Annotated[str | None, option("The search service: searxng, or brave wit
 SearchUrl = Annotated[str | None, option("Where your SearXNG is.", "URL")]
 AllowPrivate = Annotated[bool | None, option("Read pages at private addresses too.", None, "--allow-private")]
 
+ErrorPattern = Annotated[str | None, option("Replies that match it are errors too. The policy keeps it.", "REGEX")]
+
 Trust = Annotated[bool, option("Consent to the risky settings in onward.toml.", None, "--trust")]
 Sandbox = Annotated[bool | None, option("Run commands under bubblewrap. Default: on.", None, "--sandbox/--no-sandbox")]
 Network = Annotated[bool | None, option("Let commands use the network. Default: off.", None, "--network/--no-network")]

@@ -170,9 +170,9 @@ class Shelf:
         return [_call(row) for row in reversed(self._rows(sql, episode, limit))]
 
     def latest_calls(self, limit: int, rule_id: str = "") -> list[RecordedCall]:
-        """Without their replies. With `rule_id`, those on which that rule acted."""
+        """With only the start of each reply. With `rule_id`, those on which that rule acted."""
         sql = "SELECT * FROM recorded_calls WHERE rulebook = ?1 AND instr(rules, ?2) ORDER BY id DESC LIMIT ?3"
-        return [replace(_call(row), reply="") for row in reversed(self._rows(sql, rule_id, limit))]
+        return [replace(_call(row), reply=row["reply"][:200]) for row in reversed(self._rows(sql, rule_id, limit))]
 
     def episodes(self) -> list[list[RecordedCall]]:
         """Oldest first."""

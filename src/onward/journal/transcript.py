@@ -154,14 +154,20 @@ class Transcript:
         return self._calls("message_id = ? AND result_id IS NULL ORDER BY id", reply.id)
 
     def recent_calls(self, name: str, count: int) -> tuple[ToolCall, ...]:
-        """Newest first."""
-        return self._calls("run_id = ? AND name = ? ORDER BY id DESC LIMIT ?", self._run, name, count)
+        """Newest first, with their arguments as the tool got them."""
+        rows = self._db.rows(
+            "SELECT id, call_id, coalesce(mended_arguments, arguments) FROM tool_calls "
+            "WHERE run_id = ? AND name = ? ORDER BY id DESC LIMIT ?",
+            *(self._run, name, count),
+        )
+        return tuple(ToolCall(name, json.loads(arguments), call_id, row_id) for row_id, call_id, arguments in rows)
 
     def was_started(self, call: ToolCall) -> bool:
         return self._db.value("SELECT started_at FROM tool_calls WHERE id = ?", call.id) is not None
 
     def start_call(self, call: ToolCall) -> None:
-        self._db.rows("UPDATE tool_calls SET started_at = ? WHERE id = ?", time.time(), call.id)
+        sql = "UPDATE tool_calls SET started_at = ?, mended_arguments = nullif(?, arguments) WHERE id = ?"
+        self._db.rows(sql, time.time(), json.dumps(call.arguments), call.id)
 
     def answer(self, call: ToolCall, result: Message) -> None:
         with self.transaction():

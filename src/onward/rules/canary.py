@@ -1,7 +1,7 @@
 """Stage 5: tries a rule on recorded cases that it was not fitted to, and in a sandbox if the user names one."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from onward.rules.evidence.replay import Tally, replay
 from onward.rules.grammar.policy import Policy
 from onward.rules.grammar.rules import Blocker, Mend, Rule
 from onward.rules.graph.graph import Call, Graph
+from onward.rules.graph.mcp import McpServer
 
 Sandbox = Callable[[], AbstractContextManager[Callable[[str, dict[str, Any]], object]]]
 """Opens a fresh copy of the tools, in which nothing matters. A call that fails raises, or replies with an error."""
@@ -22,6 +23,17 @@ class Canary:
     tally: Tally
     sandboxed: int = 0
     failure: str | None = None
+
+
+def served_by(command: str) -> Sandbox:
+    """A sandbox that is an MCP server, started anew for each case."""
+
+    @contextmanager
+    def sandbox() -> Iterator[Callable[[str, dict[str, Any]], object]]:
+        with McpServer(command).connect() as connection:
+            yield connection.call
+
+    return sandbox
 
 
 def canary(rule: Rule, held: list[Case], graph: Graph, policy: Policy, sandbox: Sandbox | None) -> Canary:

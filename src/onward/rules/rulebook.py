@@ -66,6 +66,10 @@ class Rulebook:
     def close(self) -> None:
         self._open.close()
 
+    def delete(self) -> None:
+        """With its history and its recorded calls."""
+        self._shelf.delete()
+
     @property
     def version(self) -> int:
         return self._shelf.version()

@@ -59,3 +59,5 @@ CREATE TABLE recorded_calls ( -- without secrets
 CREATE INDEX recorded_calls_by_rulebook ON recorded_calls (rulebook);
 CREATE INDEX recorded_calls_by_episode ON recorded_calls (rulebook, episode);
 CREATE INDEX recorded_calls_by_run ON recorded_calls (run_id);
+
+ALTER TABLE tool_calls ADD COLUMN mended_arguments TEXT; -- JSON: what the tool got, if a rule changed it

@@ -70,7 +70,7 @@ class McpServer:
 
     def _words(self) -> list[str]:
         try:
-            words = shlex.split(self.command) if isinstance(self.command, str) else list(map(os.fspath, self.command))
+            words = shlex.split(self.command) if isinstance(self.command, str) else list(map(str, self.command))
         except ValueError as error:
             raise UsageError(f"The MCP server's command cannot be read: {error}. Check its quotes.") from None
         if not words:

@@ -71,12 +71,16 @@ class Episode:
         """Take in the reply to a call that was sent, and say whether it is an error."""
         try:
             with self._lock:
-                contents = self._recorder.contents()
-                failed = failed or is_error(reply, contents.policy, contents.graph.of(decision.call.tool, ErrorReply))
-                self._take_in(decision, reply[:MOST_REPLY_CHARS], failed, contents)
+                failed = failed or self.is_error(decision.call.tool, reply)
+                self._take_in(decision, reply[:MOST_REPLY_CHARS], failed, self._recorder.contents())
         except Exception as error:
             _log.warning("The rulebook could not record a call of %s: %r", decision.call.tool, error)
         return failed
+
+    def is_error(self, tool: str, reply: str) -> bool:
+        """For a reply that its tool did not mark as one."""
+        contents = self._recorder.contents()
+        return is_error(reply, contents.policy, contents.graph.of(tool, ErrorReply))
 
     def forget_failures(self) -> None:
         """Something may have changed that no call shows, as when a person has spoken."""

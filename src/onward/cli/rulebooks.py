@@ -1,0 +1,126 @@
+"""Prints rulebooks, rules, and what learning and testing found."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from onward.cli.output import print_json, print_table, say
+from onward.formats.figures import count
+from onward.formats.text import one_line
+from onward.journal.rulebooks import Shelf, rulebook_names
+from onward.journal.runs import Journal
+from onward.rules.contents import Entry
+from onward.rules.evidence.trial import Trial
+from onward.rules.rulebook import Rulebook
+
+if TYPE_CHECKING:
+    from onward.rules.learn import Learned
+
+_COLOURS = {"active": "green", "pending": "yellow", "rejected": "red"}
+
+
+def print_rulebooks(as_json: bool) -> None:
+    rows = []
+    with Journal() as journal:
+        for shelf in (Shelf(journal.database, name) for name in rulebook_names(journal.database)):
+            statuses, calls = Counter(rule.status for rule in shelf.rules()), shelf.counts()
+            rules = {"active": statuses["active"], "pending": statuses["pending"]}
+            recorded = {"calls": sum(calls.values()), "errors": calls.get("error", 0)}
+            rows.append({"name": shelf.name, "version": shelf.version(), **rules, **recorded})
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table([key.upper() for key in rows[0]], [list(map(str, row.values())) for row in rows])
+    else:
+        say("There are no rulebooks yet. `onward guard` makes one, and so does `onward rules learn NAME --from FILE`.")
+
+
+def print_rules(entries: Sequence[Entry], as_json: bool, when_empty: str) -> None:
+    if as_json:
+        print_json([entry.as_json() for entry in entries])
+        return
+    for entry in entries:
+        print_rule(entry, as_json)
+    if not entries:
+        say(when_empty)
+
+
+def print_rule(entry: Entry, as_json: bool) -> None:
+    if as_json:
+        print_json(entry.as_json())
+        return
+    say(f"{entry.id}  {entry.status:<11}  {entry}", _COLOURS.get(entry.status))
+    if entry.status != "active":
+        say(f"{'':23}{entry.reason}")
+
+
+def print_account(book: Rulebook, entry: Entry | None, as_json: bool) -> None:
+    events = [event for event in book.history() if entry is None or event.rule == entry.id]
+    calls = book.calls(rule=entry.id if entry else None)
+    if as_json:
+        policy, rules = book.policy.model_dump(mode="json"), [each.as_json() for each in book.rules()]
+        head = (
+            entry.as_json() if entry else {"name": book.name, "version": book.version, "policy": policy, "rules": rules}
+        )
+        print_json(head | {"history": list(map(asdict, events)), "calls": list(map(asdict, calls))})
+        return
+    if entry:
+        print_rule(entry, as_json)
+        _print_provenance(entry)
+    else:
+        say(f"{book.name}, version {book.version}")
+        print_rules(book.rules(), as_json, "It has no rules.")
+    if events:
+        say()
+        rows = [[_time(e.at), str(e.version), e.rule or "", e.status, e.actor, e.reason] for e in events]
+        print_table(["WHEN", "VERSION", "RULE", "BECAME", "BY", "WHY"], rows)
+    if calls:
+        say()
+        rows = [[_time(c.at), c.tool, c.outcome, c.path, " ".join(c.rules), c.reason] for c in calls]
+        print_table(["WHEN", "CALL", "OUTCOME", "PATH", "RULES", "WHY"], rows)
+
+
+def print_learned(name: str, learned: "Learned", as_json: bool) -> None:
+    if as_json:
+        rules, unsolved = [entry.as_json() for entry in learned.rules], list(map(asdict, learned.unsolved))
+        print_json({"calls": learned.calls, "errors": learned.errors, "rules": rules, "unsolved": unsolved})
+        return
+    say(f"Read {count(learned.calls, 'call')}, with {count(learned.errors, 'error')}.")
+    print_rules(learned.rules, as_json, "There is no new rule.")
+    for each in learned.unsolved:
+        say(f"No rule explains {count(each.failures, 'failure')} of {each.tool}: {each.error}")
+    if any(entry.status == "pending" for entry in learned.rules):
+        say(f"Decide on those that are pending with `onward rules approve {name} RULE`, or `reject`.")
+
+
+def print_trial(book: Rulebook, trial: Trial, as_json: bool) -> None:
+    if as_json:
+        print_json(vars(trial))
+        return
+    repeats = trial.identical_repeats + trial.other_repeats
+    how = f"{trial.caught_by_rules} by rules, {repeats} as repeats"
+    say(f"Caught {trial.caught} of {count(trial.errors, 'error')}: {how}.")
+    say(f"Blocked {trial.blocked} of {count(trial.good, 'good call')}, and mended {trial.changed}.")
+    if trial.by_rule:
+        say()
+        rows = [[key, str(n["errors"]), str(n["good"]), str(book.rule(key))] for key, n in trial.by_rule.items()]
+        print_table(["RULE", "ERRORS", "GOOD", ""], rows)
+
+
+def _print_provenance(entry: Entry) -> None:
+    known = entry.stored.provenance
+    facts = {"Trust": f"{entry.trust:.2f}", "From": known["origin"], "Error": known.get("error")}
+    facts["Earlier calls"] = ", ".join(known.get("earlier_calls", ()))
+    for key in ("score", "fitted", "canary"):
+        facts[key.capitalize()] = ", ".join(f"{name} {value}" for name, value in known.get(key, {}).items())
+    facts["Data"] = json.dumps(entry.stored.body, ensure_ascii=False)
+    for label, text in facts.items():
+        if text:
+            say(f"{label + ':':<15}{one_line(text, 2000)}")
+
+
+def _time(seconds: float | None) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}" if seconds else ""
