@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onward.testing import call
 
-_TRIES = 4
+_TRIES = 6
 _LIMIT = re.compile(r"(?:at most|limit of|more than) (\d+)")
 _SWITCH = re.compile(r"(\w+)=true")
 
@@ -62,7 +62,7 @@ class Habits:
     def _earlier_call(self, step, hint):
         """The other tool whose verb the hint has."""
         for tool, schema in self._schemas.items():
-            if tool != step.tool and re.search(rf"\b{tool.partition('_')[0][:5]}", hint):
-                if set(schema["required"]) <= step.arguments.keys():
-                    return type(step)(tool, {name: step.arguments[name] for name in schema["required"]})
+            is_named = tool != step.tool and re.search(rf"\b{tool.partition('_')[0][:5]}", hint)
+            if is_named and set(schema["required"]) <= step.arguments.keys():
+                return type(step)(tool, {name: step.arguments[name] for name in schema["required"]})
         return None

@@ -4,9 +4,13 @@ import sys
 
 import pytest
 
+from onward import Rulebook
 from onward.errors import OnwardError, UsageError
 from onward.journal import database
+from onward.journal.records import Message
 from onward.journal.runs import Journal
+from onward.journal.transcript import Transcript
+from onward.testing import call
 from tests.projects import optimize, solver, write
 
 WRITER = """
@@ -60,6 +64,17 @@ def test_a_migration_applies_whole_or_not_at_all_and_keeps_the_runs(tmp_path, mo
         assert (journal.find(run.id[:5]).id, journal.database.rows("SELECT * FROM more")) == (run.id, [])
 
 
+def test_a_journal_from_before_rulebooks_opens_whole(monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(database, "MIGRATIONS", database.MIGRATIONS[:1])
+        with Journal() as journal:
+            run = journal.create("agent", {})
+            Transcript(journal.database, run.id).add_step(1, Message("assistant", "", (call("look", at="this"),)))
+    with Journal() as journal, Rulebook("new") as book:
+        assert Transcript(journal.database, run.id).recent_calls("look", 1)[0].arguments == {"at": "this"}
+        assert book.rules() == []
+
+
 def test_delete_leaves_nothing_of_a_run_or_its_children(toy, home):
     report = optimize(toy, [solver(50)])
     with Journal() as journal:
@@ -69,6 +84,7 @@ def test_delete_leaves_nothing_of_a_run_or_its_children(toy, home):
         tables = journal.database.rows(
             "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE '%_text%'"
         )
-        assert not any(journal.database.rows(f"SELECT * FROM {name}") for (name,) in tables)
+        filled = {name for (name,) in tables if journal.database.rows(f"SELECT * FROM {name}")}
+        assert filled == {"rulebooks", "rule_events", "operators"}  # The job's policy and tools.
         assert journal.database.rows("SELECT rowid FROM experiments_text('cost')") == []
     assert list((home / "runs").iterdir()) == []

@@ -31,12 +31,18 @@ def test_a_mended_call_says_so_and_the_journal_has_each_path_with_its_reason(boo
         book,
         tmp_path,
         {"kind": "rename_argument", "tool": "search", "old": "q", "new": "query"},
-        {"kind": "precondition", "tool": "pay", "require": {"left": balance, "must_be": "at least", "right": {"value": 1}}},
+        {
+            "kind": "precondition",
+            "tool": "pay",
+            "require": {"left": balance, "must_be": "at least", "right": {"value": 1}},
+        },
     )
     book.describe([operator("get_account", account="string"), operator("pay", account="string")])
     episode = book.episode()
     assert send(episode, "search", lambda query: "Found.", query="a") == "Found."
-    assert send(episode, "search", lambda query: "Found.", q="a").endswith("mended. In search, `q` is renamed to `query`.]")
+    assert send(episode, "search", lambda query: "Found.", q="a").endswith(
+        "mended. In search, `q` is renamed to `query`.]"
+    )
     assert send(episode, "pay", failing("declined"), account="A").endswith('call get_account(account="A").]')
     assert [(call.path, call.reason) for call in book.calls()] == [
         ("fast", "0% is unknown, and 0% of similar calls failed"),
@@ -109,7 +115,14 @@ def test_secrets_reach_the_tool_and_never_the_journal(home, monkeypatch):
         episode = book.episode()
         send(episode, "log_in", lambda: f'{{"access_token": "{secrets[4]}"}}')
         for _ in range(3):
-            reply = send(episode, "call", lambda **given: f"Error: {given}", s=secrets[4], **arguments, h={"X-Api-Key": secrets[5]})
+            reply = send(
+                episode,
+                "call",
+                lambda **given: f"Error: {given}",
+                s=secrets[4],
+                **arguments,
+                h={"X-Api-Key": secrets[5]},
+            )
             assert all(secret in reply for secret in secrets)
     stored = b"".join(path.read_bytes() for path in home.glob("journal.sqlite*"))
     assert b"log_in" in stored
@@ -143,7 +156,12 @@ def test_threads_and_rulebooks_of_one_name_learn_one_rule_together(book):
         with Rulebook("test") as own:
             for n in range(3):
                 episode = own.episode()
-                send(episode, "search", lambda **given: "Error: unexpected q" if "q" in given else "Hit.", q=f"{number}{n}")
+                send(
+                    episode,
+                    "search",
+                    lambda **given: "Error: unexpected q" if "q" in given else "Hit.",
+                    q=f"{number}{n}",
+                )
                 send(episode, "search", lambda query: "Hit.", query=f"{number}{n}")
 
     threads = [threading.Thread(target=work, args=(number,)) for number in range(4)]

@@ -137,7 +137,9 @@ def test_shadow_mode_learns_and_changes_no_call():
 
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(moves=st.lists(st.tuples(st.sampled_from(["approve", "reject", "rollback", "undo"]), st.integers(0, 2)), max_size=8))
+@given(
+    moves=st.lists(st.tuples(st.sampled_from(["approve", "reject", "rollback", "undo"]), st.integers(0, 2)), max_size=8)
+)
 def test_any_version_can_be_made_again_exactly(tmp_path_factory, moves):
     folder = tmp_path_factory.mktemp("versions")
     with Rulebook("test", home=folder) as book:

@@ -30,7 +30,10 @@ def priced(n, paid_for_wrapping):
 KINDS = {
     "In search, `q` is renamed to `query`.": renamed(),
     "In edit, `edits[].old` is renamed to `oldText`.": episodes(
-        lambda n: [bad("edit", "oldText is required", edits=[{"old": f"a{n}"}]), ok("edit", edits=[{"oldText": f"a{n}"}])]
+        lambda n: [
+            bad("edit", "oldText is required", edits=[{"old": f"a{n}"}]),
+            ok("edit", edits=[{"oldText": f"a{n}"}]),
+        ]
     ),
     "A call of find_files, which does not exist, goes to search_files.": episodes(
         lambda n: [bad("find_files", "unknown tool", pattern=f"*{n}"), ok("search_files", pattern=f"*{n}")]
@@ -49,7 +52,10 @@ KINDS = {
     ),
     "To call order, `quantity` must be at most 10.": limited(),
     "To call invite, the length of `people` must be at most 3.": episodes(
-        lambda n: [bad("invite", "at most 3 people", people=list("abcdefghij"[: 4 + n])), ok("invite", people=[f"p{n}"])]
+        lambda n: [
+            bad("invite", "at most 3 people", people=list("abcdefghij"[: 4 + n])),
+            ok("invite", people=[f"p{n}"]),
+        ]
     ),
     "To call deploy, build must have succeeded for the same `app`.": episodes(
         lambda n: [
@@ -111,7 +117,9 @@ def test_an_effect_is_learned_so_that_the_state_is_known_without_a_look(book):
 
 
 def test_a_name_that_is_wrong_for_two_tools_is_mended_for_a_third(book):
-    tools = [operator(name, repo_path="string") for name in ("status", "log", "show")] + [operator("cat", path="string")]
+    tools = [operator(name, repo_path="string") for name in ("status", "log", "show")] + [
+        operator("cat", path="string")
+    ]
     book.describe(tools)
     book.learn([*renamed("status", "path", "repo_path"), *renamed("log", "path", "repo_path")])
     episode = book.episode()
@@ -202,7 +210,10 @@ def test_nonsense_and_rules_that_block_everything_are_rejected(book, rule, reaso
 def test_a_rule_that_fits_its_own_cases_fails_the_canary(book):
     recorded = [*COUNTRIES, *episodes(lambda n: [ok("ship", to=["NL", "BE"][n], box="b")], 2)]
     (entry,) = book.learn(recorded, model=proposing(must("to", "equal to", "NL"))).rules
-    assert (entry.status, entry.reason) == ("rejected", "It is wrong about 1 recorded call(s) that it was not fitted to.")
+    assert (entry.status, entry.reason) == (
+        "rejected",
+        "It is wrong about 1 recorded call(s) that it was not fitted to.",
+    )
 
 
 @pytest.mark.parametrize("reply", ["", "{", '{"rules": 3}', '{"rules": [{"kind": "python", "code": "import os"}]}'])
