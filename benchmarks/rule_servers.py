@@ -1,7 +1,7 @@
 """`onward guard` in front of real MCP servers, with a scripted client that has an argument's name wrong.
 
-The client tries the wrong name first in every session, and corrects it when it gets an error. What reaches the server is
-counted on its stdin. FILESYSTEM is the program of the npm package @modelcontextprotocol/server-filesystem.
+The client tries the wrong name first in every session, and corrects it when it gets an error. What reaches the server
+is counted on its stdin. FILESYSTEM is the program of the npm package @modelcontextprotocol/server-filesystem.
 
 python -m benchmarks.rule_servers FILESYSTEM [--sessions 8]
 """

@@ -1,6 +1,6 @@
 """What a rulebook of 200 rules adds to a call: the check alone, and `onward guard` beside the bare server.
 
-python -m benchmarks.rule_speed [--calls 2000]
+python -m benchmarks.rule_speed [--calls 1000]
 """
 
 import argparse
@@ -19,6 +19,8 @@ import yaml
 from onward import Rulebook
 
 RULES = 200
+PAUSE = 0.005
+"""Between calls. The guard records a reply after it has passed it on, so a call that comes at once waits for that."""
 REPLY = json.dumps({"id": "A1", "balance": 900, "history": [{"id": f"P{n}", "amount": n} for n in range(30)]})
 SERVER = f"""
 import json, sys
@@ -59,8 +61,8 @@ def checks(book, arguments, calls):
     return [timed(lambda: episode.check("tool0", arguments)) for _ in range(calls)]
 
 
-def round_trips(book, arguments, calls):
-    """Of the bare server and the guarded one, in turns."""
+def round_trips(book, arguments, calls, pause):
+    """Those of the bare server, and what the guard adds to each. The two take turns."""
     bare = [sys.executable, "-c", SERVER]
     commands = bare, [sys.executable, "-m", "onward", "guard", "--rulebook", book.name, "--", *bare]
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "tool0", "arguments": arguments}}
@@ -77,23 +79,25 @@ def round_trips(book, arguments, calls):
         for _ in range(calls):
             for server, own in zip(servers, times, strict=True):
                 own.append(timed(lambda server=server: ask(server)))
-    return times
+                time.sleep(pause)
+    return times[0], [slow - quick for quick, slow in zip(*times, strict=True)]
 
 
 def main(calls):
-    print("| 200 rules | Check | Bare server | Guarded | Added | Added, 95th percentile |\n" + "|---" * 6 + "|")
-    for tools in (25, 1):
+    print("| Rules for the called tool | Check | Bare server | Guard adds | 95th percentile | With no pause |")
+    print("|---" * 6 + "|")
+    for tools in (25, 5, 1):
         with tempfile.TemporaryDirectory() as folder:
             os.environ["ONWARD_HOME"] = folder
             with Rulebook("speed") as book:
                 arguments = fill(book, Path(folder), tools)
-                check, (bare, guarded) = checks(book, arguments, calls), round_trips(book, arguments, calls)
-        added = [slow - quick for quick, slow in zip(bare, guarded, strict=True)]
-        cells = [*map(median, (check, bare, guarded, added)), quantiles(added, n=20)[-1]]
-        print(f"| {RULES // tools} for the tool | {' | '.join(f'{cell:.2f} ms' for cell in cells)} |")
+                check = checks(book, arguments, calls)
+                (bare, added), (_, rushed) = (round_trips(book, arguments, calls, pause) for pause in (PAUSE, 0))
+        cells = [*map(median, (check, bare, added)), quantiles(added, n=20)[-1], median(rushed)]
+        print(f"| {RULES // tools} | {' | '.join(f'{cell:.2f} ms' for cell in cells)} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=2000)
+    parser.add_argument("--calls", type=int, default=1000)
     main(**vars(parser.parse_args()))

@@ -1,9 +1,11 @@
+import json
 import re
 from pathlib import Path
 
 import pytest
 import typer
 
+from onward import Rulebook
 from onward.cli import app
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.jobs.project_file import load
@@ -30,6 +32,13 @@ def blocks(language):
 def test_the_python_examples_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path / "project", {"empty": ""}))
     exec(code, {})
+
+
+def test_the_rulebook_examples_load(tmp_path):
+    (rules,), (episode,) = blocks("yaml"), [each for each in blocks("json") if '"calls"' in each]
+    with Rulebook("docs") as book:
+        assert {each.status for each in book.import_file(write(tmp_path, {"a.yaml": rules}) / "a.yaml")} == {"active"}
+        assert book.test([json.loads(episode)]).caught == 1
 
 
 def test_the_toml_example_loads(tmp_path):

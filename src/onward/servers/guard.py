@@ -10,6 +10,7 @@ import secrets
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -39,12 +40,21 @@ class Guard:
         """For a request's id, what to do with its response. It returns what to pass on."""
         self._tasks: dict[object, threading.Event] = {}
         self._listed: list[Operator] = []
+        self._unrecorded: deque[Callable[[], object]] = deque()
+        self._recording = threading.Lock()
 
     def from_client(self, line: bytes) -> None:
         _relay(line, self._request, self._to_server)
 
     def from_server(self, line: bytes) -> None:
         _relay(line, self._response, self._to_client)
+        self.finish_recording()
+
+    def finish_recording(self) -> None:
+        """A reply is passed on first and recorded after, but before the next call is checked."""
+        with self._recording:
+            while self._unrecorded:
+                self._unrecorded.popleft()()
 
     def _request(self, request: Message) -> Message | None:
         method, key, params = request.get("method"), request.get("id"), _object(request.get("params"))
@@ -58,6 +68,7 @@ class Guard:
         tool, arguments = params.get("name"), params.get("arguments") or {}
         if method != "tools/call" or not isinstance(tool, str) or not isinstance(arguments, dict):
             return request
+        self.finish_recording()
         if self._episode.is_task(tool):
             self._tasks[key] = threading.Event()
             threading.Thread(target=self._perform, args=(request, Call(tool, arguments)), daemon=True).start()
@@ -87,7 +98,8 @@ class Guard:
     def _result(self, decision: Decision, response: Message) -> Message:
         if (outcome := _outcome(response)) is None:
             return response
-        failed = self._episode.record(decision, outcome[0], failed=outcome[1])
+        failed = outcome[1] or self._episode.is_error(decision.call.tool, outcome[0])
+        self._unrecorded += [partial(self._episode.record, decision, outcome[0], failed=failed), self._episode.prepare]
         if not (note := decision.note(failed=failed)):
             return response
         if error := _object(response.get("error")):
@@ -145,6 +157,7 @@ def serve(rulebook: Rulebook, command: Sequence[str]) -> int:
         assert server.stdin
         with suppress(OSError):
             server.stdin.close()
+        guard.finish_recording()
         rulebook.catch_up()
 
     _pump(stdin, guard.from_client, client_left)
@@ -155,6 +168,7 @@ def serve(rulebook: Rulebook, command: Sequence[str]) -> int:
         return status if status >= 0 else 128 - status
     finally:
         server.terminate()
+        guard.finish_recording()
         with suppress(subprocess.TimeoutExpired):
             server.wait(_GRACE_SECONDS)
         server.kill()

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
+T = TypeVar("T")
 EACH = "[]"
 PATH = r"^([^.\[\]\x00-\x1f]+|\[\])(\[\]|\.[^.\[\]\x00-\x1f]+)*$"
 _STEP = re.compile(r"\[\]|[^.\[\]]+")
@@ -32,6 +33,8 @@ def is_plain(key: str) -> bool:
 
 def located(value: Any, path: str) -> list[tuple[Any, dict[str, Any]]]:
     """Each value at `path`, with the nearest object that holds it."""
+    if type(value) is dict and len(way := steps(path)) == 1 and way[0] != EACH:  # Nearly every path.
+        return [(value[path], value)] if path in value else []
     found: list[tuple[Any, dict[str, Any]]] = [(value, {})]
     for step in steps(path):
         if step == EACH:
@@ -45,8 +48,8 @@ def values_at(value: Any, path: str) -> list[Any]:
     return [found for found, _ in located(value, path)]
 
 
-def rewritten(value: Any, path: str, change: Callable[[Any], Any]) -> Any:
-    """A copy in which each value at `path` has gone through `change`."""
+def rewritten(value: T, path: str, change: Callable[[Any], Any]) -> T:
+    """With each value at `path` gone through `change`. What has to change is copied first."""
 
     def visit(inner: Any, rest: tuple[str, ...]) -> Any:
         if not rest:
@@ -54,10 +57,11 @@ def rewritten(value: Any, path: str, change: Callable[[Any], Any]) -> Any:
         if rest[0] == EACH:
             return [visit(item, rest[1:]) for item in inner] if isinstance(inner, list) else inner
         if isinstance(inner, dict) and rest[0] in inner:
-            return inner | {rest[0]: visit(inner[rest[0]], rest[1:])}
+            changed = visit(inner[rest[0]], rest[1:])
+            return inner if changed is inner[rest[0]] else inner | {rest[0]: changed}
         return inner
 
-    return visit(value, steps(path))
+    return cast(T, visit(value, steps(path)))
 
 
 def walk(value: Any, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[str, Any]]:

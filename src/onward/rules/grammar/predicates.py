@@ -48,8 +48,11 @@ class Compare(Node):
     right: Term
 
     def holds(self, scene: Scene) -> bool | None:
-        pairs = paired(self.left.values(scene), self.right.values(scene))
-        return every(related(left, self.must_be, right) for left, right in pairs) if pairs else None
+        if not (lefts := self.left.values(scene)) or not (rights := self.right.values(scene)):
+            return None
+        if len(lefts) == len(rights) == 1:
+            return related(lefts[0], self.must_be, rights[0])
+        return every(related(left, self.must_be, right) for left, right in paired(lefts, rights))
 
     def finding(self, scene: Scene) -> str:
         """The values that made it false."""

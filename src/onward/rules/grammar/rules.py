@@ -145,7 +145,7 @@ class RenameArgument(Patch):
                 return holder  # Either value may be the one that was meant.
             return {self.new if key == self.old else key: value for key, value in holder.items()}
 
-        return dict(rewritten(arguments, self.inside or "", rename))
+        return rewritten(arguments, self.inside or "", rename)
 
     def __str__(self) -> str:
         return f"In {self._where}, `{join(self.inside or '', self.old)}` is renamed to `{self.new}`."
@@ -156,7 +156,7 @@ class Coerce(OnArgument):
     to: JsonType
 
     def mend(self, arguments: Arguments, schema: dict[str, Any]) -> Arguments:
-        return dict(rewritten(arguments, self.argument, lambda value: converted(value, self.to)))
+        return rewritten(arguments, self.argument, lambda value: converted(value, self.to))
 
     def __str__(self) -> str:
         return f"In {self.tool}, `{self.argument}` is sent as {'an' if self.to[0] in 'aio' else 'a'} {self.to}."
@@ -167,7 +167,7 @@ class Normalise(OnArgument):
     to: Spelling
 
     def mend(self, arguments: Arguments, schema: dict[str, Any]) -> Arguments:
-        return dict(rewritten(arguments, self.argument, lambda value: respelt(value, self.to, schema)))
+        return rewritten(arguments, self.argument, lambda value: respelt(value, self.to, schema))
 
     def __str__(self) -> str:
         how = {"no trailing slash": "with no trailing slash", "as listed": "as its schema spells it"}

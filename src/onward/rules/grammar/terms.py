@@ -75,7 +75,7 @@ class Argument(Node):
     argument: Path
 
     def values(self, scene: Scene) -> list[Any]:
-        return [value for value in values_at(scene.arguments, self.argument) if value is not None]
+        return [value for value, _ in located(scene.arguments, self.argument) if value is not None]
 
     def reads(self) -> tuple[str, ...]:
         return (self.argument,)

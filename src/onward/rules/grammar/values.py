@@ -66,6 +66,8 @@ def as_time(value: Any) -> date | None:
 
 def order(left: Any, right: Any) -> int | None:
     """-1, 0 or 1 for two numbers or two times, and `None` for anything else. A day holds all of its instants."""
+    if type(left) is type(right) is int:
+        return (left > right) - (left < right)
     if (a := as_number(left)) is not None and (b := as_number(right)) is not None:
         return 0 if math.isclose(a, b, rel_tol=1e-15, abs_tol=1e-9) else (a > b) - (a < b)
     first, second = as_time(left), as_time(right)

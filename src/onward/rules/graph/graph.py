@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
-from onward.rules.grammar.paths import join
+from onward.rules.grammar.paths import join, steps
 from onward.rules.grammar.predicates import every
 from onward.rules.grammar.rules import (
     ANY_TOOL,
@@ -24,7 +25,7 @@ from onward.rules.grammar.rules import (
 )
 from onward.rules.grammar.terms import Scene
 from onward.rules.grammar.values import canonical
-from onward.rules.graph.operators import Operator
+from onward.rules.graph.operators import Operator, Schema
 
 R = TypeVar("R")
 
@@ -45,6 +46,7 @@ class Graph:
         self._index: dict[tuple[str, type], list[Any]] = defaultdict(list)
         for rule in self.rules:
             self._index[rule.tool, type(rule)].append(rule)
+        self._mends = lru_cache(maxsize=1024)(self._sorted_mends)
 
     def plus(self, *rules: Rule) -> "Graph":
         return Graph(self.operators, [*self.rules, *rules])
@@ -66,22 +68,36 @@ class Graph:
         """The call as it should be sent, and the rules that changed it."""
         tool, arguments = self.real_name(call.tool), call.arguments
         used: list[Mend] = [*self.of(call.tool, RenameTool)[:1]] if tool != call.tool else []
-        operator = self.operator(tool)
-        mends: list[ArgumentMend] = [*self.of(tool, RenameArgument), *self.of(tool, Coerce)]
-        # Outer before inner: a list that came as a string has no names to mend until it is a list.
-        mends.sort(key=lambda rule: rule.argument.count(".") + rule.argument.count("["))
-        for rule in (*mends, *self.of(tool, Normalise), *self.of(tool, Default)):
-            if rule.tool == ANY_TOOL and not (isinstance(rule, RenameArgument) and suits(rule, operator)):
-                continue
-            listed = operator.schema_at(rule.argument) if isinstance(rule, Normalise) else None
-            if not _identical(mended := rule.mend(arguments, listed or {}), arguments):
+        for needed, rule, schema in self._mends(tool):
+            if (needed is None or needed in arguments) and not _identical(
+                mended := rule.mend(arguments, schema), arguments
+            ):
                 arguments = mended
                 used.append(rule)
         return (Call(tool, arguments) if used else call), tuple(used)
 
+    def _sorted_mends(self, tool: str) -> list[tuple[str | None, ArgumentMend, Schema]]:
+        """Each with the argument without which it does nothing, and that argument's schema."""
+        operator = self.operator(tool)
+        mends: list[ArgumentMend] = [
+            *(rule for rule in self.of(tool, RenameArgument) if rule.tool != ANY_TOOL or suits(rule, operator)),
+            *self.of(tool, Coerce),
+        ]
+        # Outer before inner: a list that came as a string has no names to mend until it is a list.
+        mends.sort(key=lambda rule: len(steps(rule.argument)))
+        mends += [*self.of(tool, Normalise), *self.of(tool, Default)]
+        return [(_needed(rule), rule, operator.schema_at(rule.argument) or {}) for rule in mends]
+
+
+def _needed(rule: ArgumentMend) -> str | None:
+    if isinstance(rule, RenameArgument) and not rule.inside:
+        return rule.old
+    return None if isinstance(rule, Default) else steps(rule.argument)[0]
+
 
 def holds(rule: Blocker, scene: Scene) -> bool | None:
-    return every(predicate.holds(scene) for predicate in rule.predicates)
+    first, *others = rule.predicates
+    return every(each.holds(scene) for each in rule.predicates) if others else first.holds(scene)
 
 
 def suits(rule: RenameArgument, operator: Operator) -> bool:

@@ -8,7 +8,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 from typing import Any
 
 from onward.rules.grammar.paths import values_at, walk
@@ -48,7 +49,8 @@ class State:
         self.calls: dict[str, list[tuple[int, dict[str, Any]]]] = defaultdict(list)
         self.changes: dict[str, list[int]] = defaultdict(list)
         """For each thing, the calls that may have changed it. The key "" has those that may have changed anything."""
-        self.values: dict[str, tuple[int, str]] = {}
+        self._values: dict[str, tuple[int, str]] = {}
+        self._unindexed: list[tuple[int, str, list[Any]]] = []
         self.cut_at: int | None = None
 
     def add(
@@ -81,9 +83,16 @@ class State:
         for key, fields in _things(result, asked):
             own = {name: fields.get(name, value) for name, value in question.items()}
             self.records[key].append(Record(position, tool, at, fields, own))
-        shown = [_key(value) for _, value in walk(result)] + [_key(value) for _, value in walk(arguments)]
-        for value in filter(None, [*shown, *_TOKEN.findall(reply)]):
-            self.values.setdefault(value, (position, tool))
+        self._unindexed.append((position, reply, [result, arguments]))
+
+    def first_shown(self, value: Any) -> tuple[int, str] | None:
+        """The position and the tool. Few rules ask, so values are indexed only when one does."""
+        for position, reply, data in self._unindexed:
+            shown = [_key(inner) for each in data for _, inner in walk(each)]
+            for key in filter(None, [*shown, *_TOKEN.findall(reply)]):
+                self._values.setdefault(key, (position, self.tools[position]))
+        self._unindexed = []
+        return self._values.get(_key(value))
 
     def view(self, now: float | None) -> "View":
         return View(self, len(self.tools), now)
@@ -124,7 +133,7 @@ class View:
         return False if self.state.whole and not cut and _key(value) else None
 
     def shown_by(self, value: Any) -> str | None:
-        position, tool = self.state.values.get(_key(value), (self.position, ""))
+        position, tool = self.state.first_shown(value) or (self.position, "")
         return tool if position < self.position else None
 
     def tools(self) -> list[str]:
@@ -165,6 +174,7 @@ class View:
                 yield record
 
 
+@lru_cache(maxsize=4096)
 def names_a_thing(key: str) -> bool:
     return bool(_ID_KEY.search(key))
 
@@ -192,13 +202,15 @@ def _things(result: Any, asked: Mapping[str, Any]) -> Iterator[tuple[str, dict[s
                 listed_under = place if isinstance(place, str) and any(map(str.isdigit, place)) else ""
                 if key := listed_under or _identity(inner):
                     yield key, inner
-            if depth < 5:
+            if depth < 5 and isinstance(inner, dict | list):
                 stack.append((inner, depth + 1))
 
 
 def _identity(thing: dict[str, Any]) -> str:
-    names = ["id", *filter(names_a_thing, thing), "name"]
-    return next(filter(None, (_key(thing.get(name)) for name in names)), "")
+    for name in chain(["id"], filter(names_a_thing, thing), ["name"]):
+        if key := _key(thing.get(name)):
+            return key
+    return ""
 
 
 def _nested(path: str, value: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from onward.rules.contents import Contents
 from onward.rules.evidence.cases import advance
 from onward.rules.evidence.errors import essence, failure_opening, is_error, is_passing
 from onward.rules.evidence.secrets import Redactor
-from onward.rules.grammar.rules import Blocker, ErrorReply, Mend, Method
+from onward.rules.grammar.rules import Blocker, ErrorReply, Mend, Method, Precondition
 from onward.rules.grammar.terms import Scene
 from onward.rules.grammar.values import canonical
 from onward.rules.graph.graph import Call, holds
@@ -54,7 +55,7 @@ class Episode:
         self._chars = 0
         earlier = recorder.shelf.calls(key, _MOST_CALLS)
         self._state = State(whole=(whole or bool(earlier)) and len(earlier) < _MOST_CALLS)
-        self._failing = False
+        self._failing = self._is_asked = False
         for call in earlier:
             if call.outcome == "ok":
                 self._keep(call)
@@ -81,6 +82,12 @@ class Episode:
         """For a reply that its tool did not mark as one."""
         contents = self._recorder.contents()
         return is_error(reply, contents.policy, contents.graph.of(tool, ErrorReply))
+
+    def prepare(self) -> None:
+        """Do now, while nobody waits, what the next check would have to."""
+        with suppress(Exception):  # That check will meet it again, and say so.
+            if self._is_asked:
+                self._view()
 
     def forget_failures(self) -> None:
         """Something may have changed that no call shows, as when a person has spoken."""
@@ -115,7 +122,8 @@ class Episode:
         graph, now = contents.graph, time.time()
         call, mends = graph.mend(asked)
         rules, trial = graph.blockers(call.tool), contents.shadow.blockers(call.tool)
-        scene = Scene(call.arguments, self._view() if rules or trial else self._state.view(now))
+        asks = any(isinstance(rule, Precondition) for rule in (*rules, *trial))
+        scene = Scene(call.arguments, self._view() if asks else self._state.view(now))
         truths = [holds(rule, scene) for rule in rules]
         broken = [rule for rule, truth in zip(rules, truths, strict=True) if truth is False]
         watched: list[Blocker | Mend] = [rule for rule in trial if holds(rule, scene) is False]
@@ -150,7 +158,9 @@ class Episode:
         return any(trust.wants_probe(each, contents.policy, self._tries[call.key()], now) for each in stored)
 
     def _refuse(self, decision: Decision, refusal: str, earlier_error: str | None = None) -> Decision:
-        self._store(decision, earlier_error or refusal, "repeat" if earlier_error else "blocked")
+        self._store(
+            decision, earlier_error or refusal, "repeat" if earlier_error else "blocked", self._recorder.contents()
+        )
         for rule in decision.broken:
             self._recorder.write(partial(self._recorder.shelf.add_block, rule.id))
         if earlier_error:
@@ -159,7 +169,7 @@ class Episode:
 
     def _take_in(self, decision: Decision, reply: str, failed: bool, contents: Contents) -> None:
         call, now = decision.call, time.time()
-        self._store(decision, reply, "error" if failed else "ok")
+        self._store(decision, reply, "error" if failed else "ok", contents)
         error = essence(reply) if failed else ""
         if not (failed and is_passing(error, call.arguments)):
             outcomes = {rule.id: failed for rule in decision.watched}
@@ -176,7 +186,7 @@ class Episode:
             self._troubled()
         self._failing = suspect
 
-    def _store(self, decision: Decision, reply: str, outcome: Outcome) -> None:
+    def _store(self, decision: Decision, reply: str, outcome: Outcome, contents: Contents) -> None:
         call = decision.call
         stored = RecordedCall(
             call.tool,
@@ -184,7 +194,7 @@ class Episode:
             self._redactor.text(reply),
             outcome,
             time.time(),
-            self._recorder.contents().graph.operator(call.tool).digest,
+            contents.graph.operator(call.tool).digest,
             decision.path,
             decision.reason,
             tuple(rule.id for rule in (*decision.mends, *decision.broken, *decision.watched)),
@@ -202,6 +212,7 @@ class Episode:
 
     def _view(self) -> View:
         with self._lock:
+            self._is_asked = True
             while self._unread:
                 self._read.append(self._unread.popleft())
                 advance(self._state, self._read[-1], self._recorder.contents().graph)
