@@ -33,6 +33,23 @@ def test_a_model_that_repeats_a_malformed_call_is_stopped_by_code():
     assert (result.reason, result.steps) == (STUCK, 10)
 
 
+def test_waiting_for_something_to_appear_is_not_stopped():
+    def read_result(name: str):
+        raise FileNotFoundError(f"No such file: {name}")
+
+    assert len(results([call("read_result", name="out")] * 12, [read_result])) == 12
+
+
+def test_a_tool_that_has_been_renamed_gets_an_alias():
+    def find(query: str):
+        return "Found."
+
+    results([call("find", query="z")], [find], rulebook="shop")
+    for text in "ab":
+        results([call("find", query=text), call("search", query=text)], [search], rulebook="shop")
+    assert results([call("find", query="c")], [search], rulebook="shop")[0].startswith("Found c.")
+
+
 def test_a_task_is_offered_as_one_tool_and_stops_at_a_step_that_fails(tmp_path):
     with Rulebook("desk") as book:
         declare(book, tmp_path, TICKET_METHOD)

@@ -66,6 +66,13 @@ def test_a_mended_name_does_not_slip_past_a_persons_approval(provider, book, tmp
     assert reply.startswith("Found a.\n[Rulebook: This call was mended.")
 
 
+def test_a_rulebook_that_cannot_be_read_breaks_no_call(provider, invoke, book):
+    agent = create_agent(client(provider), [search], middleware=[RulesMiddleware(book)])
+    book.close()
+    provider.script = [call("find", query="a"), call("search", query="a"), "Done."]
+    assert replies(invoke(agent, ask()))[-1] == "Found a."
+
+
 def graph_of(node):
     return StateGraph(MessagesState).add_node("tools", node).add_edge(START, "tools").compile(InMemorySaver())
 

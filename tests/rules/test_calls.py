@@ -80,6 +80,17 @@ def test_an_episode_goes_on_after_a_restart_and_what_it_cannot_know_blocks_nothi
         assert again.episode("begun elsewhere", whole=False).check("pay", {}).refusal is None
 
 
+def test_calls_that_were_forgotten_or_masked_are_unknown_and_not_missing(book, tmp_path, monkeypatch):
+    declare(
+        book, tmp_path, {"kind": "precondition", "tool": "pay", "require": first_call("log_in", {"token": "token"})}
+    )
+    monkeypatch.setattr("onward.journal.rulebooks.MOST_CALLS", 2)
+    with Rulebook("test") as first:
+        for key, tool in [("trimmed", "log_in"), ("trimmed", "look"), ("masked", "log_in")]:
+            send(first.episode(key), tool, lambda **_: "Hello.", **({"token": "abcdef"} if tool == "log_in" else {}))
+    assert [book.episode(key).check("pay", {"token": "abcdef"}).refusal for key in ("trimmed", "masked")] == [None] * 2
+
+
 def test_a_call_that_has_just_failed_is_not_made_again_until_something_changes(book):
     episode, full = book.episode(background=False), failing("seat 12A is not available")
     assert send(episode, "book", full, seats=["12A", "12B"], cabin="a").startswith("Error")
@@ -110,9 +121,11 @@ def test_a_look_that_the_error_asked_for_frees_the_call(book):
 def test_secrets_reach_the_tool_and_never_the_journal(home, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", "from-the-environment")
     secrets = ["hunter2-pass", "ghp_" + "x" * 30, "from-the-environment", "url-login", "issued-token-1", "nested-key"]
+    secrets += ["bWU6aHVudGVy", "after-a-flag"]
     arguments = {"password": secrets[0], "note": f"{secrets[1]} {secrets[2]}", "url": f"https://me:{secrets[3]}@a.test"}
     with Rulebook("test") as book:
         episode = book.episode()
+        arguments["command"] = f"curl -H 'Authorization: Basic {secrets[6]}' --password {secrets[7]}"
         send(episode, "log_in", lambda: f'{{"access_token": "{secrets[4]}"}}')
         for _ in range(3):
             reply = send(

@@ -198,13 +198,24 @@ def test_a_model_is_asked_only_about_what_the_search_leaves_and_never_sees_the_c
         (must("to", "equal to", "nowhere"), "wrong about 8 recorded"),
         (must("to", "one of", []), "No call of ship could meet it"),
         ({"kind": "precondition", "tool": "ship", "require": {"called": "ship"}}, "in a circle"),
-        (must("box", "none of", ["b1"]) | {"require": {"any_of": [must("to", "equal to", "NL")["require"]] * 2}}, None),
+        ({"kind": "precondition", "tool": "ship", "require": {"called": "dance"}}, "no known tool"),
     ],
 )
 def test_nonsense_and_rules_that_block_everything_are_rejected(book, rule, reason):
     (entry,) = book.learn(COUNTRIES, model=proposing(rule)).rules
-    assert entry.status == ("rejected" if reason else "active")
-    assert (reason or "explains") in entry.reason
+    assert (entry.status, reason in entry.reason) == ("rejected", True)
+
+
+def test_a_rule_that_no_good_call_has_passed_does_not_even_go_into_shadow(book):
+    failures = [{"calls": each["calls"][:1]} for each in COUNTRIES]
+    (entry,) = book.learn(failures, model=proposing(must("to", "equal to", "nowhere"))).rules
+    assert entry.status == "rejected"
+
+
+def test_what_a_file_says_is_not_the_tools_error(book):
+    assert (
+        book.learn(episodes(lambda n: [ok("read_file", "Build failed", path=f"{n}{k}.log") for k in "ab"])).rules == []
+    )
 
 
 def test_a_rule_that_fits_its_own_cases_fails_the_canary(book):

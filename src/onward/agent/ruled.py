@@ -9,7 +9,7 @@ from onward.agent.tools import Tool
 from onward.errors import ToolError
 from onward.journal.records import ToolCall
 from onward.models.protocol import ToolSchema
-from onward.rules.evidence.errors import is_about_form, is_final, is_passing
+from onward.rules.evidence.errors import is_final, is_passing
 from onward.rules.grammar.policy import Clause, Policy
 from onward.rules.graph.graph import Call
 from onward.rules.graph.operators import Operator
@@ -19,7 +19,9 @@ from onward.rules.rulebook import Rulebook
 MOST_REPEATS = 10
 _OWN = "A job's tools check their own calls, and what fails in one project may work in the next."
 _ONLY_MENDS = Policy(
-    forbidden=tuple(Clause(kind=kind, because=_OWN) for kind in ("precondition", "range", "error_reply")),
+    forbidden=tuple(
+        Clause(kind=kind, because=_OWN) for kind in ("precondition", "range", "error_reply", "normalise", "default")
+    ),
     block_repeats=False,
 )
 
@@ -28,13 +30,20 @@ class Ruled:
     def __init__(
         self, rulebook: Rulebook, session: Session, tools: Iterable[Tool], *, records_replies: bool = True
     ) -> None:
-        described = [(tool.schema, tool.read_only) for tool in tools]
-        rulebook.describe(Operator(each.name, each.description, each.parameters, hint) for each, hint in described)
+        described = (
+            Operator(each.schema.name, each.schema.description, each.schema.parameters, each.read_only)
+            for each in tools
+        )
+        self._operators = {operator.name: operator for operator in described}
+        rulebook.describe(self._operators.values())
         self._rulebook, self._records_replies = rulebook, records_replies
         own_run = session.run.id if rulebook.home == session.journal.home else None  # Its calls are deleted with it.
         # It learns between steps, so that no thread disturbs a measurement.
-        self._episode = rulebook.episode(session.run.id, run_id=own_run, background=False)
-        self._hopeless, self._repeats = "", 0
+        self._episode = rulebook.episode(
+            session.run.id, run_id=own_run, whole=not session.transcript.steps_so_far(), background=False
+        )
+        self._last: Call | None = None
+        self._repeats = 0
         self.tasks = [ToolSchema(task.name, task.description, task.parameters) for task in rulebook.tasks()]
 
     @property
@@ -54,12 +63,17 @@ class Ruled:
 
         is_task = self._episode.is_task(call.name)
         text, failed = drive(self._episode.perform(asked), attempt) if is_task else attempt(asked)
-        hopeless = failed and not is_passing(text, asked.arguments) and (is_final(text) or is_about_form(text))
-        self._repeats = (self._repeats * (asked.key() == self._hopeless) + 1) if hopeless else 0
-        self._hopeless = asked.key()
+        so_far = self._repeats if asked == self._last else 0
+        self._last, self._repeats = asked, so_far + 1 if failed and self._is_hopeless(asked, text) else 0
         if failed:
             raise ToolError(text.removeprefix("Error: "))
         return text
+
+    def _is_hopeless(self, call: Call, error: str) -> bool:
+        operator = self._operators.get(call.tool)
+        if operator is None or operator.problems(call.arguments):
+            return True
+        return not operator.read_only and is_final(error) and not is_passing(error, call.arguments)
 
     def _attempt(self, asked: Call, send: Callable[[Call], str]) -> tuple[str, bool]:
         decision = self._episode.check(asked.tool, asked.arguments)

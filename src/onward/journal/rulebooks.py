@@ -29,6 +29,7 @@ class RecordedCall:
     path: str = "fast"
     reason: str = ""
     rules: tuple[str, ...] = ()
+    number: int = 0
 
 
 @dataclass(frozen=True)
@@ -186,6 +187,18 @@ class Shelf:
         """Recorded calls by outcome."""
         sql = "SELECT outcome, count(*) FROM recorded_calls WHERE rulebook = ?1 GROUP BY outcome"
         return {row[0]: row[1] for row in self._rows(sql)}
+
+    def last_call(self) -> int:
+        return int(self._rows("SELECT coalesce(max(id), 0) FROM recorded_calls WHERE rulebook = ?1")[0][0])
+
+    def set_learned_through(self, call: int) -> None:
+        self._rows("UPDATE rulebooks SET learned_through = ?2 WHERE name = ?1", call)
+
+    def has_new_errors(self) -> bool:
+        """Since learning last went through the recorded calls."""
+        since = "SELECT learned_through FROM rulebooks WHERE name = ?1"
+        sql = f"SELECT 1 FROM recorded_calls WHERE rulebook = ?1 AND id > ({since}) AND outcome = 'error' LIMIT 1"
+        return bool(self._rows(sql))
 
     def forget_old_calls(self) -> None:
         newest_first = (

@@ -5,9 +5,10 @@ from typing import Any
 
 from onward.errors import UsageError
 from onward.journal.rulebooks import Change, RuleStatus, Shelf
-from onward.rules.contents import IN_USE, Contents
+from onward.rules import veto
+from onward.rules.contents import IN_USE, Contents, Entry
 from onward.rules.grammar.rules import Coerce, RenameArgument, Rule
-from onward.rules.graph.graph import misfit
+from onward.rules.graph.graph import Graph, misfit
 from onward.rules.graph.operators import Operator
 
 
@@ -19,16 +20,33 @@ def entering(
 
 
 def roll_back_to(shelf: Shelf, version: int) -> None:
-    """Make exactly the rules of an earlier version active, as a new version."""
+    """Make exactly the rules of an earlier version active, as a new version. The policy still holds."""
     with shelf.database.transaction():
         if not 0 <= version <= shelf.version():
             raise UsageError(f"There is no version {version}. {shelf.name} has versions 0 to {shelf.version()}.")
         then = {event.rule: event.status for event in shelf.events() if event.version <= version}
-        reason, changes = f"The rulebook went back to version {version}.", []
-        for rule in shelf.rules():
-            if (was_active := then.get(rule.id) == "active") or rule.status == "active":
-                changes.append(Change(rule.id, "active" if was_active else "rolled back", reason))
+        contents, reason = Contents.read(shelf), f"The rulebook went back to version {version}."
+        changes, barred = [], []
+        for entry in contents.entries.values():
+            if then.get(entry.id) != "active":
+                changes += [Change(entry.id, "rolled back", reason)] * (entry.status == "active")
+            elif (objection := _objection(entry, contents)) and objection.status == "rejected":
+                barred.append(Change(entry.id, "rejected", objection.reason))
+            else:
+                changes.append(Change(entry.id, "active", reason))
         shelf.change(changes, "user")
+        shelf.change(barred, "onward", again=True)
+
+
+def hold_to_policy(shelf: Shelf) -> None:
+    """After a change of the policy or the tools. A rule that now needs approval waits, unless a person gave it."""
+    contents, changes = Contents.read(shelf), []
+    for entry in contents.having(*IN_USE):
+        if (objection := _objection(entry, contents)) and (
+            objection.status == "rejected" or entry.stored.actor != "user"
+        ):
+            changes.append(Change(entry.id, objection.status, objection.reason))
+    shelf.change(changes, "onward")
 
 
 def describe(shelf: Shelf, operators: Iterable[Operator], *, complete: bool) -> None:
@@ -52,6 +70,11 @@ def describe(shelf: Shelf, operators: Iterable[Operator], *, complete: bool) -> 
                 if was and needs_calls and entry.status == "active":
                     changes.append(Change(entry.id, "shadow", "The schema that it was learned on has changed."))
         shelf.change(changes, "onward")
+        hold_to_policy(shelf)
+
+
+def _objection(entry: Entry, contents: Contents) -> veto.Veto | None:
+    return veto.on_values(entry.rule, Graph(contents.operators), contents.policy)
 
 
 def _binding(rule: Rule, operators: Mapping[str, Operator]) -> str:

@@ -1,23 +1,23 @@
 """Takes each recurring error through the six stages."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from onward.formats.text import one_line
-from onward.journal.rulebooks import Change, RuleStatus, Shelf
+from onward.journal.rulebooks import Change, Shelf
 from onward.rules import veto
-from onward.rules.canary import Sandbox, canary
+from onward.rules.canary import Sandbox
 from onward.rules.commit import entering
 from onward.rules.contents import IN_USE, Contents, Entry
-from onward.rules.evidence import logic
 from onward.rules.evidence.cases import Case, Trace, cases_of, with_guesses
 from onward.rules.evidence.replay import Tally, replay
 from onward.rules.generate.candidates import Candidate, Proposer, blockers, observed_effects, repairs, shared_renames
-from onward.rules.grammar.rules import ANY_TOOL, Blocker, Mend, Rule, Sets
+from onward.rules.grammar.rules import ANY_TOOL, Blocker, Mend, Sets
 from onward.rules.graph.graph import Graph
 from onward.rules.graph.operators import Operator
+from onward.rules.judge import judge
 from onward.rules.localise import Trouble, disguised, localise
-from onward.rules.score import inconsistency, score, support
+from onward.rules.score import score, support
 
 _ROUNDS = 4
 _TRIES = 3
@@ -119,48 +119,13 @@ class Learning:
 
     def _consider(self, candidate: Candidate) -> bool:
         """Take a candidate through stages 3 to 6, and say whether the rulebook has gained it."""
-        rule, graph, policy = candidate.rule, self._graph, self._contents.policy
         fit, held = self._since_last_time(candidate)
         if not fit:
             return False
-        # A rule for every tool is measured without those for single tools, which it may have grown from.
-        measure = Graph(graph.operators) if rule.tool == ANY_TOOL else graph
-        fitted = replay(rule, fit, measure)
-        contradiction, objection = inconsistency(rule, graph), veto.on_values(rule, graph, policy)
-        marks = score(rule, candidate.fit, fitted, consistent=not contradiction, sensitive=objection is not None)
-        provenance = {
-            "origin": candidate.origin,
-            "error": one_line(candidate.fit.error, 300) if not isinstance(rule, Sets) else None,
-            "earlier_calls": [*candidate.fit.missing, *candidate.fit.spoilers],
-            "score": {key: round(value, 2) for key, value in (asdict(marks) | {"total": marks.total}).items()},
-            "fitted": _counts(fitted),
-        }
-
-        def decide(status: RuleStatus, reason: str) -> bool:
-            if status != "rejected" or candidate.origin == "model" or objection or tried_in_sandbox:
-                self._commit(entering(rule, status, reason, provenance, self._operators))
-            return status in IN_USE
-
-        tried_in_sandbox = False
-        if fault := contradiction or _useless(rule, fitted, graph):
-            objection = None
-            return decide("rejected", fault)
-        if objection and objection.status == "rejected":
-            return bool(replay(rule, held, measure).helped) and decide("rejected", objection.reason)
-        trial = canary(rule, held, measure, policy, self._sandbox)
-        provenance["canary"] = _counts(trial.tally) | {"sandboxed": trial.sandboxed}
-        if trial.failure:
-            objection, tried_in_sandbox = None, trial.sandboxed > 0
-            return decide("rejected", trial.failure)
-        total = fitted + trial.tally
-        said = support(rule, candidate.fit, total.helped)
-        confirmed = trial.tally.helped or veto.is_stated(rule, total, said)
-        if not confirmed or not veto.is_identified(rule, total, said):
-            unproven = candidate.origin == "model" and not objection
-            return unproven and decide("shadow", "It fits the recorded calls, but they are too few to prove it.")
-        if objection := objection or veto.on_reach(rule, total, len(fit) + len(held), policy):
-            return decide(objection.status, objection.reason)
-        return decide("active", f"It explains {len(total.helped)} recorded call(s), and no call speaks against it.")
+        verdict = judge(candidate, fit, held, self._graph, self._contents.policy, self._sandbox)
+        if verdict is not None:
+            self._commit(entering(candidate.rule, verdict.status, verdict.reason, verdict.provenance, self._operators))
+        return verdict is not None and verdict.status in IN_USE
 
     def _since_last_time(self, candidate: Candidate) -> tuple[list[Case], list[Case]]:
         """A rule that code has thrown out needs new evidence. One that a person has is not proposed again."""
@@ -209,17 +174,5 @@ class Learning:
             self._contents = Contents.read(self._shelf)
 
 
-def _useless(rule: Rule, fitted: Tally, graph: Graph) -> str | None:
-    if fitted.harmed:
-        return f"It is wrong about {len(fitted.harmed)} recorded call(s)."
-    if not fitted.helped:
-        return "It would have made no difference to the calls that failed."
-    return "The other rules imply it." if isinstance(rule, Blocker) and logic.implied(graph, rule) else None
-
-
 def _is_after(case: Case, entry: Entry) -> bool:
     return case.view.now is None or case.view.now > entry.stored.changed_at
-
-
-def _counts(tally: Tally) -> dict[str, int]:
-    return {"helped": len(tally.helped), "harmed": len(tally.harmed), "passed": tally.passed}

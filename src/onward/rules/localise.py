@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from onward.rules.evidence.cases import Case, distinct
-from onward.rules.evidence.errors import failure_opening, signature, states_a_rule
+from onward.rules.evidence.errors import are_alike, failure_opening, signature, states_a_rule
 from onward.rules.grammar.paths import walk
 
 RECURRING = 2
 MANY_SUCCESSES = 20
 """An error that states a rule need not recur, if so many successes show that callers keep to it."""
-_ALIKE = 0.6
 _MOST_KINDS = 50
 _MOST_FAILURES, _MOST_SUCCESSES = 30, 300
 
@@ -109,7 +108,7 @@ def _clusters(failures: list[Case]) -> list[list[Case]]:
     clusters: dict[frozenset[str], list[Case]] = {}
     for case in reversed(failures):
         ours = signature(case.error, case.call.arguments)
-        theirs = next((each for each in clusters if len(ours & each) >= _ALIKE * len(ours | each)), ours)
+        theirs = next((each for each in clusters if are_alike(ours, each)), ours)
         if theirs in clusters or len(clusters) < _MOST_KINDS:
             clusters.setdefault(theirs, []).append(case)
     return [cluster[::-1] for cluster in clusters.values()]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onward.errors import UsageError
 from onward.journal.rulebooks import Change, Shelf
 from onward.rules import veto
-from onward.rules.commit import entering
+from onward.rules.commit import entering, hold_to_policy
 from onward.rules.contents import DECLARED, IN_USE, Contents, Entry
 from onward.rules.evidence.cases import Case, cases_of
 from onward.rules.evidence.replay import replay
@@ -48,12 +48,7 @@ def govern(shelf: Shelf, policy: Policy) -> None:
     """Set the policy, and throw out the rules that it forbids."""
     with shelf.database.transaction():
         shelf.set_policy(policy.model_dump(mode="json", exclude_defaults=True))
-        contents, changes = Contents.read(shelf), []
-        for entry in contents.having(*IN_USE):
-            objection = veto.on_values(entry.rule, Graph(contents.operators), policy)
-            if objection and objection.status == "rejected":
-                changes.append(Change(entry.id, "rejected", objection.reason))
-        shelf.change(changes, "onward")
+        hold_to_policy(shelf)
 
 
 def approve(shelf: Shelf, entry: Entry) -> None:

@@ -53,7 +53,8 @@ class Rulebook:
         self._shelf = Shelf(journal.database, name)
         self._shelf.create()
         self._recorder = Recorder(name, journal.home)
-        self._learner = Learner(self.learn)
+        self._is_behind = self._shelf.has_new_errors()  # The last process was killed before it could learn.
+        self._learner = Learner(self._learn_from_calls)
         self._open.callback(self._recorder.close)
         self._open.callback(self._learner.close)
 
@@ -129,8 +130,8 @@ class Rulebook:
         `background`: a thread learns as trouble comes. Otherwise `catch_up` does.
         """
         troubled = (self._learner.wake if background else self._learner.mark) if self._learning else lambda: None
-        if self._recorder.ended_in_trouble:  # The last process may have been killed before it could learn.
-            self._recorder.ended_in_trouble = False
+        if self._is_behind:
+            self._is_behind = False
             troubled()
         key = key or secrets.token_hex(8)
         return Episode(
@@ -222,6 +223,12 @@ class Rulebook:
     @property
     def _contents(self) -> Contents:
         return self._recorder.contents()
+
+    def _learn_from_calls(self) -> None:
+        self._recorder.flush()
+        last = self._shelf.last_call()
+        self.learn()
+        self._shelf.set_learned_through(last)
 
     def _read(self, episodes: Episodes | None, progress: Progress) -> Recording:
         if episodes is None:

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from onward.rules.evidence import logic
 from onward.rules.evidence.cases import Case
-from onward.rules.evidence.errors import numbers, stems, tells_of_order
+from onward.rules.evidence.errors import numbers, stems, tells_of_absence, tells_of_order
 from onward.rules.evidence.replay import Tally
 from onward.rules.grammar.paths import last_key
 from onward.rules.grammar.predicates import AnyOf, Called, Compare, NotAfter, Predicate, Seen, When
@@ -27,7 +27,6 @@ from onward.rules.graph.graph import Graph, misfit, suits
 from onward.rules.localise import Trouble
 
 _TELLS_OF_TIME = re.compile(r"\b(past|future|expired?|today|now|ago|ahead|advance|within|late|early|older)\b", re.I)
-_TELLS_OF_ABSENCE = re.compile(r"not (found|exist|available|known)|no such|unknown|invalid|unrecogni[sz]ed", re.I)
 _TELLS_OF_STATE = re.compile(r"\b(already|cannot|can't|no longer|has been)\b", re.I)
 _TELLS_OF_NUMBER = re.compile(r"\b(many|few|most|least|max\w*|min\w*|limit|exceed\w*|long|short|empty|number)\b", re.I)
 _TELLS_OF_LACK = re.compile(r"not enough|insufficient|out of|sold out|\bno \w+ (left|remaining|available)", re.I)
@@ -62,10 +61,13 @@ def support(rule: Rule, trouble: Trouble, failures: list[Case]) -> float:
     return fmean(shares or [0])
 
 
-def inconsistency(rule: Rule, graph: Graph) -> str | None:
-    """Why the rule cannot stand beside the tools' schemas and the other rules."""
+def inconsistency(rule: Rule, graph: Graph, *, complete: bool = False) -> str | None:
+    """Why the rule cannot stand beside the tools' schemas and the other rules. `complete`: no tool is unknown."""
     if reason := misfit(rule, graph.operators):
         return f"It does not fit the tools: {reason}."
+    awaited = {node.called for node in rule.nodes() if isinstance(node, Called)}
+    if complete and (strange := sorted(awaited - graph.operators.keys())):
+        return f"It waits for {strange[0]}, which is no known tool."
     together = graph.plus(rule)
     if isinstance(rule, Blocker):
         if not logic.possible(together, rule.tool):
@@ -107,7 +109,7 @@ def _said(predicate: Predicate, case: Case, trouble: Trouble) -> float:
             again = predicate.not_after == case.call.tool and "already" in error.lower()
             return fmean([again or names(predicate.not_after), bool(_TELLS_OF_STATE.search(error))])
         case Seen():
-            return _term_said(Argument(argument=predicate.seen), case) * bool(_TELLS_OF_ABSENCE.search(error))
+            return _term_said(Argument(argument=predicate.seen), case) * tells_of_absence(error)
         case Compare():
             return fmean([_term_said(predicate.left, case), _term_said(predicate.right, case)])
         case When():

@@ -2,7 +2,8 @@ CREATE TABLE rulebooks (
     name TEXT PRIMARY KEY,
     version INTEGER NOT NULL DEFAULT 0,  -- goes up whenever the set of active rules changes
     revision INTEGER NOT NULL DEFAULT 0, -- goes up with any change that other processes must read
-    policy TEXT NOT NULL DEFAULT '{}'    -- JSON
+    policy TEXT NOT NULL DEFAULT '{}',   -- JSON
+    learned_through INTEGER NOT NULL DEFAULT 0 -- the last recorded call that learning has read
 );
 
 CREATE TABLE rules (
@@ -46,6 +47,7 @@ CREATE TABLE recorded_calls ( -- without secrets
     rulebook TEXT NOT NULL REFERENCES rulebooks (name) ON DELETE CASCADE,
     run_id TEXT REFERENCES runs (id) ON DELETE CASCADE,
     episode TEXT NOT NULL,
+    number INTEGER NOT NULL,  -- its place in the episode; if the first that is kept is not 0, calls are missing
     tool TEXT NOT NULL,       -- as it was sent, after any mends
     arguments TEXT NOT NULL,  -- JSON
     reply TEXT NOT NULL,

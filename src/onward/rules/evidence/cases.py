@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 
 from onward.journal.rulebooks import RecordedCall
-from onward.rules.evidence.errors import essence, is_error, is_passing
+from onward.rules.evidence.errors import denies_tool, essence, is_error, is_passing
 from onward.rules.grammar.paths import walk
 from onward.rules.grammar.policy import Policy
 from onward.rules.grammar.rules import ErrorReply, Sets
@@ -91,7 +91,7 @@ def cases_of(traces: Iterable[Trace], graph: Graph, policy: Policy) -> list[Case
     """Calls that a rule blocked tell nothing, and neither do those made under a schema that has changed since."""
     cases = []
     for number, trace in enumerate(traces):
-        state, own = State(), []
+        state, own = State(whole=not (trace and trace[0].number)), []
         for call in trace:
             if call.outcome == "blocked":
                 continue
@@ -115,9 +115,11 @@ def distinct(cases: Iterable[Case]) -> list[Case]:
 
 
 def with_guesses(operators: dict[str, Operator], traces: Iterable[Trace], policy: Policy) -> dict[str, Operator]:
-    """`operators`, and one for each further tool that has ever worked."""
+    """`operators`, and one for each further tool that has worked and not been said to be gone since."""
     worked: dict[str, list[RecordedCall]] = {}
     for call in (call for trace in traces for call in trace):
         if call.tool not in operators and call.outcome == "ok" and not is_error(call.reply, policy):
             worked.setdefault(call.tool, []).append(call)
+        elif denies_tool(call.reply[:500], call.tool):
+            worked.pop(call.tool, None)
     return operators | {tool: guess(tool, (each.arguments for each in calls)) for tool, calls in worked.items()}

@@ -43,6 +43,8 @@ _OF_ORDER = re.compile(r"\b(first|before|until|yet|requires?|required|needs?|mus
 _A_RULE = re.compile(
     r"\b(cannot be|can only|may not|must (not )?be|not (allowed|permitted|supported))\b", re.IGNORECASE
 )
+_ABSENT = re.compile(r"not (found|exist|available|known)|no such|unknown|invalid|unrecogni[sz]ed|ENOENT", re.IGNORECASE)
+_NO_TOOL = re.compile(r"(no( such)?|unknown|not a valid) (tool|function)\b|\btool:? \S+ not found", re.IGNORECASE)
 _FAILURE = re.compile(
     r"\W*((\w+ ){0,2}\w*(error|exception)\"?\s*:\s*(?!null|false|\"\"|0|\[\]|\s)|"
     r"(\w+ ){0,2}(failed|failure|denied|refused|rejected)\b|invalid\b|cannot\b|could not\b|unable to\b|not found\b|"
@@ -90,6 +92,19 @@ def is_final(error: str) -> bool:
 def states_a_rule(error: str) -> bool:
     """Whether it says what is never allowed, and not just what went wrong this time."""
     return bool(_A_RULE.search(error)) and not _FOR_NOW.search(error)
+
+
+def tells_of_absence(error: str) -> bool:
+    return bool(_ABSENT.search(error))
+
+
+def denies_tool(error: str, tool: str) -> bool:
+    return tool in error and bool(_NO_TOOL.search(error))
+
+
+def are_alike(ours: frozenset[str], theirs: frozenset[str]) -> bool:
+    """Of two signatures."""
+    return len(ours & theirs) >= 0.6 * len(ours | theirs)
 
 
 def tells_of_order(error: str) -> bool:

@@ -19,13 +19,16 @@ _HARMLESS = frozenset("count cursor limit max next page type".split())
 _SHAPES = re.compile(
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]{0,8000}|(?<![\w-])(?:"
     r"(?:sk|rk)[-_][\w-]{16,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|xox[a-z]-[\w-]{10,}|hf_\w{20,}|"
-    r"A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|(?<=Bearer )[\w.~+/=-]{8,})"
+    r"A[KS]IA[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|(?<=Bearer )[\w.~+/=-]{8,}|"
+    r"(?<=: Basic )[\w+/=]{8,})"
 )
-_SHAPE_HINTS = "PRIVATE KEY,sk-,sk_,rk-,rk_,gh,github_pat_,glpat-,xox,hf_,AKIA,ASIA,AIza,eyJ,Bearer ".split(",")
+_SHAPE_HINTS = "PRIVATE KEY,sk-,sk_,rk-,rk_,gh,github_pat_,glpat-,xox,hf_,AKIA,ASIA,AIza,eyJ,Bearer ,Basic ".split(",")
 _NAME_HINT = re.compile("|".join(sorted({*_SECRET_WORDS, "key"})))
 _ASSIGNED = re.compile(
     r"""(?<![\w-])([\w-]{2,64})\\?["']?[ \t]*[:=][ \t]*(?=\\?"([^"\\]+)|'([^']+)|([^\s"'\\,;&{\[]+))"""
 )
+_AS_A_FLAG = re.compile(r"""(?<!\S)--([\w-]{2,64})[ \t]+["']?([^\s"'-][^\s"']*)""")
+MASK = "[secret"
 _SHORTEST = 4
 _SALT = os.urandom(16)
 
@@ -56,7 +59,7 @@ class Redactor:
 
     def text(self, text: str) -> str:
         if _NAME_HINT.search(text.lower()):
-            pairs = _ASSIGNED.findall(text)
+            pairs = _ASSIGNED.findall(text) + _AS_A_FLAG.findall(text)
             self._remember("".join(value) for name, *value in pairs if is_credential(name))
         if any(hint in text for hint in _SHAPE_HINTS):
             self._remember(_SHAPES.findall(text))
@@ -74,4 +77,4 @@ class Redactor:
 
 def _mask(secret: str) -> str:
     """Equal secrets get equal masks, so that a renamed argument can be matched. The salt dies with the process."""
-    return f"[secret {hashlib.sha256(_SALT + secret.encode(errors='replace')).hexdigest()[:6]}]"
+    return f"{MASK} {hashlib.sha256(_SALT + secret.encode(errors='replace')).hexdigest()[:6]}]"

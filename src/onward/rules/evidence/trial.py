@@ -34,7 +34,7 @@ def trial(traces: Iterable[Trace], graph: Graph, policy: Policy) -> Trial:
     """Each episode goes on as it really did, whatever would have been blocked."""
     result = Trial()
     for trace in traces:
-        state, repeats, made = State(), Repeats(sees_all=True), set[str]()
+        state, repeats, made = State(whole=not (trace and trace[0].number)), Repeats(sees_all=True), set[str]()
         for recorded in (each for each in trace if each.outcome != "blocked"):
             asked, bad = Call(recorded.tool, recorded.arguments), failed(recorded, graph, policy)
             call, mends = graph.mend(asked)

@@ -27,8 +27,9 @@ class Candidate:
 def repairs(trouble: Trouble, graph: Graph) -> list[Candidate]:
     """Schema updates, and refinements of what counts as an error. One example is enough to fit either."""
     found: dict[str, Candidate] = {}
+    read_only = graph.operator(trouble.tool).read_only
     for case in trouble.failures:
-        rules = mends(case, trouble.successes, graph) if case.failed else error_replies(case)
+        rules = mends(case, trouble.successes, graph) if case.failed else error_replies(case, read_only=read_only)
         for rule in rules:
             found.setdefault(rule.id, Candidate(rule, *trouble.around(case)))
     return list(found.values())

@@ -10,10 +10,13 @@ from onward.rules.grammar.rules import ErrorReply, Precondition, Sets
 from onward.rules.grammar.terms import Argument, Field, Term, Value
 from onward.rules.grammar.values import UNKNOWN, equal
 from onward.rules.graph.graph import Graph
+from onward.rules.graph.state import names_a_place
 
 
-def error_replies(case: Case) -> Iterator[ErrorReply]:
-    if opening := failure_opening(case.reply):
+def error_replies(case: Case, *, read_only: bool) -> Iterator[ErrorReply]:
+    opening = failure_opening(case.reply)
+    is_content = read_only and any(map(names_a_place, case.call.arguments))
+    if opening and (not is_content or "error" in opening.lower()):
         yield ErrorReply(tool=case.call.tool, starts_with=opening)
 
 

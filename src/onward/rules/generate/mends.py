@@ -5,11 +5,13 @@ from difflib import get_close_matches
 from typing import Any, get_args
 
 from onward.rules.evidence.cases import Case
+from onward.rules.evidence.secrets import MASK
 from onward.rules.grammar.paths import EACH, is_plain, join, walk
 from onward.rules.grammar.rules import Coerce, Default, Mend, Normalise, RenameArgument, RenameTool, Spelling, respelt
-from onward.rules.grammar.values import JsonType, canonical, converted, equal, squeezed, type_of, words
+from onward.rules.grammar.values import JsonType, canonical, converted, equal, is_number, squeezed, type_of, words
 from onward.rules.graph.graph import Graph
 from onward.rules.graph.operators import Operator
+from onward.rules.graph.state import names_a_place
 
 
 def mends(case: Case, successes: list[Case], graph: Graph) -> Iterator[Mend]:
@@ -55,7 +57,8 @@ def _differences(operator: Operator, path: str, failed: Any, worked: Any) -> Ite
     elif isinstance(failed, str) and failed != worked:
         schema = operator.schema_at(path) or {}
         fitting = [to for to in get_args(Spelling) if respelt(failed, to, schema) == worked]
-        yield from (Normalise(tool=tool, argument=path, to=to) for to in fitting[-1:])
+        if not (names_a_place(path) and fitting[-1:] in (["lower case"], ["upper case"])):
+            yield from (Normalise(tool=tool, argument=path, to=to) for to in fitting[-1:])
 
 
 def _successor(old: str, value: Any, added: dict[str, Any]) -> str | None:
@@ -66,7 +69,8 @@ def _successor(old: str, value: Any, added: dict[str, Any]) -> str | None:
         return squeezed(canonical(as_other)).rstrip('/"') == squeezed(canonical(other)).rstrip('/"')
 
     carriers = [name for name, other in added.items() if same(other)]
-    alike = _alike(old, carriers or list(added))
+    # A text may have been reworded on the way, but another number under another name is in another unit.
+    alike = _alike(old, carriers or [name for name in added if not is_number(value) or squeezed(name) == squeezed(old)])
     return alike or (carriers[0] if len(carriers) == 1 else None)
 
 
@@ -102,5 +106,5 @@ def _is_always(default: Default, successes: list[Case], operator: Operator) -> b
     """Where callers choose among values, a default would be a guess at what they want."""
     listed = (operator.schema_at(default.argument) or {}).get("default")
     chosen = (case.call.arguments.get(default.argument) for case in successes)
-    secret = "[secret" in canonical(default.value)
+    secret = MASK in canonical(default.value)
     return not secret and (equal(listed, default.value) or all(equal(each, default.value) for each in chosen))

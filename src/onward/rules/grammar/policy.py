@@ -9,7 +9,7 @@ from pydantic import JsonValue, field_validator
 
 from onward.errors import UsageError
 from onward.rules.grammar.paths import last_key
-from onward.rules.grammar.rules import ANY_TOOL, RenameTool, Rule
+from onward.rules.grammar.rules import ANY_TOOL, Method, RenameArgument, RenameTool, Rule
 from onward.rules.grammar.terms import Name, Node
 
 Kind = Literal[
@@ -29,6 +29,11 @@ class Clause(Node):
         """`widely`: a rule for every tool matches a clause about one."""
         tools = [rule.tool, rule.to] if isinstance(rule, RenameTool) else [rule.tool]
         names = [name for path in rule.touched for name in (path, last_key(path))]
+        if isinstance(rule, RenameArgument):
+            names.append(rule.old)
+        if isinstance(rule, Method):
+            tools += [step.tool for step in rule.steps]
+            names += [name for step in rule.steps for name in step.arguments]
         return (
             self.kind in (None, rule.kind)
             and ((widely and rule.tool == ANY_TOOL) or any(fnmatchcase(tool, self.tool) for tool in tools))

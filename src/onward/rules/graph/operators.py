@@ -15,20 +15,18 @@ from onward.rules.grammar.paths import EACH, steps, values_at
 from onward.rules.grammar.values import canonical, type_of, words
 
 Schema = dict[str, Any]
-_READS = frozenset(
-    "calculate count describe diff fetch find get grep list log look lookup read recall search show status think "
-    "view".split()
-)
+_READS = frozenset("calculate describe fetch find get grep list lookup read recall search show think view".split())
 _WRITES = frozenset(
-    "add apply book cancel clear create delete drop edit move pay post put remove replace reset run send set update "
+    "add apply book cancel clear create delete drop edit mark move pay post put remove replace reset run send set update "
     "write and or".split()
 )
 _PROSE = ("description", "title", "examples")
 
 
 def sounds_read_only(name: str) -> bool:
+    """`get_issue` and `github_get_issue`, but not `mark_read`."""
     said = words(name)
-    return bool(_READS.intersection(said[:2])) and not _WRITES.intersection(said)
+    return bool(_READS.intersection(said[: 2 if len(said) > 2 else 1])) and not _WRITES.intersection(said)
 
 
 @dataclass(frozen=True)

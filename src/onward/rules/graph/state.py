@@ -15,12 +15,13 @@ from typing import Any
 from onward.rules.grammar.paths import values_at, walk
 from onward.rules.grammar.rules import Sets
 from onward.rules.grammar.terms import Scene
-from onward.rules.grammar.values import UNKNOWN, equal, parsed
+from onward.rules.grammar.values import UNKNOWN, equal, parsed, words
 
 MOST_REPLY_CHARS = 100_000
 FRESH_SECONDS = 3600
 _LOOK_BACK = 50
 _ID_KEY = re.compile(r"(^|[_-])(id|number|code|sku|key|ref|uuid|slug|username)$|[a-z](Id|ID|Number|Code)$")
+_PLACES = frozenset("dir directory file filename files folder path paths uri url".split())
 _TOKEN = re.compile(r"[\w@#./:-]*\w")
 
 
@@ -177,6 +178,11 @@ class View:
 @lru_cache(maxsize=4096)
 def names_a_thing(key: str) -> bool:
     return bool(_ID_KEY.search(key))
+
+
+def names_a_place(key: str) -> bool:
+    """Such as a file, whose letter case is its own, and whose content may read like anything."""
+    return bool(_PLACES.intersection(words(key)))
 
 
 def _key(value: Any) -> str:

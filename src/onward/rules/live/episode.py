@@ -14,8 +14,8 @@ from onward.errors import ToolError
 from onward.journal.rulebooks import Outcome, RecordedCall
 from onward.rules.contents import Contents
 from onward.rules.evidence.cases import advance
-from onward.rules.evidence.errors import essence, failure_opening, is_error, is_passing
-from onward.rules.evidence.secrets import Redactor
+from onward.rules.evidence.errors import denies_tool, essence, failure_opening, is_error
+from onward.rules.evidence.secrets import MASK, Redactor
 from onward.rules.grammar.rules import Blocker, ErrorReply, Mend, Method, Precondition
 from onward.rules.grammar.terms import Scene
 from onward.rules.grammar.values import canonical
@@ -54,7 +54,9 @@ class Episode:
         self._read: list[RecordedCall] = []
         self._chars = 0
         earlier = recorder.shelf.calls(key, _MOST_CALLS)
-        self._state = State(whole=(whole or bool(earlier)) and len(earlier) < _MOST_CALLS)
+        self._number = earlier[-1].number + 1 if earlier else int(not whole)
+        is_masked = any(MASK in call.reply or MASK in canonical(call.arguments) for call in earlier)
+        self._state = State(whole=not (earlier[0].number or is_masked) if earlier else whole)
         self._failing = self._is_asked = False
         for call in earlier:
             if call.outcome == "ok":
@@ -170,12 +172,11 @@ class Episode:
     def _take_in(self, decision: Decision, reply: str, failed: bool, contents: Contents) -> None:
         call, now = decision.call, time.time()
         self._store(decision, reply, "error" if failed else "ok", contents)
-        error = essence(reply) if failed else ""
-        if not (failed and is_passing(error, call.arguments)):
-            outcomes = {rule.id: failed for rule in decision.watched}
-            outcomes |= {mend.id: not failed for mend in decision.mends if not failed or trust.blames(error, mend)}
-            for rule_id, held in outcomes.items():
-                self._recorder.write(partial(trust.observe, self._recorder.shelf, rule_id, held=held))
+        error = essence(reply) if failed else None
+        for rule_id, held in trust.outcomes(decision, error, contents).items():
+            self._recorder.write(partial(trust.observe, self._recorder.shelf, rule_id, held=held))
+        if error and call.tool in contents.operators and denies_tool(error, call.tool):
+            self._recorder.write(partial(self._recorder.shelf.drop_operator, call.tool))
         if failed:
             self._repeats.failed(call, reply, now, contents.graph)
         else:
@@ -198,7 +199,9 @@ class Episode:
             decision.path,
             decision.reason,
             tuple(rule.id for rule in (*decision.mends, *decision.broken, *decision.watched)),
+            self._number,
         )
+        self._number += 1
         self._recorder.add(self._key, self._run_id, stored)
 
     def _keep(self, call: RecordedCall) -> None:

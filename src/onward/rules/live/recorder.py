@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from onward.journal.rulebooks import RecordedCall, Shelf
@@ -28,15 +29,14 @@ class Recorder:
         self._contents = Contents.read(self.shelf)
         self._recorded = 0
         self._failures: dict[int, deque[bool]] = defaultdict(lambda: deque(maxlen=_SIMILAR))
-        latest = self.shelf.latest_calls(200)
-        for call in latest:
+        for call in self.shelf.latest_calls(200):
             self._count(call)
-        self.ended_in_trouble = any(call.outcome == "error" for call in latest[-_SIMILAR:])
 
     def contents(self) -> Contents:
-        """With whatever another thread or process has changed."""
-        if self.shelf.revision() != self._contents.revision:
-            self._contents = Contents.read(self.shelf)
+        """With whatever another thread or process has changed. If the journal cannot be read, as it last was."""
+        with suppress(sqlite3.Error):
+            if self.shelf.revision() != self._contents.revision:
+                self._contents = Contents.read(self.shelf)
         return self._contents
 
     def violation(self, call: Call) -> float:

@@ -1,11 +1,21 @@
 """Follows what becomes of the calls that a rule had a say in, and moves the rule when they speak clearly."""
 
 from onward.journal.rulebooks import Change, Shelf, StoredRule
-from onward.rules.contents import trust
-from onward.rules.evidence.errors import is_about_form, stems
+from onward.rules.contents import Contents, Entry, trust
+from onward.rules.evidence.errors import (
+    are_alike,
+    denies_tool,
+    is_about_form,
+    is_passing,
+    signature,
+    stems,
+    tells_of_absence,
+)
 from onward.rules.grammar.paths import last_key
 from onward.rules.grammar.policy import Policy
-from onward.rules.grammar.rules import Mend, RenameArgument, RenameTool
+from onward.rules.grammar.rules import Mend, Normalise, RenameArgument, RenameTool
+from onward.rules.graph.graph import Call
+from onward.rules.live.arbitration import Decision
 
 LEAST_TRUST = 0.5
 _PROOF = "11"
@@ -21,10 +31,28 @@ def wants_probe(rule: StoredRule, policy: Policy, tries: int, now: float) -> boo
     return doubted or rule.blocks + 1 >= policy.probe_every or now - rule.tested_at > _UNTESTED_SECONDS
 
 
-def blames(error: str, mend: Mend) -> bool:
-    """Whether a mended call failed because of the mend, and not for some reason of its own."""
+def outcomes(decision: Decision, error: str | None, contents: Contents) -> dict[str, bool]:
+    """For each rule that the call has tested, whether it held. An error with another cause tests none."""
+    if error is None:
+        return {rule.id: False for rule in decision.watched} | {mend.id: True for mend in decision.mends}
+    if is_passing(error, decision.call.arguments):
+        return {}
+    foreseen = (rule for rule in decision.watched if _was_learned_from(contents.entries[rule.id], error, decision.call))
+    return {rule.id: True for rule in foreseen} | {mend.id: False for mend in decision.mends if _blames(error, mend)}
+
+
+def _was_learned_from(entry: Entry, error: str, call: Call) -> bool:
+    """The stored error still has its own call's values in it, so it need only hold most of this one's words."""
+    known, ours = entry.stored.provenance.get("error"), signature(error, call.arguments)
+    return not known or are_alike(ours, ours & stems(known))
+
+
+def _blames(error: str, mend: Mend) -> bool:
+    """Whether a mended call may have failed because of the mend."""
     if isinstance(mend, RenameTool):
-        return mend.to in error and bool(stems(error) & stems("unknown tool"))
+        return denies_tool(error, mend.to)
+    if isinstance(mend, Normalise) and mend.to != "as listed" and tells_of_absence(error):
+        return True
     names = [mend.old, mend.new] if isinstance(mend, RenameArgument) else [last_key(mend.argument)]
     return is_about_form(error) and any(stems(name) <= stems(error) and name in error for name in names)
 

@@ -1,0 +1,82 @@
+"""One candidate's way through score, vetoes and canary."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from onward.formats.text import one_line
+from onward.journal.rulebooks import RuleStatus
+from onward.rules import veto
+from onward.rules.canary import Sandbox, canary
+from onward.rules.evidence import logic
+from onward.rules.evidence.cases import Case
+from onward.rules.evidence.replay import Tally, replay
+from onward.rules.generate.candidates import Candidate
+from onward.rules.grammar.policy import Policy
+from onward.rules.grammar.rules import ANY_TOOL, Blocker, Rule, Sets
+from onward.rules.graph.graph import Graph
+from onward.rules.score import Score, inconsistency, score, support
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: RuleStatus
+    reason: str
+    provenance: dict[str, Any]
+
+
+def judge(
+    candidate: Candidate, fit: list[Case], held: list[Case], graph: Graph, policy: Policy, sandbox: Sandbox | None
+) -> Verdict | None:
+    """`None` for one that is not worth a record: the search drops thousands, and may find it again with more calls."""
+    rule, by_model = candidate.rule, candidate.origin == "model"
+    # A rule for every tool is measured without those for single tools, which it may have grown from.
+    measure = Graph(graph.operators) if rule.tool == ANY_TOOL else graph
+    fitted = replay(rule, fit, measure)
+    contradiction, objection = inconsistency(rule, graph, complete=True), veto.on_values(rule, graph, policy)
+    marks = score(rule, candidate.fit, fitted, consistent=not contradiction, sensitive=objection is not None)
+    provenance = _provenance(candidate, marks, fitted)
+    if fault := contradiction or _useless(rule, fitted, graph):
+        return Verdict("rejected", fault, provenance) if by_model else None
+    if objection and objection.status == "rejected":
+        recurs = replay(rule, held, measure).helped
+        return Verdict("rejected", objection.reason, provenance) if by_model or recurs else None
+
+    trial = canary(rule, held, measure, policy, sandbox)
+    provenance["canary"] = _counts(trial.tally) | {"sandboxed": trial.sandboxed}
+    if trial.failure:
+        return Verdict("rejected", trial.failure, provenance) if by_model or trial.sandboxed else None
+
+    total = fitted + trial.tally
+    said = support(rule, candidate.fit, total.helped)
+    objection = objection or veto.on_reach(rule, total, len(fit) + len(held), policy)
+    if not (trial.tally.helped or veto.is_stated(rule, total, said)) or not veto.is_identified(rule, total, said):
+        if by_model and isinstance(rule, Blocker) and not total.passed:
+            return Verdict("rejected", "No recorded call shows that it lets a good one through.", provenance)
+        reason = "It fits the recorded calls, but they are too few to prove it."
+        return Verdict("shadow", reason, provenance) if by_model and not objection else None
+    if objection:
+        return Verdict(objection.status, objection.reason, provenance)
+    reason = f"It explains {len(total.helped)} recorded call(s), and no call speaks against it."
+    return Verdict("active", reason, provenance)
+
+
+def _useless(rule: Rule, fitted: Tally, graph: Graph) -> str | None:
+    if fitted.harmed:
+        return f"It is wrong about {len(fitted.harmed)} recorded call(s)."
+    if not fitted.helped:
+        return "It would have made no difference to the calls that failed."
+    return "The other rules imply it." if isinstance(rule, Blocker) and logic.implied(graph, rule) else None
+
+
+def _provenance(candidate: Candidate, marks: Score, fitted: Tally) -> dict[str, Any]:
+    return {
+        "origin": candidate.origin,
+        "error": None if isinstance(candidate.rule, Sets) else one_line(candidate.fit.error, 1000),
+        "earlier_calls": [*candidate.fit.missing, *candidate.fit.spoilers],
+        "score": {key: round(value, 2) for key, value in (asdict(marks) | {"total": marks.total}).items()},
+        "fitted": _counts(fitted),
+    }
+
+
+def _counts(tally: Tally) -> dict[str, int]:
+    return {"helped": len(tally.helped), "harmed": len(tally.harmed), "passed": tally.passed}
