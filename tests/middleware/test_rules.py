@@ -91,7 +91,7 @@ def test_a_plain_tool_node_mends_and_blocks_and_keeps_threads_apart(invoke, book
     assert reply("a", "find", query="x").text.startswith("Found x.")
     assert reply("a", "assign", ticket_id="T-1").text == "T-1 is assigned."
     refused = reply("b", "assign", ticket_id="T-1")
-    assert (refused.status, refused.text.endswith("First call search().")) == ("error", True)
+    assert (refused.status, refused.text.endswith("First call search(query=...).")) == ("error", True)
 
 
 def test_a_repeat_is_refused_until_a_person_speaks(book):

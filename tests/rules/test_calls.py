@@ -1,3 +1,4 @@
+import json
 import sqlite3
 import threading
 
@@ -62,9 +63,10 @@ def test_a_blocked_call_says_why_and_the_planner_says_what_to_do_first(book, tmp
     )
     episode = book.episode()
     send(episode, "get_order", lambda order: '{"state": "new"}', order="O1")
+    book.describe([operator("log_in", user="string")])
     assert episode.check("ship", {"order": "O1"}).refusal == (
         'This call was not made. To call ship, the `state` of `order` must be equal to "paid". '
-        'Here the `state` of `order` is "new". First call log_in(), then pay(order="O1").'
+        'Here the `state` of `order` is "new". First call log_in(user=...), then pay(order="O1").'
     )
     send(episode, "log_in", lambda: "Hello.")
     send(episode, "pay", lambda order: "Paid.", order="O1")
@@ -111,6 +113,12 @@ def test_waiting_and_retrying_are_never_stopped(book, tool, error):
     assert {send(episode, tool, failing(error), job=1) for _ in range(12)} == {f"Error: {error}"}
 
 
+def test_an_error_about_the_whole_list_blames_no_item(book):
+    episode = book.episode(background=False)
+    send(episode, "merge", failing("cannot merge rec-1 alone"), ids=["rec-1"])
+    assert episode.check("merge", {"ids": ["rec-1", "rec-2"]}).refusal is None
+
+
 def test_a_look_that_the_error_asked_for_frees_the_call(book):
     episode = book.episode(background=False)
     send(episode, "edit", failing("the file must be read first"), path="a.txt")
@@ -140,6 +148,27 @@ def test_secrets_reach_the_tool_and_never_the_journal(home, monkeypatch):
     stored = b"".join(path.read_bytes() for path in home.glob("journal.sqlite*"))
     assert b"log_in" in stored
     assert [secret for secret in secrets if secret.encode() in stored] == []
+
+
+@pytest.mark.parametrize(
+    ("tool", "data"),
+    [
+        *(
+            ("act", {name: "sw0rdfish"})
+            for name in "secrets api_keys DB_PASS PGPASSWORD STRIPE_KEY accesstoken".split()
+        ),
+        ("act", {"credentials": {"value": "sw0rdfish"}}),
+        ("act", {"headers": [{"name": "X-Api-Key", "value": "sw0rdfish"}]}),
+        ("act", {"note": "use sw0rdfish", "password": "sw0rdfish"}),
+        ("act", {"text": "A=1\nDB_PASS=sw0rdfish"}),
+        ("act", {"sql": "ALTER USER a PASSWORD 'sw0rdfish'"}),
+        ("get_secret", None),
+    ],
+)
+def test_a_secret_is_known_by_its_name_in_arguments_and_in_replies(book, tool, data):
+    send(book.episode(), tool, lambda **_: "Done.", **data or {})
+    send(book.episode(), tool, lambda: json.dumps(data) if data else "sw0rdfish")
+    assert (len(book.calls()), "sw0rdfish" in str(book.calls())) == (2, False)
 
 
 @pytest.mark.parametrize(

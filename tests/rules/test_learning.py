@@ -45,7 +45,7 @@ KINDS = {
         lambda n: [bad("list_files", "bad path", path=f"d{n}/"), ok("list_files", path=f"d{n}")]
     ),
     "In paint, `colour` is sent in upper case.": episodes(
-        lambda n: [bad("paint", "no such colour", colour=f"red{n}"), ok("paint", colour=f"RED{n}")]
+        lambda n: [bad("paint", "unknown colour", colour=f"red{n}"), ok("paint", colour=f"RED{n}")]
     ),
     'In get_page, `format` is "json" if it is left out.': episodes(
         lambda n: [bad("get_page", "format is required", url=f"u{n}"), ok("get_page", url=f"u{n}", format="json")]
@@ -56,6 +56,9 @@ KINDS = {
             bad("invite", "at most 3 people", people=list("abcdefghij"[: 4 + n])),
             ok("invite", people=[f"p{n}"]),
         ]
+    ),
+    'To call file, `priority` must be one of ["low", "high"].': episodes(
+        lambda n: [bad("file", "priority must be one of low, high", priority=f"p{n}"), ok("file", priority="low", n=n)]
     ),
     "To call deploy, build must have succeeded for the same `app`.": episodes(
         lambda n: [
@@ -212,10 +215,18 @@ def test_a_rule_that_no_good_call_has_passed_does_not_even_go_into_shadow(book):
     assert entry.status == "rejected"
 
 
-def test_what_a_file_says_is_not_the_tools_error(book):
-    assert (
-        book.learn(episodes(lambda n: [ok("read_file", "Build failed", path=f"{n}{k}.log") for k in "ab"])).rules == []
-    )
+def test_a_thing_that_was_not_found_sets_no_prerequisite_and_no_spelling(book):
+    def make(n):
+        missing = bad("write", f"the directory d{n} does not exist", path=f"d{n}/a")
+        in_other_case = [bad("drop", "not found", bucket=f"B{n}"), ok("drop", bucket=f"b{n}")]
+        return [missing, ok("create_directory", path=f"d{n}"), ok("write", path=f"d{n}/a"), *in_other_case]
+
+    assert book.learn(episodes(make)).rules == []
+
+
+@pytest.mark.parametrize("reply", ["Build failed", "Failed to start", '{"status": "failed"}'])
+def test_what_a_read_reports_is_not_its_own_error(book, reply):
+    assert book.learn(episodes(lambda n: [ok("get_build", reply, name=f"{n}{k}") for k in "ab"])).rules == []
 
 
 def test_a_rule_that_fits_its_own_cases_fails_the_canary(book):

@@ -153,6 +153,8 @@ def export(
     """Write the policy and the rules as YAML."""
     import sys
 
+    if file and file.is_file() and file.suffix.lower() not in (".yaml", ".yml"):
+        raise UsageError(f"{file} exists, and is no YAML file. Choose another name.")
     with _opened(name) as book:
         data = book.export().encode()
     if file is None:

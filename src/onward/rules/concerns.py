@@ -8,11 +8,18 @@ from onward.rules.grammar.values import squeezed, words
 from onward.rules.graph.graph import Graph
 
 _MONEY = "amount balance bid budget charge cost credit currency discount fee payment price refund salary tip total"
-_PERMISSIONS = "access acl admin grant mode owner permission privilege public role root scope sudo visibility"
+_PERMISSIONS = (
+    "access acl admin allow bcc editor grant mode owner permission privilege public role root scope sudo viewer "
+    "visibility"
+)
 _POWER = "all bypass cascade confirm confirmed force hard override overwrite permanent purge recursive skip unsafe yes"
-_UNITS = "byte cent day dollar eur gb gbp hour kb km mb mile millisecond minute ms pence percent second usd"
+_UNITS = (
+    "byte celsius cent cm day dollar eur fahrenheit gb gbp gram hour inch kb kg km lb litre mb meter metre mg mile "
+    "millisecond minute ml mm month ms pence percent second usd week year"
+)
 _NEGATIONS = "delete deny disable dry except exclude ignore keep no not preview remove without"
-_NEUTRAL = frozenset("id list name str text the value".split())
+_NEUTRAL = frozenset("code dir directory file folder id list name number path str string text the value".split())
+_IDENTITIES = frozenset("account customer email employee id name org patient tenant user username".split())
 _SIDES = (
     "from origin sender source src",
     "dest destination dst recipient target to",
@@ -39,6 +46,8 @@ def concern_about(rule: Rule, graph: Graph) -> str | None:
     if isinstance(rule, Default):
         if meanings := _meanings(rule.argument):
             return f"supplies a value that the caller did not give ({', '.join(sorted(meanings))})"
+        if _plain(rule.argument) & _IDENTITIES:
+            return "supplies an identity that the caller did not give"
         if not graph.operator(rule.tool).read_only:
             return "supplies a value that the caller did not give, to a tool that may change things"
     if isinstance(rule, Normalise | Coerce) and any(map(is_credential, rule.argument.split("."))):
@@ -55,6 +64,8 @@ def _about_rename(rule: RenameArgument, graph: Graph) -> str | None:
         return f"moves a value from one name to another ({', '.join(sorted(after))})"
     if _sides(old) and _sides(new) and _sides(old) != _sides(new) and not _is_a_span(old, new):
         return "may turn a value into its opposite"
+    if old & new and old - new - _NEUTRAL and new - old - _NEUTRAL and not graph.operator(rule.tool).read_only:
+        return "moves a value to what may be another of its kind, in a tool that may change things"
     if "boolean" in graph.operator(rule.tool).types_at(rule.argument) and not old < new:
         return "moves a value to another switch"
     return None

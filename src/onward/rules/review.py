@@ -28,7 +28,7 @@ def bring_in(shelf: Shelf, file: RulebookFile, source: str) -> list[Entry]:
         known = contents.entries.get(rule.id)
         approved = known is not None and known.status == "active"
         objection = _objection(rule, graph, policy, () if approved else cases)
-        if objection is None or (objection.status == "pending" and (approved or standing.status == "pending")):
+        if objection is None or (objection.status == "pending" and approved):
             objection = veto.Veto(standing.status, f"It came from {source}.")
         provenance = {"origin": "file" if standing.learned_from else DECLARED, "error": standing.learned_from}
         if known and known.learned == bool(standing.learned_from):

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from onward.rules.evidence import logic
 from onward.rules.evidence.cases import Case
-from onward.rules.evidence.errors import numbers, stems, tells_of_absence, tells_of_order
+from onward.rules.evidence.errors import choices, is_not_found, numbers, stems, tells_of_absence, tells_of_order
 from onward.rules.evidence.replay import Tally
 from onward.rules.grammar.paths import last_key
 from onward.rules.grammar.predicates import AnyOf, Called, Compare, NotAfter, Predicate, Seen, When
@@ -65,6 +65,8 @@ def inconsistency(rule: Rule, graph: Graph, *, complete: bool = False) -> str | 
     """Why the rule cannot stand beside the tools' schemas and the other rules. `complete`: no tool is unknown."""
     if reason := misfit(rule, graph.operators):
         return f"It does not fit the tools: {reason}."
+    if isinstance(rule, Method) and rule.when is None and rule.tool in {step.tool for step in rule.steps}:
+        return "It would go on for ever."
     awaited = {node.called for node in rule.nodes() if isinstance(node, Called)}
     if complete and (strange := sorted(awaited - graph.operators.keys())):
         return f"It waits for {strange[0]}, which is no known tool."
@@ -102,14 +104,16 @@ def _said(predicate: Predicate, case: Case, trouble: Trouble) -> float:
         )
 
     match predicate:
+        case Called() if is_not_found(error) and not tells_of_order(error):
+            return 0  # It is about one value. Others exist with no such call.
         case Called():
             found = predicate.called in trouble.missing or names(predicate.called)
             return fmean([found, names(predicate.called) or tells_of_order(error)])
         case NotAfter():
             again = predicate.not_after == case.call.tool and "already" in error.lower()
             return fmean([again or names(predicate.not_after), bool(_TELLS_OF_STATE.search(error))])
-        case Seen():
-            return _term_said(Argument(argument=predicate.seen), case) * tells_of_absence(error)
+        case Seen():  # At most half, since no error says where a value should have come from.
+            return _term_said(Argument(argument=predicate.seen), case) * tells_of_absence(error) / 2
         case Compare():
             return fmean([_term_said(predicate.left, case), _term_said(predicate.right, case)])
         case When():
@@ -132,6 +136,8 @@ def _term_said(term: Term, case: Case) -> float:
             return 0
         case Argument(argument=name) | Count(count=name) | Field(field=name) | Result(at=str(name)):
             return float(bool(stems(last_key(re.sub(r"\{.*?\}", "", name))) & said))
+        case Value(value=list() as listed):
+            return float(set(map(str, listed)) <= set(choices(case.error)))
         case Clock():
             return float(bool(_TELLS_OF_TIME.search(case.error)))
         case Sum():

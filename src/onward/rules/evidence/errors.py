@@ -43,7 +43,9 @@ _OF_ORDER = re.compile(r"\b(first|before|until|yet|requires?|required|needs?|mus
 _A_RULE = re.compile(
     r"\b(cannot be|can only|may not|must (not )?be|not (allowed|permitted|supported))\b", re.IGNORECASE
 )
-_ABSENT = re.compile(r"not (found|exist|available|known)|no such|unknown|invalid|unrecogni[sz]ed|ENOENT", re.IGNORECASE)
+_NOT_FOUND = re.compile(r"not (found|exist)|n't exist|no such|ENOENT", re.IGNORECASE)
+_NOT_KNOWN = re.compile(r"not (available|known)|unknown|invalid|unrecogni[sz]ed", re.IGNORECASE)
+_CHOICES = re.compile(r"(?:one of|should be|(?:valid|allowed|supported) \w+(?: are)?):? ([^.;()\n]+)", re.IGNORECASE)
 _NO_TOOL = re.compile(r"(no( such)?|unknown|not a valid) (tool|function)\b|\btool:? \S+ not found", re.IGNORECASE)
 _FAILURE = re.compile(
     r"\W*((\w+ ){0,2}\w*(error|exception)\"?\s*:\s*(?!null|false|\"\"|0|\[\]|\s)|"
@@ -94,8 +96,19 @@ def states_a_rule(error: str) -> bool:
     return bool(_A_RULE.search(error)) and not _FOR_NOW.search(error)
 
 
+def is_not_found(error: str) -> bool:
+    return bool(_NOT_FOUND.search(error))
+
+
 def tells_of_absence(error: str) -> bool:
-    return bool(_ABSENT.search(error))
+    return is_not_found(error) or bool(_NOT_KNOWN.search(error))
+
+
+def choices(error: str) -> list[str]:
+    """The values that it lists as allowed."""
+    listed = re.split(r",|\||\bor\b|\band\b", found[1]) if (found := _CHOICES.search(error)) else []
+    values = [each.strip(" '\"`[]{}") for each in listed]
+    return [each for each in values if each and " " not in each] if len(values) > 1 else []
 
 
 def denies_tool(error: str, tool: str) -> bool:

@@ -93,7 +93,8 @@ def _trace(episode: Mapping[str, Any], skipped: Skipped, line: int) -> list[Reco
         error = call.get("error")
         reply = call.get("result", "") if not error or error is True else error
         text = reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False, default=str)
-        arguments, text = redactor.value(arguments), redactor.text(text[:MOST_REPLY_CHARS])
+        arguments = redactor.arguments(arguments)
+        text = redactor.reply(tool, text[:MOST_REPLY_CHARS], failed=bool(error) or text.startswith("Error"))
         trace.append(RecordedCall(tool, arguments, text, "error" if error else "ok", _seconds(call.get("at"))))
     return trace
 

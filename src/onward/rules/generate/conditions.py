@@ -5,7 +5,7 @@ from itertools import islice, permutations
 from typing import Any
 
 from onward.rules.evidence.cases import Case
-from onward.rules.evidence.errors import numbers
+from onward.rules.evidence.errors import choices, numbers
 from onward.rules.evidence.secrets import is_credential
 from onward.rules.grammar.paths import EACH, last_key, located, steps, walk
 from onward.rules.grammar.predicates import ORDERS, Called, Compare, NotAfter, Predicate, Relation, Seen, When
@@ -135,6 +135,10 @@ class _Search:
                 good = [each for case in self._trouble.successes for each in term.values(case.scene)]
                 if not isinstance(term, Argument) and len({canonical(v) for v in good if v is not UNKNOWN}) == 1:
                     yield _compare(term, "equal to", next(each for each in good if each is not UNKNOWN))
+        for argument in (argument for argument, value in given.items() if isinstance(value, str)):
+            listed = (self._graph.operator(self._trouble.tool).schema_at(argument.argument) or {}).get("enum")
+            if allowed := listed if isinstance(listed, list) else choices(self._case.error):
+                yield _compare(argument, "one of", allowed)
         for (first, one), (second, other) in permutations(given.items(), 2):
             if isinstance(one, str) and one == other and first.argument < second.argument:
                 yield Compare(left=first, must_be="other than", right=second)
@@ -142,10 +146,8 @@ class _Search:
     def _is_named_in_errors(self, term: Argument) -> bool:
         """And is one of few. A path or a name that fails today may well exist tomorrow."""
         schema = self._graph.operator(self._trouble.tool).schema_at(term.argument) or {}
-        few = "enum" in schema or isinstance(self._arguments[term.argument], bool)
-        return few and (
-            last_key(term.argument) in self._case.error or str(self._arguments[term.argument]) in self._case.error
-        )
+        few = isinstance(value := self._arguments[term.argument], bool) or value in (schema.get("enum") or ())
+        return few and (last_key(term.argument) in self._case.error or str(value) in self._case.error)
 
     def _provenance(self) -> Iterator[Predicate]:
         """A value that was made up, or that belongs to another thing. Looking one up does no harm."""

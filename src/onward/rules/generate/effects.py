@@ -1,5 +1,6 @@
 """Effect refinements: which replies are errors, and what a call does to the fields that preconditions ask about."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -10,13 +11,12 @@ from onward.rules.grammar.rules import ErrorReply, Precondition, Sets
 from onward.rules.grammar.terms import Argument, Field, Term, Value
 from onward.rules.grammar.values import UNKNOWN, equal
 from onward.rules.graph.graph import Graph
-from onward.rules.graph.state import names_a_place
 
 
 def error_replies(case: Case, *, read_only: bool) -> Iterator[ErrorReply]:
+    """A read may well report that something else has failed, such as a build."""
     opening = failure_opening(case.reply)
-    is_content = read_only and any(map(names_a_place, case.call.arguments))
-    if opening and (not is_content or "error" in opening.lower()):
+    if opening and (not read_only or re.search(r"error\"?\s*:|exception|false", opening, re.IGNORECASE)):
         yield ErrorReply(tool=case.call.tool, starts_with=opening)
 
 

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import Any, get_args
 
 from onward.rules.evidence.cases import Case
+from onward.rules.evidence.errors import is_not_found
 from onward.rules.evidence.secrets import MASK
 from onward.rules.grammar.paths import EACH, is_plain, join, walk
 from onward.rules.grammar.rules import Coerce, Default, Mend, Normalise, RenameArgument, RenameTool, Spelling, respelt
@@ -21,7 +22,8 @@ def mends(case: Case, successes: list[Case], graph: Graph) -> Iterator[Mend]:
         return
     if case.retry:
         for mend in _differences(operator, "", call.arguments, case.retry.call.arguments):
-            if not isinstance(mend, Default) or _is_always(mend, successes, operator):
+            is_a_guess = isinstance(mend, Default) and not _is_always(mend, successes, operator)
+            if not is_a_guess and not _may_name_another(mend, case, operator):
                 yield mend
     if not operator.guessed:
         yield from _against_schema(operator, call.arguments)
@@ -57,8 +59,7 @@ def _differences(operator: Operator, path: str, failed: Any, worked: Any) -> Ite
     elif isinstance(failed, str) and failed != worked:
         schema = operator.schema_at(path) or {}
         fitting = [to for to in get_args(Spelling) if respelt(failed, to, schema) == worked]
-        if not (names_a_place(path) and fitting[-1:] in (["lower case"], ["upper case"])):
-            yield from (Normalise(tool=tool, argument=path, to=to) for to in fitting[-1:])
+        yield from (Normalise(tool=tool, argument=path, to=to) for to in fitting[-1:])
 
 
 def _successor(old: str, value: Any, added: dict[str, Any]) -> str | None:
@@ -96,6 +97,13 @@ def _against_schema(operator: Operator, arguments: dict[str, Any]) -> Iterator[M
             yield Coerce.model_validate({"tool": tool, "argument": path, "to": to})
         if respelt(value, "as listed", schema) != value:
             yield Normalise(tool=tool, argument=path, to="as listed")
+
+
+def _may_name_another(mend: Mend, case: Case, operator: Operator) -> bool:
+    """That `One` did not exist and `one` did says nothing about `Report` and `report`, which both may."""
+    if not isinstance(mend, Normalise) or mend.to not in ("lower case", "upper case"):
+        return False
+    return names_a_place(mend.argument) or (is_not_found(case.error) and not operator.read_only)
 
 
 def _widest(operator: Operator, path: str, to: JsonType) -> JsonType:

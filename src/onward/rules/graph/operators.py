@@ -15,10 +15,12 @@ from onward.rules.grammar.paths import EACH, steps, values_at
 from onward.rules.grammar.values import canonical, type_of, words
 
 Schema = dict[str, Any]
-_READS = frozenset("calculate describe fetch find get grep list lookup read recall search show think view".split())
+_READS = frozenset(
+    "calculate describe download fetch find get grep list lookup read recall search show think view".split()
+)
 _WRITES = frozenset(
-    "add apply book cancel clear create delete drop edit mark move pay post put remove replace reset run send set update "
-    "write and or".split()
+    "add apply book cancel clear create delete drop edit mark move pay post put remove replace reset run send set "
+    "update write and or".split()
 )
 _PROSE = ("description", "title", "examples")
 

@@ -48,14 +48,15 @@ def plan(graph: Graph, call: Call, known: Known, above: tuple[str, ...] = ()) ->
     for rule in graph.blockers(call.tool):
         for predicate in rule.predicates:
             for step in _establish(graph, predicate, scene):
-                for each in (*plan(graph, step, known, (*above, call.tool)), step):
+                for each in (*plan(graph, step, known, (*above, call.tool)), _with_blanks(graph, step)):
                     steps[each.key()] = each
     return [step for step in steps.values() if step.tool != call.tool][:_MOST_STEPS]
 
 
 def spelt(steps: list[Call]) -> str:
     def one(call: Call) -> str:
-        return f"{call.tool}({', '.join(f'{name}={quoted(value)}' for name, value in call.arguments.items())})"
+        given = (f"{name}={'...' if value is UNKNOWN else quoted(value)}" for name, value in call.arguments.items())
+        return f"{call.tool}({', '.join(given)})"
 
     return ", then ".join(map(one, steps))
 
@@ -100,6 +101,10 @@ def _bring_about(graph: Graph, comparison: Compare, scene: Scene) -> list[Call]:
         if isinstance(effect.to, Argument) and comparison.must_be == "equal to":
             return [Call(effect.tool, {effect.of: thing, effect.to.argument: wanted[0]}) for thing in things]
     return []
+
+
+def _with_blanks(graph: Graph, call: Call) -> Call:
+    return Call(call.tool, dict.fromkeys(graph.operator(call.tool).required, UNKNOWN) | call.arguments)
 
 
 def _with_known(graph: Graph, tool: str, scene: Scene, but: str = "") -> Call:

@@ -72,9 +72,7 @@ def refusal(broken: list[Blocker], scene: Scene, steps: list[Call]) -> str:
 
 def repeat_refusal(reply: str) -> str:
     error = one_line(essence(reply), 400)
-    return (
-        f"This call was not made: it repeats one that has just failed, and the cause is still there. That got: {error}"
-    )
+    return f"This call was not made: it repeats one that has just failed, with no change made since. That got: {error}"
 
 
 def advice(steps: list[Call]) -> str:

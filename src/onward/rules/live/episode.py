@@ -191,8 +191,8 @@ class Episode:
         call = decision.call
         stored = RecordedCall(
             call.tool,
-            _bounded(self._redactor.value(call.arguments)),
-            self._redactor.text(reply),
+            _bounded(self._redactor.arguments(call.arguments)),
+            self._redactor.reply(call.tool, reply, failed=outcome != "ok"),
             outcome,
             time.time(),
             contents.graph.operator(call.tool).digest,

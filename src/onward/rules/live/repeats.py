@@ -86,7 +86,7 @@ class Repeats:
 
 
 def _culprits(call: Call, error: str) -> dict[str, list[Any]]:
-    """An error that asks for something more, such as another item, blames none."""
+    """The items that an error singles out. One that asks for something more, such as another item, blames none."""
     said = set(re.findall(r"[\w@./-]*\w", error)) if is_final(error) and not tells_of_order(error) else set()
 
     def share_named(item: Any) -> int:
@@ -96,4 +96,4 @@ def _culprits(call: Call, error: str) -> dict[str, list[Any]]:
     for name, items in call.arguments.items():
         if isinstance(items, list) and (most := max(map(share_named, items), default=0)):
             found[name] = [item for item in items if share_named(item) == most]
-    return found
+    return {name: named for name, named in found.items() if len(named) < len(call.arguments[name])}
