@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from onward.agent.agent import Agent
     from onward.errors import OnwardError
+    from onward.flows.flow import Flow
     from onward.jobs.fix.run import fix
     from onward.jobs.optimize.run import optimize
     from onward.jobs.research.run import research
@@ -14,9 +15,21 @@ if TYPE_CHECKING:
     from onward.rules.graph.mcp import McpServer
     from onward.rules.rulebook import Rulebook
 
-__all__ = ["Agent", "Librarian", "McpServer", "OnwardError", "Rulebook", "fix", "optimize", "research", "resume"]
+__all__ = [
+    "Agent",
+    "Flow",
+    "Librarian",
+    "McpServer",
+    "OnwardError",
+    "Rulebook",
+    "fix",
+    "optimize",
+    "research",
+    "resume",
+]
 _HOMES = {
     "Agent": "onward.agent.agent",
+    "Flow": "onward.flows.flow",
     "Librarian": "onward.librarian.librarian",
     "McpServer": "onward.rules.graph.mcp",
     "OnwardError": "onward.errors",

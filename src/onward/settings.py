@@ -101,7 +101,7 @@ Role = Annotated[
     ModelSettings | None, BeforeValidator(lambda value: {"model": value} if isinstance(value, str) else value)
 ]
 """The model for a role other than the main one: a name, or all of its settings."""
-ROLES = ("summary_model", "librarian_model")
+ROLES = ("summary_model", "librarian_model", "director")
 
 
 class JobSettings(Limits, ModelSettings):

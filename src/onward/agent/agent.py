@@ -4,13 +4,13 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from langchain_core.tools import BaseTool
 
 from onward.agent.loop import ANSWERED, Loop
 from onward.agent.ruled import Ruled
-from onward.agent.session import drive
+from onward.agent.session import Session, drive
 from onward.agent.tools import Tool, served_tools, user_tool
 from onward.errors import UsageError
 from onward.formats.configuration import Layer, combine, from_environment, storable
@@ -23,6 +23,16 @@ from onward.progress import Progress
 from onward.rules.graph.mcp import McpServer
 from onward.rules.rulebook import Rulebook
 from onward.settings import JobSettings
+
+
+@runtime_checkable
+class Delegate(Protocol):
+    """A tool that calls a model within the agent's run and budget, as a `Flow` does."""
+
+    @property
+    def name(self) -> str: ...
+
+    def tool_within(self, session: Session) -> Tool: ...
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,7 @@ class Agent:
     def __init__(
         self,
         model: "ModelLike | None" = None,
-        tools: Iterable[Callable[..., Any] | BaseTool | McpServer] = (),
+        tools: Iterable[Callable[..., Any] | BaseTool | McpServer | Delegate] = (),
         *,
         instructions: str | None = None,
         rulebook: Rulebook | str | bool = True,
@@ -58,7 +68,9 @@ class Agent:
         self._rulebook = rulebook
         tools = list(tools)
         self._servers = [each for each in tools if isinstance(each, McpServer)]
-        self._tools = _distinct([user_tool(each) for each in tools if not isinstance(each, McpServer)])
+        self._delegates = [each for each in tools if isinstance(each, Delegate)]
+        self._tools = [user_tool(each) for each in tools if not isinstance(each, McpServer | Delegate)]
+        self._names(self._tools)
 
     def run(self, task: str) -> AgentResult:
         if not task.strip():
@@ -85,6 +97,7 @@ class Agent:
             journal.claim(run_id := choose(journal).id),
             drive(journal, run_id, settings, models, progress) as session,
         ):
+            tools = [*tools, *(each.tool_within(session) for each in self._delegates)]
             rules = Ruled(rulebook, session, tools) if rulebook else None
             reason = Loop(_Task(self._instructions, session.run.settings["task"], tools), session, rules).run()
             last = session.transcript.last_step()
@@ -99,11 +112,11 @@ class Agent:
         """Servers run for as long as the run does."""
         with ExitStack() as stack:
             served = [tool for each in self._servers for tool in served_tools(stack.enter_context(each.connect()))]
-            tools, rulebook = _distinct([*self._tools, *served]), self._rulebook
+            tools, rulebook = [*self._tools, *served], self._rulebook
+            names = " ".join(sorted(self._names(tools)))
             if rulebook is True:
-                names = " ".join(sorted(tool.schema.name for tool in tools))
                 rulebook = f"agent-{hashlib.sha256(names.encode()).hexdigest()[:8]}"
-            if not tools or not rulebook:
+            if not names or not rulebook:
                 yield tools, None
             elif isinstance(rulebook, Rulebook):
                 stack.callback(rulebook.catch_up)
@@ -111,14 +124,13 @@ class Agent:
             else:
                 yield tools, stack.enter_context(Rulebook(rulebook))
 
-
-def _distinct(tools: list[Tool]) -> list[Tool]:
-    names = [tool.schema.name for tool in tools]
-    if RECALL in names:
-        raise UsageError(f"Every agent has a tool named {RECALL}, for its own history. Rename yours.")
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise UsageError(f"Two tools are named {twice[0]}. Rename one.")
-    return tools
+    def _names(self, tools: list[Tool]) -> list[str]:
+        names = [*(tool.schema.name for tool in tools), *(each.name for each in self._delegates)]
+        if RECALL in names:
+            raise UsageError(f"Every agent has a tool named {RECALL}, for its own history. Rename yours.")
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise UsageError(f"Two tools are named {twice[0]}. Rename one.")
+        return names
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """What a run has spent, and whether it may spend more."""
 
 import math
+import threading
 import time
 from collections.abc import Sequence
 
@@ -27,6 +28,7 @@ class Budget:
         self.reserving = False
         """Whether one step is held back, for a job that must end with an answer."""
         self._models = models
+        self._charging = threading.Lock()
         self._outer: Budget | None = None
         self._longest_call = 0.0
         self._started = time.monotonic() - seconds
@@ -52,6 +54,12 @@ class Budget:
     def dollars_left(self) -> float:
         cap = math.inf if self.max_cost is None else self.max_cost
         return cap - (self.usage.cost_usd or 0) - self.other_cost
+
+    def share_spent(self, steps: int) -> float:
+        """Of the limit that is nearest."""
+        pairs = [(self.seconds, self.limits.max_time), (steps, self.limits.max_steps)]
+        pairs += [(self.usage.total_tokens, self.token_budget), (self.usage.cost_usd or 0, self.max_cost)]
+        return max((spent / limit for spent, limit in pairs if limit), default=0)
 
     def shared_with(self, model: ModelInfo) -> "Budget":
         """For a sub-agent, whose calls count as the run's own. Its steps do not, and it has its model's ceiling."""
@@ -84,7 +92,8 @@ class Budget:
     def charge(self, usage: Usage) -> None:
         if self._outer:
             self._outer.charge(usage)
-        self.usage += usage
+        with self._charging:
+            self.usage += usage
         self.call_seconds = time.monotonic() - self._admitted_at
         self._longest_call = max(self._longest_call, self.call_seconds)
         self._longest_reply = max(self._longest_reply, usage.output_tokens)

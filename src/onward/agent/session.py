@@ -51,12 +51,12 @@ class Session:
 
     def model(self) -> Model:
         """The meter lies beneath the adapter, so it sees the real calls."""
-        metered = self._metered(self.models.main, self.role)
+        metered = self.metered(self.models.main, self.role)
         return metered if metered.info.native_tools else PromptedTools(metered)
 
     def summariser(self) -> Model | None:
         model = self.models.summariser
-        return model and self._metered(model, "summariser")
+        return model and self.metered(model, "summariser")
 
     def save_time(self) -> None:
         self.journal.set_seconds(self.run.id, self.budget.seconds)
@@ -69,9 +69,9 @@ class Session:
     def finish(self, reason: str) -> None:
         self.journal.set_status(self.run.id, "finished", reason)
 
-    def _metered(self, model: Model, role: str) -> Metered:
+    def metered(self, model: Model, role: str, *, replays: bool = True) -> Metered:
         calibration = calibrations(self.journal.database).get(model.info.name) if model.info.local else None
-        return Metered(model, role, self.transcript, self.budget, self.progress, calibration)
+        return Metered(model, role, self.transcript, self.budget, self.progress, calibration, replays=replays)
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def drive(
     transcript = Transcript(journal.database, run_id)
     budget = Budget(
         settings,
-        [each.info for each in (models.main, models.summariser, models.librarian) if each],
+        [each.info for each in (models.main, models.summariser, models.librarian, models.director) if each],
         transcript.usage(),
         run.seconds,
     )

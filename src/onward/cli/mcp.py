@@ -1,10 +1,14 @@
 """`onward mcp`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from onward.cli import options as o
 from onward.cli.options import option
 from onward.errors import UsageError
+
+if TYPE_CHECKING:
+    from onward.flows import Flow
 
 _CLIENTS = {
     "claude": "Put this in the project's .mcp.json, or in Claude Desktop's claude_desktop_config.json:",
@@ -18,6 +22,8 @@ def command(
     repo: o.Repo = ".",
     tokens: Annotated[int, option("About the most tokens in a reply. Default: 4,000.", "N")] = 4000,
     config: Annotated[str | None, option(f"Print the set-up for a client: {', '.join(_CLIENTS)}.", "CLIENT")] = None,
+    flow: Annotated[list[str] | None, option("Also offer this flow as a tool; repeats.", "FLOW")] = None,
+    operators: o.Operators = None,
     model: o.Model = None,
     base_url: o.BaseUrl = None,
     model_option: o.ModelOption = None,
@@ -28,7 +34,7 @@ def command(
     token_budget: o.TokenBudget = None,
     trust: o.Trust = False,
 ) -> None:
-    """Serve code search to an MCP client, on stdio."""
+    """Serve code search and flows to an MCP client, on stdio."""
     flags = o.as_settings(locals())
     if config is not None and config not in _CLIENTS:
         raise UsageError(f"--config cannot be {config!r}. Choose from {', '.join(_CLIENTS)}.")
@@ -37,16 +43,38 @@ def command(
     from onward.cli.librarian import opened
     from onward.progress import Progress
 
-    librarian = opened(flags, Progress(), index_only=bool(config))
+    flows = _flows(flags) if flow else []
+    # With flows, --model is theirs. A second copy of a local model would only fill the memory.
+    librarian = opened(flags, Progress(), index_only=bool(config or flow))
     if config:
-        kept = {key: value for key, value in flags.items() if key not in ("config", "model_options", "trust")}
+        kept = {
+            key: value
+            for key, value in flags.items()
+            if key not in ("config", "model_options", "trust", "flow", "operators")
+        }
         pairs = [*(kept | {"repo": librarian.root}).items(), *(("model_option", each) for each in model_option or ())]
+        files = [*(("flow", each) for each in flow or ()), *(("operators", each) for each in operators or ())]
+        pairs += [(key, Path(each).resolve() if Path(each).is_file() else each) for key, each in files]
         given = [f"--{key.replace('_', '-')}={value}" for key, value in pairs]
         _print_config(config, ["-P", "-m", "onward", "mcp", *given, *["--trust"] * trust])
         return
     from onward.servers.mcp import serve
 
-    serve(librarian, tokens)
+    serve(librarian, tokens, flows)
+
+
+def _flows(flags: dict[str, Any]) -> list["Flow"]:
+    from onward.flows import Flow
+    from onward.flows.plugins import load_file
+    from onward.flows.settings import FlowSettings
+    from onward.jobs import project_file
+
+    for path in flags.get("operators", ()):
+        load_file(path)
+    given = {key: value for key, value in flags.items() if key in FlowSettings.model_fields}
+    root, consent = Path(flags["repo"]).expanduser().resolve(), project_file.as_consent(flags["trust"])
+    first = Flow.load(flags["flow"][0], **project_file.load(FlowSettings, "flow", root, given, consent).model_dump())
+    return [first, *map(first.beside, flags["flow"][1:])]
 
 
 def _print_config(client: str, arguments: list[str]) -> None:

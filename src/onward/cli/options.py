@@ -53,6 +53,7 @@ Search = Annotated[str | None, option("The search service: searxng, or brave wit
 SearchUrl = Annotated[str | None, option("Where your SearXNG is.", "URL")]
 AllowPrivate = Annotated[bool | None, option("Read pages at private addresses too.", None, "--allow-private")]
 
+Operators = Annotated[list[str] | None, option("A Python file with operators of your own; repeats.", "FILE")]
 ErrorPattern = Annotated[str | None, option("Replies that match it are errors too. The policy keeps it.", "REGEX")]
 
 Trust = Annotated[bool, option("Consent to the risky settings in onward.toml.", None, "--trust")]

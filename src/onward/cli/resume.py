@@ -43,8 +43,10 @@ def command(
     from onward.cli.choice import opened
     from onward.cli.display import Display
     from onward.cli.findings import print_findings
+    from onward.cli.flow_reports import print_report
     from onward.cli.repairs import print_repair
     from onward.cli.reports import print_outcome
+    from onward.flows.report import FlowReport
     from onward.jobs.fix.repair import Repair
     from onward.jobs.research.findings import Findings
     from onward.jobs.resume import resume
@@ -56,6 +58,8 @@ def command(
         result = resume(progress=display, **settings)
     if isinstance(result, Findings):
         print_findings(result, as_json)
+    elif isinstance(result, FlowReport):
+        print_report(result, as_json)
     elif isinstance(result, Repair):
         print_repair(result, as_json)
     else:

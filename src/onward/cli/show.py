@@ -27,6 +27,12 @@ def command(
         if found.job == "research":
             print_findings(Findings.of(journal, found), as_json)
             return
+        if found.job == "flow":
+            from onward.cli.flow_reports import print_report
+            from onward.flows.report import FlowReport
+
+            print_report(FlowReport.of(journal, found), as_json)
+            return
         if found.job not in WITH_PATCHES:
             reports.print_plain_run(found, Transcript(journal.database, found.id), as_json)
             return

@@ -34,7 +34,13 @@ class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Lines stay lines. YAML's other line breaks come back as they were only from double quotes."""
+        style = '"' if re.search("[\x85\u2028\u2029]", text) else "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
+
+_Dumper.add_representer(str, _Dumper.represent_text)
 _Loader.yaml_implicit_resolvers = {}
 for _tag, _pattern in {
     "null": r"~|null|",
@@ -63,8 +69,12 @@ class Document:
 
 
 def read_yaml(path: Path) -> Document:
+    return parse_yaml(read_text(path), str(path))
+
+
+def parse_yaml(text: str, path: str) -> Document:
     try:
-        loader = _Loader(read_text(path))
+        loader = _Loader(text)
         root = loader.get_single_node()
         return Document(root and loader.construct_document(root), root)
     except yaml.MarkedYAMLError as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from onward.errors import UsageError
+from onward.flows.settings import FlowSettings
 from onward.formats.configuration import Layer, combine, from_environment, known_keys, merge
 from onward.formats.secrets import is_secret, redact
 from onward.formats.toml import read_toml
@@ -22,7 +23,12 @@ Consent = Callable[[str], bool]
 """Is told what the file asks for, and says whether the user agrees."""
 
 FILE_NAME = "onward.toml"
-_JOBS: dict[str, type[JobSettings]] = {"optimize": OptimizeSettings, "fix": FixSettings, "research": ResearchSettings}
+_JOBS: dict[str, type[JobSettings]] = {
+    "optimize": OptimizeSettings,
+    "fix": FixSettings,
+    "research": ResearchSettings,
+    "flow": FlowSettings,
+}
 _HARMLESS_OPTIONS = {
     *("temperature", "top_p", "top_k", "seed", "max_tokens", "timeout", "max_retries", "threads", "num_ctx"),
     *("thinking", "reasoning", "reasoning_effort", "service_tier", "verbosity"),

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from onward.errors import UsageError
+from onward.flows.report import FlowReport
+from onward.jobs import flows
 from onward.jobs.fix import run as fix
 from onward.jobs.fix.repair import Repair
 from onward.jobs.optimize import run as optimize
@@ -15,8 +17,13 @@ from onward.journal.runs import Journal
 from onward.models.providers import ModelLike, separate
 from onward.progress import Progress
 
-Result = Report | Repair | Findings
-_JOBS: dict[str, Callable[..., Result]] = {"optimize": optimize.resume, "fix": fix.resume, "research": research.resume}
+Result = Report | Repair | Findings | FlowReport
+_JOBS: dict[str, Callable[..., Result]] = {
+    "optimize": optimize.resume,
+    "fix": fix.resume,
+    "research": research.resume,
+    "flow": flows.resume,
+}
 
 
 def resume(

@@ -42,6 +42,8 @@ class ChatModel:
             # As a keyword, response_format switches the client to a parser that raises on a cut-off reply.
             schema = {"name": "reply", "schema": request.reply_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if request.greedy and self.info.local:
+            body["temperature"] = 0
         if request.max_tokens:
             body["max_tokens"] = request.max_tokens
         return {"extra_body": body} if body else {}

@@ -31,7 +31,10 @@ class Metered:
         budget: Allowance,
         progress: Progress,
         calibration: Calibration | None,
+        *,
+        replays: bool = True,
     ) -> None:
+        """`replays`: a reply that was paid for in a step that was cut short is used again."""
         self._calibration = calibration
         self.info = model.info
         self._model = model
@@ -39,7 +42,7 @@ class Metered:
         self._transcript = transcript
         self._budget = budget
         self._progress = progress
-        self._paid = transcript.unused_replies(role)
+        self._paid = transcript.unused_replies(role) if replays else []
 
     def reply(self, request: Request) -> Reply:
         for position, (shown, paid) in enumerate(self._paid):

@@ -44,6 +44,8 @@ class Request:
     """The calls that make sense now, for a model whose output is held to a schema. It then cannot reply in prose."""
     cache: bool = True
     """Whether a later request will begin with this one. If not, a write to the cache is money lost."""
+    greedy: bool = False
+    """Whether a local model should give its likeliest reply. Many hosted ones refuse a temperature."""
     as_text: bool = False
     """Whether the tool calls and results in `messages` have been spelt out as plain text."""
 

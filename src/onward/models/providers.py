@@ -27,6 +27,7 @@ class Models:
     main: Model
     summariser: Model | None
     librarian: Model | None = None
+    director: Model | None = None
 
 
 def separate(settings: dict[str, Any]) -> tuple[dict[str, Any], Given]:
@@ -51,7 +52,9 @@ def open_models(settings: JobSettings, progress: Progress, given: Given) -> Iter
                 return main  # A second copy would only fill the memory.
             return stack.enter_context(open_model(_beside(settings, named), ceiling, progress))
 
-        yield Models(main, for_role("summary_model", main), for_role("librarian_model", None))
+        yield Models(
+            main, for_role("summary_model", main), for_role("librarian_model", None), for_role("director", None)
+        )
 
 
 def _beside(main: ModelSettings, role: ModelSettings) -> ModelSettings:

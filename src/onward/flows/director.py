@@ -1,0 +1,103 @@
+"""A director's conversation with a canvas: one action a turn, until the flow is finished or no turns are left."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from onward.flows import operators
+from onward.flows.actions import NOTHING
+from onward.flows.canvas import Canvas
+from onward.flows.executor import Outcome
+from onward.flows.nodes import MOST_BRANCHES, MOST_ROUNDS, steps, walk
+from onward.flows.work import Question
+from onward.formats.templates import render
+from onward.formats.text import clip, one_line
+from onward.journal.records import Message
+from onward.memory.tokens import fit, request_tokens
+from onward.models.protocol import Request
+
+_SMALL_REPLY_TOKENS = 250
+
+
+@dataclass(frozen=True)
+class Brief:
+    """All that a director is told."""
+
+    questions: Sequence[Question]
+    """One, or samples of the kind of task."""
+    aim: str
+    earlier: Sequence[str] = ()
+    """How other designs did."""
+
+
+def direct(ask: Callable[[Request], str], canvas: Canvas, brief: Brief, *, ceiling: int, small: bool) -> None:
+    """A `small` model is held to the actions that make sense, and to few words."""
+    system = Message("system", render(__package__, "director", operators=operators.OPERATORS.values(), nothing=NOTHING))
+    task = fit(render(__package__, "brief", brief=brief, canvas=canvas, clip=clip), ceiling // 3)
+    messages = [system, Message("user", task)]
+    while canvas.turns_left and not canvas.finished:
+        request = Request(
+            tuple(messages),
+            reply_schema=reply_schema(canvas) if small else None,
+            max_tokens=_SMALL_REPLY_TOKENS if small else None,
+            stable=1,
+        )
+        reply = ask(request)
+        said = f"{canvas.apply(_action_in(reply)).message}\nTurns left: {canvas.turns_left}."
+        messages += [Message("assistant", reply or "(empty)"), Message("user", said)]
+        if request_tokens(Request(tuple(messages))) > ceiling:  # The last feedback has the whole graph.
+            messages = [system, Message("user", f"{task}\n\nYou have made some edits. The last one gave:\n{said}")]
+
+
+def shown(outcome: Outcome) -> str:
+    """What a graph gave for the first question. Whether that is right is never said."""
+    work, checks = outcome.work, {True: " Its last check passed.", False: " Its last check failed.", None: ""}
+    text = clip(one_line(work.answer or next(reversed(work.notes), ""), 4000), 240, 0.3) or "nothing"
+    return f"Output, for {outcome.tokens:,} tokens: {text}{checks[work.verdict]}"
+
+
+def reply_schema(canvas: Canvas) -> dict[str, Any]:
+    """The actions that can succeed now. When turns run short, only those that lead to `finish`."""
+    prompt, needs = {"type": "string", "maxLength": 160}, canvas.needs()
+
+    def action(name: str, **fields: Any) -> dict[str, Any]:
+        listed = {"thought": {"type": "string", "maxLength": 120}, "action": {"const": name}, **fields}
+        return {"type": "object", "properties": listed, "required": list(listed), "additionalProperties": False}
+
+    def several(least: int, most: int) -> dict[str, Any]:
+        return {"type": "array", "items": anyone, "minItems": least, "maxItems": most}
+
+    if canvas.turns_left <= len(needs) + 2:
+        return action("add", operator={"enum": list(needs[0].operators)}, prompt=prompt) if needs else action("finish")
+    if canvas.awaiting:
+        return action("set_prompt", prompt=prompt)
+    anyone, branch = {"enum": list(operators.OPERATORS)}, {"enum": [NOTHING, *operators.OPERATORS]}
+    three = {"type": "array", "prefixItems": [{"enum": operators.having("check")}, branch, anyone], "minItems": 3}
+    choices = [
+        action("add", operator=anyone, prompt=prompt),
+        action("parallel", operators=several(2, MOST_BRANCHES // 2)),
+        action("conditional", operators=three),
+        action("loop", operators=several(1, 3), count={"enum": list(range(1, MOST_ROUNDS + 1))}),
+    ]
+    if canvas.nodes:
+        step = {"enum": [each.id for each in steps(canvas.nodes)]}
+        choices += [
+            action("delete", target={"enum": [node.id for node in walk(canvas.nodes)]}),
+            action("modify", target=step, operator=anyone),
+            action("set_prompt", target=step, prompt=prompt),
+        ]
+    return {"anyOf": choices if needs else [*choices, action("finish")]}
+
+
+def _action_in(reply: str) -> dict[str, Any]:
+    """The first JSON object with an action, wherever it stands."""
+    decoder, start = json.JSONDecoder(strict=False), -1
+    for _ in range(20):
+        if (start := reply.find("{", start + 1)) < 0:
+            break
+        with suppress(ValueError, RecursionError):
+            if "action" in (found := decoder.raw_decode(reply, start)[0]):
+                return dict(found)
+    return {}

@@ -1,0 +1,174 @@
+"""Examples from a data file. Each keeps what operators may see apart from what only a scorer may."""
+
+import ast
+import builtins
+import doctest
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from onward.errors import UsageError
+from onward.flows.answers import marked, number
+from onward.flows.settings import Order
+from onward.flows.work import Kind, Question
+from onward.formats.table import Row, column_name, read_rows
+from onward.formats.text import one_line
+
+_QUESTIONS = "question questions problem prompt query input instruction task text q".split()
+_ANSWERS = (
+    "answer answers final_answer correct_answer expected_answer reference_answer gold_answer ground_truth expected "
+    "expected_output reference target gold label output solution a"
+).split()
+_CONTEXTS = "context contexts paragraphs passage passages documents".split()
+_HIDDEN = "hidden_tests test_list tests test unit_tests".split()
+_PUBLIC = "public_tests visible_tests".split()
+_SET_UP = "test_imports test_setup_code".split()
+_PASSAGE_KEYS = "title paragraph_text text sentences content".split()
+_REMEDY = "Call it `question`, or name it with --question-column."
+
+
+@dataclass(frozen=True)
+class Example:
+    question: Question
+    answers: tuple[str, ...] = ()
+    """Any of them is right."""
+    hidden_tests: str = ""
+    line: int = 0
+    id: str = ""
+
+
+def read_examples(
+    order: Order, kind: Kind | None, rows: Iterable[Mapping[str, Any]] | None = None, *, scores_itself: bool = False
+) -> list[Example]:
+    """From `rows`, or else from the order's file. With no `kind`, the answers decide."""
+    source, questions = order.data or "the data", _chosen(order.question_column, _QUESTIONS)
+    numbered: list[Row]
+    if rows is None:
+        numbered = read_rows(Path(source), questions, _REMEDY)
+    else:
+        numbered = [(line, {column_name(key): row[key] for key in row}) for line, row in enumerate(rows, 1)]
+    if not numbered:
+        raise UsageError(f"There are no rows in {source}. Give it one for each question.")
+    columns = list(dict.fromkeys(name for _, row in numbered for name in row))
+    asked, answered = _first(questions, columns), _first(_chosen(order.answer_column, _ANSWERS), columns)
+    has_tests, listed = _first(_HIDDEN, columns), one_line(", ".join(columns), 200)
+    if asked is None:
+        raise UsageError(f"{source} has no column of questions among {listed}. {_REMEDY}")
+    if order.task != "run" and not (answered or has_tests or scores_itself or ":" in (order.scorer or "")):
+        raise UsageError(f"{source} has no column of answers or tests among {listed}. Name one with --answer-column.")
+    examples = [_example(line, row, asked, answered) for line, row in numbered]
+    for example in examples:
+        if not example.question.text:
+            raise UsageError(f"{source}, line {example.line}: `{asked}` is empty. Fill it in, or delete the row.")
+        if order.task != "run" and (answered or has_tests) and not (example.answers or example.hidden_tests):
+            missing = answered or has_tests
+            raise UsageError(f"{source}, line {example.line}: `{missing}` is empty. Fill it in, or delete the row.")
+    kind = kind or _kind_of(examples)
+    return [replace(each, question=posed(each.question, kind)) for each in examples]
+
+
+def posed(question: Question, kind: Kind) -> Question:
+    """A coding question's own assertions and doctests are tests that operators may run."""
+    tests = question.tests or ("\n".join(_tests_in(question.text)) if kind == "code" else "")
+    return replace(question, kind=kind, tests=tests)
+
+
+def _example(line: int, row: dict[str, Any], asked: str, answered: str | None) -> Example:
+    def cell(names: list[str]) -> Any:
+        return next((row[name] for name in names if row.get(name) not in (None, "", [])), None)
+
+    text, set_up, hidden = _plain(row.get(asked)), _code(cell(_SET_UP)), _code(cell(_HIDDEN))
+    if hidden and (entry := _plain(row.get("entry_point"))) and "def check(" in hidden:
+        hidden += f"\ncheck({entry})"
+    public = _code(cell(_PUBLIC))
+    if (signature := _signature(hidden)) and signature[0] not in text + public:
+        text += f"\nName the function `{signature[0]}`. It takes {signature[1]} argument(s)."
+    given = [*_listed(row.get(answered or "")), *_listed(row.get("answer_aliases"))]
+    answers = tuple(filter(None, map(_final, given)))
+    question = Question(text, context=_context(cell(_CONTEXTS)), tests=public and f"{set_up}\n{public}".strip())
+    row_id = _plain(cell(["id", "task_id"]))
+    return Example(question, answers, hidden and f"{set_up}\n{hidden}".strip(), line, row_id)
+
+
+def _chosen(named: str | None, usual: list[str]) -> list[str]:
+    return [column_name(named)] if named else usual
+
+
+def _first(names: list[str], columns: list[str]) -> str | None:
+    return next((name for name in names if name in columns), None)
+
+
+def _plain(value: Any) -> str:
+    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _listed(value: Any) -> list[Any]:
+    """A table holds a list of texts as its JSON or its Python."""
+    if isinstance(value, str) and re.match(r"\[(\]|['\"])", value):
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+            value = ast.literal_eval(value)
+    value = value.get("text", value) if isinstance(value, dict) else value
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _code(value: Any) -> str:
+    return "\n".join(map(_plain, _listed(value)))
+
+
+def _final(answer: Any) -> str:
+    """A worked solution stands for its result."""
+    text = _plain(answer)
+    return (marked(text) or text) if "####" in text or "\\boxed{" in text else text
+
+
+def _context(value: Any) -> str:
+    """Of an object, only its title and text, since other keys may say which passages matter."""
+    if isinstance(value, dict) and isinstance(value.get("title"), list):
+        value = list(map(list, zip(value["title"], value.get("sentences", ()), strict=False)))
+
+    def passage(each: Any) -> str:
+        if isinstance(each, dict):
+            each = [each[key] for key in _PASSAGE_KEYS if key in each] or _plain(each)
+        parts = each if isinstance(each, list) else [each]
+        return ": ".join(" ".join(map(_plain, part)) if isinstance(part, list) else _plain(part) for part in parts)
+
+    return "\n".join(map(passage, value if isinstance(value, list) else [value]))
+
+
+def _signature(tests: str) -> tuple[str, int] | None:
+    """The function that hidden tests call. Its name and its number of arguments are all that leaves them."""
+    try:
+        nodes = list(ast.walk(ast.parse(tests)))
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    own = {getattr(node, "name", None) or getattr(node, "arg", None) for node in nodes}
+    for node in nodes:
+        name = node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
+        if isinstance(node, ast.Call) and name and name not in own | sys.stdlib_module_names | set(vars(builtins)):
+            return name, len(node.args)
+    return None
+
+
+def _tests_in(text: str) -> Iterator[str]:
+    lines = [line.strip() for line in text.splitlines() if line.strip().startswith("assert ")]
+    with suppress(ValueError):
+        examples = doctest.DocTestParser().get_examples(re.sub(r"\"\"\"|'''|```", "\n", text))
+        lines += [f"assert ({each.source.strip()}) == {each.want.strip()}" for each in examples if each.want.strip()]
+    for line in lines:
+        with suppress(SyntaxError, ValueError, RecursionError):
+            ast.parse(line)
+            yield line
+
+
+def _kind_of(examples: list[Example]) -> Kind:
+    answers = [each.answers[0] for each in examples if each.answers]
+    if any(each.hidden_tests for each in examples):
+        return "code"
+    if 2 * sum(number(each) is not None or "\\" in each for each in answers) > len(answers):
+        return "math"
+    return "qa" if 2 * sum(len(each.split()) <= 12 for each in answers) > len(answers) else "text"

@@ -1,0 +1,202 @@
+"""`Flow` and `design`, for Python."""
+
+import copy
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from onward.agent.session import Session
+from onward.agent.tools import Tool, function_tool
+from onward.errors import BudgetReached, OnwardError, ToolError, UsageError
+from onward.flows import diagram, executor, runs
+from onward.flows.examples import Example, posed, read_examples
+from onward.flows.files import Design, as_yaml, read_design
+from onward.flows.report import FlowReport
+from onward.flows.scorers import Scorer
+from onward.flows.settings import FlowSettings, Order
+from onward.flows.work import Kind, Question
+from onward.flows.workshop import Workshop
+from onward.formats.configuration import Layer, combine, from_environment, storable
+from onward.journal.runs import Journal
+from onward.models.providers import ModelLike, Models, open_models, separate
+from onward.progress import Progress
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = PathLike | Iterable[Mapping[str, Any]]
+
+
+class Flow:
+    """A graph of operators that answers questions. `settings` are those of every job, and of the sandbox."""
+
+    def __init__(
+        self, design: Design, model: "ModelLike | None" = None, *, progress: Progress | None = None, **settings: Any
+    ) -> None:
+        self.design = design
+        self._crew = _Crew(settings | {"model": model}, progress)
+
+    @classmethod
+    def load(cls, path: PathLike, model: "ModelLike | None" = None, **settings: Any) -> "Flow":
+        """From a YAML file, or one that comes with Onward: "math", "code" or "qa"."""
+        return cls(read_design(os.fspath(path)), model, **settings)
+
+    def beside(self, path: PathLike) -> "Flow":
+        """Another flow, on this one's model and settings."""
+        other = copy.copy(self)
+        other.design = read_design(os.fspath(path))
+        return other
+
+    @property
+    def name(self) -> str:
+        return self.design.name
+
+    @property
+    def description(self) -> str:
+        return self.design.description or f"Answers a {self.design.kind} question through several checked steps."
+
+    def __call__(self, question: str, context: str = "", tests: str = "") -> str:
+        """The answer. `tests` is Python that the flow may run on its code."""
+        report = self.ask(question, context, tests)
+        if not report.answers:
+            error = OnwardError(f"The flow has no answer, as {report.reason}. Raise that limit.")
+            error.run = report.run
+            raise error
+        return report.answers[0].answer
+
+    def ask(self, question: str, context: str = "", tests: str = "", **order: Any) -> FlowReport:
+        example = Example(_question(question, self.design.kind, context, tests))
+        return self._crew.start(_order("run", flow=self.yaml(), question=question, **order), [example])
+
+    def run(self, data: Data, **order: Any) -> FlowReport:
+        """Answer each question of a file, or each of these rows."""
+        return self._crew.on_data(data, self.design.kind, None, task="run", flow=self.yaml(), **order)
+
+    def evaluate(self, data: Data, *, scorer: str | Scorer | None = None, **order: Any) -> FlowReport:
+        """Score it beside a single call and self-consistency."""
+        return self._crew.on_data(data, self.design.kind, scorer, task="eval", flow=self.yaml(), **order)
+
+    def yaml(self) -> str:
+        return as_yaml(self.design)
+
+    def save(self, path: PathLike) -> None:
+        Path(path).write_text(self.yaml(), "utf-8")
+
+    def mermaid(self) -> str:
+        return diagram.mermaid(self.design.nodes)
+
+    @contextmanager
+    def graph(self) -> Iterator[executor.Graph]:
+        """As a LangGraph graph from `{"question": text}` to `{"answer": text}`. All its calls make up one run."""
+        crew = self._crew
+        with Journal() as journal, journal.start("flow", storable(crew.settings), Path.cwd()) as run:
+            journal.add_facts(run.id, order={"task": "graph"})
+            with runs.at_work(journal, run.id, crew.settings, crew.models, crew.progress) as workshop:
+                yield executor.from_text(
+                    workshop.compile(self.design.nodes), lambda text: _question(text, self.design.kind)
+                )
+
+    def tool_within(self, session: Session) -> Tool:
+        """For `Agent`, as a run within the agent's. With no model of its own, it takes the agent's."""
+
+        def answer(question: str, context: str = "") -> str:
+            model = self._crew.opened().main if self._crew.has_model else session.models.main
+            workshop = Workshop(inner := session.delegate("flow", model), self._crew.settings)
+            try:
+                graph = workshop.compile(self.design.nodes)
+                return executor.run(graph, _question(question, self.design.kind, context)).work.answer
+            except (BudgetReached, UsageError) as error:
+                raise ToolError(f"The flow has no answer: {error}") from None
+            finally:
+                inner.finish("it is done")
+
+        answer.__name__ = self.name
+        return function_tool(answer, repeatable=True, description=self.description)
+
+    def close(self) -> None:
+        """Stop a local model, which otherwise stays loaded between calls."""
+        self._crew.close()
+
+
+def design(
+    question: str | None = None,
+    *,
+    data: Data | None = None,
+    model: "ModelLike | None" = None,
+    director: "ModelLike | None" = None,
+    scorer: str | Scorer | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> FlowReport:
+    """Design a flow for one question, or for the kind of task in `data`. `settings` are the command's flags."""
+    if (question is None) == (data is None):
+        raise UsageError("Give either a question or --data, a file of examples.")
+    order = {key: settings.pop(key) for key in Order.model_fields if key in settings}
+    crew = _Crew(settings | {"model": model, "director": director}, progress)
+    try:
+        if data is not None:
+            return crew.on_data(data, order.get("kind"), scorer, task="design", **order)
+        checked = _order("design", question=question, **order)
+        return crew.start(checked, [Example(_question(question or "", checked.kind or "text"))])
+    finally:
+        crew.close()
+
+
+class _Crew:
+    """Settings, and the models that they name, which open when they are first needed."""
+
+    def __init__(self, settings: dict[str, Any], progress: Progress | None) -> None:
+        settings, self._given = separate(settings)
+        self.settings = combine(FlowSettings, [*from_environment(FlowSettings), Layer(settings)])
+        self.has_model = "model" in settings or "model" in self._given
+        self.progress = progress or Progress()
+        self._open, self._lock = ExitStack(), threading.Lock()
+        self._models: Models | None = None
+        weakref.finalize(self, self._open.close)
+
+    def opened(self) -> Models:
+        with self._lock:
+            if self._models is None:
+                self._models = self._open.enter_context(open_models(self.settings, self.progress, self._given))
+            return self._models
+
+    def models(self) -> AbstractContextManager[Models]:
+        return nullcontext(self.opened())
+
+    def close(self) -> None:
+        self._open.close()
+        self._models = None
+
+    def on_data(self, data: Data, kind: Kind | None, scorer: str | Scorer | None, /, **fields: Any) -> FlowReport:
+        path, rows = (data, None) if isinstance(data, str | os.PathLike) else (None, data)
+        named, own = (scorer, None) if isinstance(scorer, str | None) else (None, scorer)
+        order = _order(data=path, scorer=named, **fields)
+        return self.start(order, read_examples(order, kind, rows, scores_itself=own is not None), own)
+
+    def start(self, order: Order, examples: list[Example], scorer: Scorer | None = None) -> FlowReport:
+        from_python = [*self._given, *["scorer"] * (scorer is not None)]
+        return runs.start(
+            order, examples, self.settings, self.models, self.progress, scorer=scorer, from_python=from_python
+        )
+
+
+def _order(task: str, **fields: Any) -> Order:
+    """With whole paths, since it may be resumed from another folder."""
+
+    def whole(path: PathLike) -> str:
+        return str(Path(path).expanduser().resolve())
+
+    fields |= {key: whole(fields[key]) for key in ("data", "out") if fields.get(key) is not None}
+    if ":" in (fields.get("scorer") or ""):
+        fields["scorer"] = whole(fields["scorer"])
+    if files := fields.get("operators"):
+        fields["operators"] = list(map(whole, [files] if isinstance(files, str | os.PathLike) else files))
+    return combine(Order, [Layer(fields | {"task": task})])
+
+
+def _question(text: str, kind: Kind, context: str = "", tests: str = "") -> Question:
+    if not isinstance(text, str) or not text.strip():
+        raise UsageError("The question is empty. Give its text.")
+    return posed(Question(text.strip(), context=context, tests=tests), kind)

@@ -1,0 +1,72 @@
+"""The register of operators, which users can add to."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeVar, get_args
+
+from onward.errors import UsageError
+from onward.flows import twelve
+from onward.flows.work import Desk, Work
+
+Role = Literal["plan", "solve", "check", "fix", "merge", "output"]
+Function = TypeVar("Function", bound=Callable[[Work, Desk], Work | str])
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    role: Role
+    description: str
+    run: Callable[[Work, Desk], Work | str]
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.run.__module__ == twelve.__name__
+
+
+OPERATORS: dict[str, Operator] = {}
+_BUILT_IN: dict[Role, list[Callable[[Work, Desk], Work | str]]] = {
+    "plan": [twelve.plan, twelve.decompose],
+    "solve": [twelve.programmer, twelve.custom, twelve.answer_generate],
+    "check": [twelve.test, twelve.review, twelve.verify],
+    "fix": [twelve.revise],
+    "merge": [twelve.sc_ensemble, twelve.aggregate],
+    "output": [twelve.format_],
+}
+
+
+def operator(role: Role = "solve") -> Callable[[Function], Function]:
+    """Registers a function of `(work, desk)` that returns the new `Work`, or just the new answer.
+
+    `look_up` becomes `LookUp`, and its docstring is all that the director knows of it.
+    """
+    if role not in get_args(Role):
+        raise UsageError(f'An operator\'s role is one of {", ".join(get_args(Role))}. Write @operator("solve").')
+
+    def register(function: Function) -> Function:
+        name = "".join(word[:1].upper() + word[1:] for word in function.__name__.split("_"))
+        if not re.fullmatch(r"[A-Z]\w{0,39}", name) or not (description := inspect.getdoc(function)):
+            raise UsageError(f"The operator {function.__name__} needs a plain name, and a docstring for the director.")
+        if (known := find(name)) and known.is_built_in:
+            raise UsageError(f"{known.name} is one of Onward's own operators. Rename yours.")
+        OPERATORS[name] = Operator(name, role, " ".join(description.split()), function)
+        return function
+
+    return register
+
+
+def find(name: str) -> Operator | None:
+    """In any letter case."""
+    wanted = name.replace("_", "").replace(" ", "").lower()
+    return next((each for each in OPERATORS.values() if each.name.lower() == wanted), None)
+
+
+def having(role: Role) -> list[str]:
+    return [each.name for each in OPERATORS.values() if each.role == role]
+
+
+for _role, _functions in _BUILT_IN.items():
+    for _function in _functions:
+        operator(_role)(_function)

@@ -1,0 +1,40 @@
+"""The settings of a flow's run, and what it was asked to do."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from onward.flows.rewards import TOKEN_WEIGHT, Reward
+from onward.flows.work import Kind
+from onward.settings import JobSettings, Role, SandboxSettings, Seconds, Settings, Texts
+
+
+class FlowSettings(JobSettings, SandboxSettings):
+    director: Role = None
+    """By default the executor."""
+    workers: int | None = Field(None, ge=1, le=64)
+    """Questions at a time. By default 4, or 1 for a model on this machine."""
+    code_timeout: Seconds = 10
+
+
+class Order(Settings):
+    """It names code to load and files to write, so it never comes from onward.toml."""
+
+    task: Literal["design", "run", "eval"]
+    flow: str | None = None
+    """As YAML."""
+    question: str | None = None
+    data: str | None = None
+    out: str | None = None
+    operators: Texts = ()
+    question_column: str | None = None
+    answer_column: str | None = None
+    kind: Kind | None = None
+    scorer: str | None = None
+    examples: int | None = Field(None, ge=1)
+    """For `design`, how many rank the designs, and how many more test the best. Otherwise, the first so many."""
+    designs: int = Field(3, ge=1, le=100)
+    reward: Reward = "cost"
+    token_weight: float = Field(TOKEN_WEIGHT, ge=0)
+    baselines: bool = True
+    seed: int = 0

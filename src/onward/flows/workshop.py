@@ -1,0 +1,118 @@
+"""Where a run's operators work: its metered models, its sandbox, and its cache of results."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from onward.agent.session import Session
+from onward.errors import BudgetReached, ContextOverflow, OnwardError
+from onward.flows.executor import Graph, compile_flow
+from onward.flows.nodes import Nodes, Step
+from onward.flows.operators import OPERATORS
+from onward.flows.settings import FlowSettings
+from onward.flows.work import Desk, Question, Work
+from onward.journal.node_results import NodeResults, key_of
+from onward.journal.records import Message
+from onward.memory.tokens import FRAME, after_overflow, fit, text_tokens
+from onward.models.protocol import Request
+from onward.workspace.sandbox.snippets import Ran, Snippets
+
+_WORK = TypeAdapter(Work)
+_SMALL_REPLY_TOKENS = 400
+"""A small model that has not finished by then is going round in circles."""
+
+
+class Workshop:
+    def __init__(self, session: Session, settings: FlowSettings, private: Iterable[Path] = ()) -> None:
+        self.session, self._settings, self._private = session, settings, list(private)
+        self._executor = session.metered(session.models.main, "executor", replays=False)
+        self.director = session.metered(session.models.director or session.models.main, "director", replays=False)
+        self._results = NodeResults(session.journal.database, session.run.id)
+        self.steps = self._results.count()
+        """Operators and turns of the director that have taken tokens."""
+        self.workers = settings.workers or (1 if self._executor.info.local else 4)
+        self._lock = threading.Lock()
+        self._snippets: Snippets | None = None
+        self.stopping = threading.Event()
+        """Set when the run is ending, so that other threads begin nothing more."""
+
+    def compile(self, nodes: Nodes) -> Graph:
+        return compile_flow(nodes, self.perform)
+
+    def perform(self, step: Step, question: Question, work: Work, sample: str) -> tuple[Work, int]:
+        def compute() -> tuple[dict[str, Any], int]:
+            spent: list[int] = []
+            done = _run(step, work, self.desk(question, step.prompt, sample, spent))
+            return asdict(done), sum(spent)
+
+        # Outside parallel branches and later rounds, the id does not matter, so designs share their results.
+        inputs = step.operator, step.prompt, asdict(question), asdict(work), sample and [sample, step.id]
+        fields, tokens = self._once(step.operator, inputs, compute)
+        return _WORK.validate_python(fields), tokens
+
+    def desk(self, question: Question, prompt: str = "", sample: str = "", spent: list[int] | None = None) -> Desk:
+        """The tokens of each call are added to `spent`."""
+        ceiling = self.session.budget.ceiling - 2 * FRAME
+        most = None if self._executor.info.native_tools else _SMALL_REPLY_TOKENS
+
+        def ask(text: str, tokens: int = ceiling) -> str:
+            request = Request((Message("user", fit(text, tokens)),), max_tokens=most, cache=False, greedy=not sample)
+            try:
+                reply = self._executor.reply(request)
+            except ContextOverflow:
+                if tokens != ceiling:
+                    raise
+                return ask(text, after_overflow(min(tokens, text_tokens(text))))
+            if spent is not None:
+                spent.append(reply.usage.total_tokens)
+            return reply.message.text.strip()
+
+        return Desk(question, prompt, ask, self.python, ceiling)
+
+    def direct(self, attempt: int, request: Request) -> str:
+        def compute() -> tuple[str, int]:
+            reply = self.director.reply(request)
+            return reply.message.text, reply.usage.total_tokens
+
+        return str(self._once("director", (attempt, [each.text for each in request.messages]), compute)[0])
+
+    def python(self, code: str) -> Ran:
+        with self._lock:
+            if self._snippets is None:
+                self._snippets = Snippets(self._settings, self._settings.code_timeout, self._private)
+                if why := self._snippets.why_plain:
+                    self.session.progress.warn(
+                        f"No sandbox, because {why}. Code has none of your keys, but can reach your files and network."
+                    )
+        return self._snippets.run(code)
+
+    def _once(self, node: str, inputs: object, compute: Callable[[], tuple[Any, int]]) -> tuple[Any, int]:
+        if found := self._results.find(key := key_of(node, inputs)):
+            return found
+        if self.stopping.is_set() or not self.session.budget.has_steps_after(self.steps):
+            raise BudgetReached("--max-steps is reached")
+        self.session.require_disk_space()
+        result, tokens = compute()
+        self._results.add(key, node, result, tokens)
+        self.session.save_time()
+        with self._lock:
+            self.steps += bool(tokens)
+        return result, tokens
+
+
+def _run(step: Step, work: Work, desk: Desk) -> Work:
+    try:
+        done = OPERATORS[step.operator].run(work, desk)
+    except (OnwardError, BudgetReached):
+        raise
+    except Exception as error:
+        if OPERATORS[step.operator].is_built_in:
+            raise
+        raise OnwardError(f"The operator {step.operator} raised {error!r}. Mend it, and resume the run.") from error
+    if not isinstance(done, Work | str):
+        raise OnwardError(f"The operator {step.operator} returned {type(done).__name__}. Return a Work or a text.")
+    return work.answered(done) if isinstance(done, str) else done

@@ -1,0 +1,93 @@
+"""Rows with named columns, from JSON Lines, a JSON array, or a table that a spreadsheet saved as text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from onward.errors import UsageError
+from onward.formats.charsets import to_text
+from onward.formats.jsonl import Skipped, read_records
+from onward.formats.text import one_line
+
+MOST_BYTES = 256 << 20
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_ROWS = 30
+Row = tuple[int, dict[str, Any]]
+
+
+def column_name(name: str) -> str:
+    """`Final Answer` and `finalAnswer` are `final_answer`."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+
+
+def read_rows(path: Path, wanted: Collection[str], remedy: str) -> list[Row]:
+    """Each with its line. A table's header is the first row that has one of the `wanted` columns."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > MOST_BYTES:
+        raise UsageError(f"{path} is larger than {MOST_BYTES >> 20} MiB. Use a part of it.")
+    if (text := to_text(data)) is None:
+        raise UsageError(f"{path} is not a text file. Save it as CSV or JSON Lines.")
+    if not text.strip():
+        raise UsageError(f"{path} is empty. Give it a row for each question.")
+    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r"\s*(\{|\[\s*\{)", text)
+    return list(_records(path, data) if is_json else _table(path, text, wanted.__contains__, remedy))
+
+
+def _records(path: Path, data: bytes) -> Iterator[Row]:
+    skipped = Skipped()
+    for line, record in read_records(io.BytesIO(data), skipped):
+        if isinstance(record, dict):
+            yield line, {column_name(key): value for key, value in record.items()}
+        else:
+            skipped.add("no JSON object", line)
+    if skipped.causes:
+        raise UsageError(f"In {path}, {skipped.clauses()[0]}. Each line needs to be one JSON object.")
+
+
+def _table(path: Path, text: str, is_wanted: Callable[[str], bool], remedy: str) -> Iterator[Row]:
+    csv.field_size_limit(MOST_BYTES)
+    headers = []
+    for separator in _SEPARATORS:
+        for line, cells in islice(_cells(path, text[: 1 << 20], separator, strict=False), _MOST_TITLE_ROWS):
+            if any(map(is_wanted, names := list(map(column_name, cells)))):
+                headers.append((sum(map(bool, names)), -line, separator, names))
+    if not headers:
+        raise UsageError(f"{path} has no header with a column that Onward knows. {remedy}")
+    _, first, separator, names = max(headers, key=lambda each: each[:2])  # A title may be just "Question".
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise UsageError(f"{path}, line {-first}: two columns are named {twice[0]}. Rename one.")
+    for line, cells in _cells(path, text, separator if len(names) > 1 else None, strict=True, after=-first):
+        if list(map(column_name, cells)) == names:
+            continue
+        if any(cell.strip() for cell in cells[len(names) :]):
+            raise UsageError(
+                f"{path}, line {line}: it has {len(cells)} cells, and the header {len(names)}. "
+                f'Put "quotes" around a text that has {separator!r} in it.'
+            )
+        yield line, {name: cell.strip() for name, cell in zip(names, cells, strict=False) if name}
+
+
+def _cells(
+    path: Path, text: str, separator: str | None, *, strict: bool, after: int = 0
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not blank. With no separator, there is one column."""
+    lines = islice(io.StringIO(text, newline=None), after, None)
+    reader = csv.reader(lines, delimiter=separator or "\x1f", strict=strict, skipinitialspace=separator != "\t")
+    line = after + 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = after + reader.line_num + 1
+    except csv.Error as error:
+        if strict:
+            cause = "a quotation mark is never closed" if "end of data" in str(error) else one_line(str(error), 80)
+            raise UsageError(f'{path}, line {line}: {cause}. Inside "quotes", write a quotation mark twice.') from None

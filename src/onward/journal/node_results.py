@@ -1,0 +1,28 @@
+"""What each node of a flow gave, so that nothing is paid for twice."""
+
+import hashlib
+import json
+from typing import Any
+
+from onward.journal.database import Database
+
+
+def key_of(*inputs: object) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class NodeResults:
+    def __init__(self, database: Database, run_id: str) -> None:
+        self._db, self._run = database, run_id
+
+    def find(self, key: str) -> tuple[Any, int] | None:
+        row = self._db.row("SELECT result, tokens FROM node_results WHERE run_id = ? AND key = ?", self._run, key)
+        return (json.loads(row["result"]), row["tokens"]) if row else None
+
+    def add(self, key: str, node: str, result: Any, tokens: int) -> None:
+        self._db.rows(
+            "REPLACE INTO node_results VALUES (?, ?, ?, ?, ?)", self._run, key, node, json.dumps(result), tokens
+        )
+
+    def count(self) -> int:
+        return int(self._db.value("SELECT count(*) FROM node_results WHERE run_id = ? AND tokens", self._run))
