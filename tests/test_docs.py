@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from onward import Rulebook
+from onward import Flow, Rulebook
 from onward.cli import app
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.jobs.project_file import load
@@ -24,8 +24,9 @@ def flags_of(command):
         yield from flags_of(below)
 
 
-def blocks(language):
-    return [code for page in PAGES for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+def blocks(language, having=""):
+    found = (code for page in PAGES for code in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+    return [code for code in found if having in code]
 
 
 @pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code.split("\n")[0])
@@ -35,10 +36,15 @@ def test_the_python_examples_run(code, tmp_path, monkeypatch):
 
 
 def test_the_rulebook_examples_load(tmp_path):
-    (rules,), (episode,) = blocks("yaml"), [each for each in blocks("json") if '"calls"' in each]
+    (rules,), (episode,) = blocks("yaml", "rules:"), blocks("json", '"calls"')
     with Rulebook("docs") as book:
         assert {each.status for each in book.import_file(write(tmp_path, {"a.yaml": rules}) / "a.yaml")} == {"active"}
         assert book.test([json.loads(episode)]).caught == 1
+
+
+def test_the_flow_example_loads(tmp_path):
+    (text,) = blocks("yaml", "- Format")
+    assert Flow.load(write(tmp_path, {"a.yaml": text}) / "a.yaml").name == "sums"
 
 
 def test_the_toml_example_loads(tmp_path):
