@@ -56,7 +56,7 @@ def chain_of_thought(model, question):
     spent = []
 
     class Engine:
-        supports_response_schema = True
+        supports_response_schema, supported_params = True, frozenset({"response_format"})
 
         def complete(self, request):
             turns = [Message(each.role, each.text) for each in request.messages]
