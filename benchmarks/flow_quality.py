@@ -27,7 +27,7 @@ from onward.progress import Progress
 from onward.settings import ModelSettings, SandboxSettings
 from onward.workspace.sandbox.snippets import Snippets
 
-CEILING = 6000
+CEILING, REPLY_TOKENS = 6000, 400  # As for the other arms.
 
 
 def train_and_test(task, data):
@@ -62,7 +62,7 @@ def chain_of_thought(model, question):
             turns = [Message(each.role, each.text) for each in request.messages]
             schema = (request.config.response_format or {}).get("schema")
             asked = Request(
-                (Message("system", request.system), *turns), reply_schema=schema, max_tokens=600, greedy=True
+                (Message("system", request.system), *turns), reply_schema=schema, max_tokens=REPLY_TOKENS, greedy=True
             )
             reply = model.reply(asked)
             spent.append(reply.usage.total_tokens)

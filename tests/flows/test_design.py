@@ -73,10 +73,47 @@ def test_the_reward_decides_between_a_cheap_design_and_a_complete_one():
 
 
 def test_a_budget_leaves_room_for_the_comparison_and_a_resumed_run_asks_the_director_nothing_again():
-    report = design(data=SUMS, model=executor(adding), director=director(IN_WORDS), designs=9, examples=4, max_steps=20)
+    report = design(
+        data=SUMS, model=executor(adding), director=director(IN_WORDS), designs=9, examples=4, max_steps=20, workers=1
+    )
     assert (len(report.designs), 0 < len(report.answers) < 4, report.reason) == (1, True, "--max-steps is reached")
-    resumed = onward.resume(report.run, model=executor(adding), director=director(), max_steps=45)
+    resumed = onward.resume(report.run, model=executor(adding), director=director(), max_steps=999)
     assert (len(resumed.designs), len(resumed.answers)) == (1, 4)
+
+
+def test_a_resumed_design_scores_nothing_again_and_spares_an_edited_file(tmp_path):
+    scores = iter([0.1, 0.2, 0.3, 0.4])
+    plan = {"scorer": lambda *_: next(scores), "model": executor(adding)}
+    report = design(data=SUMS, director=director(IN_WORDS, BY_PROGRAM), designs=2, examples=1, out="a.yaml", **plan)
+    (tmp_path / "a.yaml").write_text("Mine.")
+    resumed = onward.resume(report.run, director=director(), **plan)
+    assert (resumed.yaml, resumed.usage) == (report.yaml, report.usage)
+    assert ((tmp_path / "a.yaml").read_text(), (tmp_path / "a-new.yaml").read_text()) == ("Mine.", report.yaml)
+
+
+def test_a_flow_gains_nothing_from_the_form_of_its_answers_or_from_a_question_that_is_there_twice(tmp_path):
+    flow, _ = flow_of(
+        tmp_path, ["AnswerGenerate", "Format"], lambda p: "Oslo" if "alone" in p else "It lies in Oslo.", "qa"
+    )
+    report = flow.evaluate([{"question": f"Where is {n % 3}?", "answer": "Oslo"} for n in range(9)])
+    assert ([arm.score.value for arm in report.arms], len(report.answers)) == ([1, 1, 1], 3)
+
+
+@pytest.mark.parametrize(
+    "tests",
+    [
+        "assert add(1, 2) == 3",
+        "def test_add():\n    assert add(1, 2) == 3",
+        "class TestAdd:\n    def test_it(self):\n        assert add(1, 2) == 3",
+        "import unittest\nclass T(unittest.TestCase):\n def test(s):\n  s.assertEqual(add(1, 2), 3)\nunittest.main()",
+    ],
+)
+def test_every_style_of_tests_tells_right_code_from_wrong(tmp_path, tests):
+    flow, _ = flow_of(
+        tmp_path, ["Custom"], lambda p: f"def add(a, b):\n    return a {'+' if 'Right' in p else '-'} b", "code"
+    )
+    report = flow.evaluate([{"question": each, "tests": tests} for each in ("Right", "Wrong")], baselines=False)
+    assert [each.score for each in report.answers] == [1, 0]
 
 
 def test_a_director_that_finishes_nothing_is_a_clear_failure():
@@ -101,6 +138,11 @@ def test_hidden_tests_reach_neither_an_operator_nor_the_director():
     ("scorer", "reference", "reply", "score"),
     [
         ("math", "1200", "That makes $1,200.00 in all.", 1),
+        ("math", "18", "#### Step 3: Conclusion\nSo she makes 18 dollars.", 1),
+        ("math", "18", "**Final Answer:**\n$$\n18\n$$", 1),
+        ("math", "18", "Answer: 18\nSo the answer isn't 20.", 1),
+        ("math", "3.5", "Answer: 3 1/2", 1),
+        ("math", "1.2", "Answer: 1, 2", 0),
         ("math", "0.5", "Answer: 1/2", 1),
         ("math", "18", "3 + 15 = 18 eggs, so the answer is 19.", 0),
         ("math", "\\frac{\\sqrt{2}}{2}", "\\boxed{\\frac{1}{\\sqrt2}}", 1),

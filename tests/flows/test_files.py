@@ -48,6 +48,7 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path, content):
         ("frage,antwort\na,1\n", "--question-column"),
         ("question,antwort\na,1\n", "among question, antwort. Name one with --answer-column"),
         ("question,answer\n", "no rows"),
+        ('question,tests\na,"def check(f):\n    assert f(1)"\n', "line 2: nothing in the tests is ever run"),
         ('{"question": "a", "answer": 1}\n{"question": "b",\n', "line 2 is not JSON"),
         (b"PK\3\4\0\0\0\0\xff\1\2", "not a text file"),
     ],
@@ -55,6 +56,14 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path, content):
 def test_bad_data_gives_the_line_and_the_cause(tmp_path, content, problem):
     with pytest.raises(UsageError, match=problem):
         read(tmp_path, content)
+
+
+def test_a_row_is_not_taken_for_the_header_and_an_instruction_keeps_its_input(tmp_path):
+    assert [each.question.text for each in read(tmp_path, ",text,label\n0,Slow,bug\n1,How?,question\n")] == [
+        "Slow",
+        "How?",
+    ]
+    assert read(tmp_path, "instruction,input,output\nTranslate.,cat,chat\n")[0].question.text == "Translate.\n\ncat"
 
 
 def test_a_context_is_read_without_the_marks_on_its_passages(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import threading
+import time
 
 import pytest
 
@@ -125,6 +126,23 @@ def test_a_file_is_resumed_without_paying_for_anything_twice(tmp_path, stop):
 def test_a_limit_before_the_answer_is_an_error_and_no_empty_answer(tmp_path):
     with pytest.raises(OnwardError, match="--token-budget is spent"):
         flow_of(tmp_path, ["Custom"], adding, token_budget=5)[0](SUM)
+    with (
+        pytest.raises(OnwardError, match="--max-steps"),
+        flow_of(tmp_path, ["Custom"], adding, max_steps=0)[0].graph() as graph,
+    ):
+        graph.invoke({"question": SUM})
+    assert flow_of(tmp_path, ["Custom", "Format"], adding, max_steps=1)[0](SUM) == "6"
+
+
+def test_calls_that_are_under_way_count_toward_a_limit_and_equal_questions_are_paid_for_once(tmp_path):
+    def slowly(prompt):
+        time.sleep(0.2)
+        return "1"
+
+    flow, model = flow_of(tmp_path, [{"parallel": ["Custom"] * 8}], slowly, token_budget=200)
+    assert flow.run(SUMS).usage.input_tokens <= 200
+    flow, model = flow_of(tmp_path, ["Custom"], slowly)
+    assert (len(flow.run(SUMS[:1] * 4).answers), len(model.requests)) == (4, 1)
 
 
 def test_a_flow_is_a_tool_that_takes_the_agents_model_and_budget():

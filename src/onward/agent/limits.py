@@ -29,6 +29,8 @@ class Budget:
         """Whether one step is held back, for a job that must end with an answer."""
         self._models = models
         self._charging = threading.Lock()
+        self._under_way: dict[int, tuple[ModelInfo, Usage]] = {}
+        """For each thread, the call that it has been allowed."""
         self._outer: Budget | None = None
         self._longest_call = 0.0
         self._started = time.monotonic() - seconds
@@ -94,6 +96,7 @@ class Budget:
             self._outer.charge(usage)
         with self._charging:
             self.usage += usage
+            self._under_way.pop(threading.get_ident(), None)
         self.call_seconds = time.monotonic() - self._admitted_at
         self._longest_call = max(self._longest_call, self.call_seconds)
         self._longest_reply = max(self._longest_reply, usage.output_tokens)
@@ -112,8 +115,11 @@ class Budget:
         self._admitted_at = time.monotonic()
         if self.seconds_left <= seconds:
             raise BudgetReached("--max-time is spent")
-        tokens = self.usage.total_tokens + sum(usage.total_tokens for _, usage in calls)
-        if self.token_budget is not None and tokens > self.token_budget:
-            raise BudgetReached("--token-budget is spent")
-        if sum(each.price(usage) for each, usage in calls if each.price) > self.dollars_left:
-            raise BudgetReached("--max-cost is spent")
+        with self._charging:
+            calls += [call for thread, call in self._under_way.items() if thread != threading.get_ident()]
+            tokens = self.usage.total_tokens + sum(usage.total_tokens for _, usage in calls)
+            if self.token_budget is not None and tokens > self.token_budget:
+                raise BudgetReached("--token-budget is spent")
+            if sum(each.price(usage) for each, usage in calls if each.price) > self.dollars_left:
+                raise BudgetReached("--max-cost is spent")
+            self._under_way[threading.get_ident()] = calls[0]

@@ -70,7 +70,7 @@ def design(
     from onward.flows import design
 
     with Display() as display:
-        order, settings = _parted(flags, display)
+        order, settings = _order_and_settings(flags, display)
         report = design(progress=display, **order, **settings)
     print_report(report, as_json)
 
@@ -172,7 +172,7 @@ def _on_flow(method: str, flags: dict[str, Any], as_json: bool) -> None:
 
     with Display() as display:
         source = flags.pop("flow")
-        order, settings = _parted(flags, display)
+        order, settings = _order_and_settings(flags, display)
         for path in order.get("operators", ()):
             load_file(path)
         with closing(Flow.load(source, progress=display, **settings)) as flow:
@@ -180,7 +180,7 @@ def _on_flow(method: str, flags: dict[str, Any], as_json: bool) -> None:
     print_report(report, as_json)
 
 
-def _parted(flags: dict[str, Any], display: "Display") -> tuple[dict[str, Any], dict[str, Any]]:
+def _order_and_settings(flags: dict[str, Any], display: "Display") -> tuple[dict[str, Any], dict[str, Any]]:
     """What to do, and the settings with those of variables and onward.toml."""
     from onward.cli.output import read_stdin
     from onward.flows.settings import FlowSettings, Order

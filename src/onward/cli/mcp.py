@@ -74,7 +74,7 @@ def _flows(flags: dict[str, Any]) -> list["Flow"]:
     given = {key: value for key, value in flags.items() if key in FlowSettings.model_fields}
     root, consent = Path(flags["repo"]).expanduser().resolve(), project_file.as_consent(flags["trust"])
     first = Flow.load(flags["flow"][0], **project_file.load(FlowSettings, "flow", root, given, consent).model_dump())
-    return [first, *map(first.beside, flags["flow"][1:])]
+    return [first, *map(first.load_another, flags["flow"][1:])]
 
 
 def _print_config(client: str, arguments: list[str]) -> None:

@@ -9,10 +9,14 @@ from fractions import Fraction
 
 from onward.flows.work import Kind
 
-_MARKED = re.compile(r"(?:\banswer\**\s*(?::|is:?)|####)\**\s*([^\n]+)", re.IGNORECASE)
-_NUMBER = re.compile(r"(?<![\w.])-?\$?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:/\d+)?")
+_MARKS = (  # The surest first.
+    re.compile(r"\banswer\**\s*(?:is\**\s*)?:\**\s*(?:(?:\$\$|\\\[)\s*\n\s*)?([^\n]+)", re.IGNORECASE),
+    re.compile(r"^####\s*([^\s]+)\s*\Z", re.MULTILINE),
+    re.compile(r"\banswer is\b\**\s*(?:(?:\$\$|\\\[)\s*\n\s*)?([^\n]+)", re.IGNORECASE),
+)
+_NUMBER = re.compile(r"(?<![\w.])-?\$?(?:\d+ \d+/\d+|(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:/\d+)?)")
 _NUMERAL = re.compile(r"[-+]?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})(e[-+]?\d\d?|/[1-9]\d{0,29})?", re.IGNORECASE)
-_FORMULA = re.compile(r"[\\^]|\d[a-z]\b|^[(\[].*,.*[)\]]$")
+_FORMULA = re.compile(r"[\\^]|\d[a-z]\b|^[(\[].*,.*[)\]]$|^-?[\d./]+(, -?[\d./]+)+$")
 _FENCED = re.compile(r"^[ \t]*```[ \t]*(\w*)[^\n]*\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
 _TAIL = 4000
 
@@ -26,7 +30,7 @@ def marked(reply: str) -> str | None:
             depth += (letter == "{") - (letter == "}")
             if letter == "}" and not depth:
                 return reply[start + len("\\boxed{") : place].strip()
-    found = _MARKED.findall(reply)
+    found = next(filter(None, (mark.findall(reply) for mark in _MARKS)), None)
     return (found[-1].strip().removesuffix(".").strip("*` ") or None) if found else None
 
 
@@ -56,9 +60,10 @@ def code_in(reply: str) -> str:
 
 def number(text: str) -> Fraction | None:
     """Also as people and spreadsheets write it: $1,200.50, 1.200,5, 1 200 or 25%."""
-    text = re.sub(r"\\[!,]|\\?[\s$€£%]|['\u2019]", "", unicodedata.normalize("NFKC", text)).replace(
-        "\N{MINUS SIGN}", "-"
-    )
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    text = re.sub(r"\\[!,]|\\?[$€£%]|(?<=\d)[ '\u2019](?=\d{3}(?![\d/]))", "", text).strip()
+    if mixed := re.fullmatch(r"(-?)(\d{1,30}) (\d{1,30}/[1-9]\d{0,29})", text):
+        return (int(mixed[2]) + Fraction(mixed[3])) * (-1 if mixed[1] else 1)
     if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", text):
         text = text.replace(",", "")
     elif re.fullmatch(r"[-+]?(\d{1,3}(\.\d{3})+|\d+),\d+", text):

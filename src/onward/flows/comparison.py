@@ -7,17 +7,18 @@ from statistics import fmean
 from typing import TypeVar
 
 from onward.flows.answers import leaders
+from onward.flows.built_in import passing
 from onward.flows.examples import Example
+from onward.flows.executor import Outcome
 from onward.flows.nodes import Step
 from onward.flows.rewards import cost_aware
 from onward.flows.statistics import Estimate, difference, mean_of
-from onward.flows.twelve import passing
 from onward.flows.work import Question, Work
 from onward.flows.workshop import Workshop
 
 T = TypeVar("T")
 FLOW, SINGLE, VOTED = "flow", "single call", "self-consistency"
-_ONE_CALL = Step("n1", "AnswerGenerate")
+_ONE_CALL, _FORMAT = Step("n1", "AnswerGenerate"), Step("n2", "Format")
 _MOST_SAMPLES = 100
 
 
@@ -52,15 +53,20 @@ def each_of(workshop: Workshop, label: str, examples: Sequence[Example], work: C
     pool.shutdown()
 
 
-def rivals(workshop: Workshop, question: Question, tokens: int) -> dict[str, Attempt]:
-    """One call, and the vote of as many as come closest to `tokens`. A tie goes to the likeliest reply."""
+def rivals(workshop: Workshop, question: Question, outcome: Outcome) -> dict[str, Attempt]:
+    """One call, and the vote of as many as come closest to the flow's tokens. A tie goes to the likeliest reply.
+
+    If the flow has `Format`, so have they, or it would win by the form of its answers alone.
+    """
+    is_formatted = any(visit.step.operator == _FORMAT.operator for visit in outcome.visits)
     replies, costs = list[str](), list[int]()
     for number in range(_MOST_SAMPLES):
-        if costs and sum(costs) + fmean(costs) / 2 >= tokens:
+        if costs and sum(costs) + fmean(costs) / 2 >= outcome.tokens:
             break
         work, cost = workshop.perform(_ONE_CALL, question, Work(), f"vote {number}" if number else "")
+        work, more = workshop.perform(_FORMAT, question, work, "") if is_formatted else (work, 0)
         replies.append(work.answer)
-        costs.append(cost)
+        costs.append(cost + more)
     voted = leaders(passing(tuple(replies), workshop.desk(question)), question.kind)[0] if replies[1:] else replies[0]
     return {SINGLE: Attempt(replies[0], costs[0]), VOTED: Attempt(voted, sum(costs))}
 

@@ -76,7 +76,7 @@ def reply_schema(canvas: Canvas) -> dict[str, Any]:
     anyone, branch = {"enum": list(operators.OPERATORS)}, {"enum": [NOTHING, *operators.OPERATORS]}
     three = {"type": "array", "prefixItems": [{"enum": operators.having("check")}, branch, anyone], "minItems": 3}
     choices = [
-        action("add", operator=anyone, prompt=prompt),
+        action("add", operator=anyone),
         action("parallel", operators=several(2, MOST_BRANCHES // 2)),
         action("conditional", operators=three),
         action("loop", operators=several(1, 3), count={"enum": list(range(1, MOST_ROUNDS + 1))}),
@@ -84,6 +84,7 @@ def reply_schema(canvas: Canvas) -> dict[str, Any]:
     if canvas.nodes:
         step = {"enum": [each.id for each in steps(canvas.nodes)]}
         choices += [
+            action("add", operator=anyone, target=step),
             action("delete", target={"enum": [node.id for node in walk(canvas.nodes)]}),
             action("modify", target=step, operator=anyone),
             action("set_prompt", target=step, prompt=prompt),

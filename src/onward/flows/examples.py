@@ -1,25 +1,23 @@
 """Examples from a data file. Each keeps what operators may see apart from what only a scorer may."""
 
 import ast
-import builtins
-import doctest
 import json
 import re
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from onward.errors import UsageError
+from onward.flows import unit_tests
 from onward.flows.answers import marked, number
 from onward.flows.settings import Order
 from onward.flows.work import Kind, Question
 from onward.formats.table import Row, column_name, read_rows
 from onward.formats.text import one_line
 
-_QUESTIONS = "question questions problem prompt query input instruction task text q".split()
+_QUESTIONS = "question questions problem prompt query instruction input task text q".split()
 _ANSWERS = (
     "answer answers final_answer correct_answer expected_answer reference_answer gold_answer ground_truth expected "
     "expected_output reference target gold label output solution a"
@@ -68,13 +66,15 @@ def read_examples(
         if order.task != "run" and (answered or has_tests) and not (example.answers or example.hidden_tests):
             missing = answered or has_tests
             raise UsageError(f"{source}, line {example.line}: `{missing}` is empty. Fill it in, or delete the row.")
+        if example.hidden_tests and (flaw := unit_tests.flaw(example.hidden_tests)):
+            raise UsageError(f"{source}, line {example.line}: {flaw}.")
     kind = kind or _kind_of(examples)
     return [replace(each, question=posed(each.question, kind)) for each in examples]
 
 
 def posed(question: Question, kind: Kind) -> Question:
     """A coding question's own assertions and doctests are tests that operators may run."""
-    tests = question.tests or ("\n".join(_tests_in(question.text)) if kind == "code" else "")
+    tests = question.tests or ("\n".join(unit_tests.tests_in(question.text)) if kind == "code" else "")
     return replace(question, kind=kind, tests=tests)
 
 
@@ -85,8 +85,10 @@ def _example(line: int, row: dict[str, Any], asked: str, answered: str | None) -
     text, set_up, hidden = _plain(row.get(asked)), _code(cell(_SET_UP)), _code(cell(_HIDDEN))
     if hidden and (entry := _plain(row.get("entry_point"))) and "def check(" in hidden:
         hidden += f"\ncheck({entry})"
+    if asked == "instruction":
+        text = f"{text}\n\n{_plain(row.get('input'))}".strip()
     public = _code(cell(_PUBLIC))
-    if (signature := _signature(hidden)) and signature[0] not in text + public:
+    if (signature := unit_tests.signature(hidden)) and signature[0] not in text + public:
         text += f"\nName the function `{signature[0]}`. It takes {signature[1]} argument(s)."
     given = [*_listed(row.get(answered or "")), *_listed(row.get("answer_aliases"))]
     answers = tuple(filter(None, map(_final, given)))
@@ -123,7 +125,9 @@ def _code(value: Any) -> str:
 def _final(answer: Any) -> str:
     """A worked solution stands for its result."""
     text = _plain(answer)
-    return (marked(text) or text) if "####" in text or "\\boxed{" in text else text
+    if "\\boxed{" in text:
+        return marked(text) or text
+    return text.rpartition("####")[2].strip() or text
 
 
 def _context(value: Any) -> str:
@@ -138,31 +142,6 @@ def _context(value: Any) -> str:
         return ": ".join(" ".join(map(_plain, part)) if isinstance(part, list) else _plain(part) for part in parts)
 
     return "\n".join(map(passage, value if isinstance(value, list) else [value]))
-
-
-def _signature(tests: str) -> tuple[str, int] | None:
-    """The function that hidden tests call. Its name and its number of arguments are all that leaves them."""
-    try:
-        nodes = list(ast.walk(ast.parse(tests)))
-    except (SyntaxError, ValueError, RecursionError):
-        return None
-    own = {getattr(node, "name", None) or getattr(node, "arg", None) for node in nodes}
-    for node in nodes:
-        name = node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
-        if isinstance(node, ast.Call) and name and name not in own | sys.stdlib_module_names | set(vars(builtins)):
-            return name, len(node.args)
-    return None
-
-
-def _tests_in(text: str) -> Iterator[str]:
-    lines = [line.strip() for line in text.splitlines() if line.strip().startswith("assert ")]
-    with suppress(ValueError):
-        examples = doctest.DocTestParser().get_examples(re.sub(r"\"\"\"|'''|```", "\n", text))
-        lines += [f"assert ({each.source.strip()}) == {each.want.strip()}" for each in examples if each.want.strip()]
-    for line in lines:
-        with suppress(SyntaxError, ValueError, RecursionError):
-            ast.parse(line)
-            yield line
 
 
 def _kind_of(examples: list[Example]) -> Kind:

@@ -151,7 +151,8 @@ def _loop(block: Loop, perform: Perform) -> Graph:
         return State(round=state.get("round", 0) + 1, work=work)
 
     def after(following: str, state: State) -> str:
-        return END if state["work"].verdict or (following == "round" and state["round"] == block.rounds) else following
+        passed = has_check and state["work"].verdict
+        return END if passed or (following == "round" and state["round"] == block.rounds) else following
 
     graph = StateGraph(State).add_node("round", begin).add_edge(START, "round")
     for source, target in pairwise(["round", *_add(graph, block.body, perform), "round"]):

@@ -36,14 +36,14 @@ class Flow:
         self, design: Design, model: "ModelLike | None" = None, *, progress: Progress | None = None, **settings: Any
     ) -> None:
         self.design = design
-        self._crew = _Crew(settings | {"model": model}, progress)
+        self._set_up = _SetUp(settings | {"model": model}, progress)
 
     @classmethod
     def load(cls, path: PathLike, model: "ModelLike | None" = None, **settings: Any) -> "Flow":
         """From a YAML file, or one that comes with Onward: "math", "code" or "qa"."""
         return cls(read_design(os.fspath(path)), model, **settings)
 
-    def beside(self, path: PathLike) -> "Flow":
+    def load_another(self, path: PathLike) -> "Flow":
         """Another flow, on this one's model and settings."""
         other = copy.copy(self)
         other.design = read_design(os.fspath(path))
@@ -61,22 +61,20 @@ class Flow:
         """The answer. `tests` is Python that the flow may run on its code."""
         report = self.ask(question, context, tests)
         if not report.answers:
-            error = OnwardError(f"The flow has no answer, as {report.reason}. Raise that limit.")
-            error.run = report.run
-            raise error
+            raise _cut_short(report.run, report.reason)
         return report.answers[0].answer
 
     def ask(self, question: str, context: str = "", tests: str = "", **order: Any) -> FlowReport:
         example = Example(_question(question, self.design.kind, context, tests))
-        return self._crew.start(_order("run", flow=self.yaml(), question=question, **order), [example])
+        return self._set_up.start(_order("run", flow=self.yaml(), question=question, **order), [example])
 
     def run(self, data: Data, **order: Any) -> FlowReport:
         """Answer each question of a file, or each of these rows."""
-        return self._crew.on_data(data, self.design.kind, None, task="run", flow=self.yaml(), **order)
+        return self._set_up.on_data(data, self.design.kind, None, task="run", flow=self.yaml(), **order)
 
     def evaluate(self, data: Data, *, scorer: str | Scorer | None = None, **order: Any) -> FlowReport:
         """Score it beside a single call and self-consistency."""
-        return self._crew.on_data(data, self.design.kind, scorer, task="eval", flow=self.yaml(), **order)
+        return self._set_up.on_data(data, self.design.kind, scorer, task="eval", flow=self.yaml(), **order)
 
     def yaml(self) -> str:
         return as_yaml(self.design)
@@ -90,34 +88,36 @@ class Flow:
     @contextmanager
     def graph(self) -> Iterator[executor.Graph]:
         """As a LangGraph graph from `{"question": text}` to `{"answer": text}`. All its calls make up one run."""
-        crew = self._crew
-        with Journal() as journal, journal.start("flow", storable(crew.settings), Path.cwd()) as run:
+        set_up = self._set_up
+        with Journal() as journal, journal.start("flow", storable(set_up.settings), Path.cwd()) as run:
             journal.add_facts(run.id, order={"task": "graph"})
-            with runs.at_work(journal, run.id, crew.settings, crew.models, crew.progress) as workshop:
+            with runs.at_work(journal, run.id, set_up.settings, set_up.models, set_up.progress) as workshop:
                 yield executor.from_text(
                     workshop.compile(self.design.nodes), lambda text: _question(text, self.design.kind)
                 )
+            if (reason := journal.find(run.id).reason) != runs.DONE:
+                raise _cut_short(run.id, reason)
 
     def tool_within(self, session: Session) -> Tool:
         """For `Agent`, as a run within the agent's. With no model of its own, it takes the agent's."""
 
         def answer(question: str, context: str = "") -> str:
-            model = self._crew.opened().main if self._crew.has_model else session.models.main
-            workshop = Workshop(inner := session.delegate("flow", model), self._crew.settings)
+            model = self._set_up.opened().main if self._set_up.has_model else session.models.main
+            workshop = Workshop(inner := session.delegate("flow", model), self._set_up.settings)
             try:
                 graph = workshop.compile(self.design.nodes)
                 return executor.run(graph, _question(question, self.design.kind, context)).work.answer
             except (BudgetReached, UsageError) as error:
                 raise ToolError(f"The flow has no answer: {error}") from None
             finally:
-                inner.finish("it is done")
+                inner.finish(runs.DONE)
 
         answer.__name__ = self.name
         return function_tool(answer, repeatable=True, description=self.description)
 
     def close(self) -> None:
         """Stop a local model, which otherwise stays loaded between calls."""
-        self._crew.close()
+        self._set_up.close()
 
 
 def design(
@@ -134,17 +134,17 @@ def design(
     if (question is None) == (data is None):
         raise UsageError("Give either a question or --data, a file of examples.")
     order = {key: settings.pop(key) for key in Order.model_fields if key in settings}
-    crew = _Crew(settings | {"model": model, "director": director}, progress)
+    set_up = _SetUp(settings | {"model": model, "director": director}, progress)
     try:
         if data is not None:
-            return crew.on_data(data, order.get("kind"), scorer, task="design", **order)
+            return set_up.on_data(data, order.get("kind"), scorer, task="design", **order)
         checked = _order("design", question=question, **order)
-        return crew.start(checked, [Example(_question(question or "", checked.kind or "text"))])
+        return set_up.start(checked, [Example(_question(question or "", checked.kind or "text"))])
     finally:
-        crew.close()
+        set_up.close()
 
 
-class _Crew:
+class _SetUp:
     """Settings, and the models that they name, which open when they are first needed."""
 
     def __init__(self, settings: dict[str, Any], progress: Progress | None) -> None:
@@ -180,6 +180,12 @@ class _Crew:
         return runs.start(
             order, examples, self.settings, self.models, self.progress, scorer=scorer, from_python=from_python
         )
+
+
+def _cut_short(run: str, reason: str) -> OnwardError:
+    error = OnwardError(f"The flow has no answer, as {reason}. Raise that limit.")
+    error.run = run
+    return error
 
 
 def _order(task: str, **fields: Any) -> Order:

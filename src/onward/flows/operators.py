@@ -3,11 +3,13 @@
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeVar, get_args
 
 from onward.errors import UsageError
-from onward.flows import twelve
+from onward.flows import built_in
 from onward.flows.work import Desk, Work
 
 Role = Literal["plan", "solve", "check", "fix", "merge", "output"]
@@ -21,19 +23,26 @@ class Operator:
     description: str
     run: Callable[[Work, Desk], Work | str]
 
+    @cached_property
+    def source(self) -> str:
+        """Of a user's operator, so that one that has been mended does not get its old results."""
+        with suppress(OSError, TypeError):
+            return "" if self.is_built_in else inspect.getsource(self.run)
+        return ""
+
     @property
     def is_built_in(self) -> bool:
-        return self.run.__module__ == twelve.__name__
+        return self.run.__module__ == built_in.__name__
 
 
 OPERATORS: dict[str, Operator] = {}
 _BUILT_IN: dict[Role, list[Callable[[Work, Desk], Work | str]]] = {
-    "plan": [twelve.plan, twelve.decompose],
-    "solve": [twelve.programmer, twelve.custom, twelve.answer_generate],
-    "check": [twelve.test, twelve.review, twelve.verify],
-    "fix": [twelve.revise],
-    "merge": [twelve.sc_ensemble, twelve.aggregate],
-    "output": [twelve.format_],
+    "plan": [built_in.plan, built_in.decompose],
+    "solve": [built_in.programmer, built_in.custom, built_in.answer_generate],
+    "check": [built_in.test, built_in.review, built_in.verify],
+    "fix": [built_in.revise],
+    "merge": [built_in.sc_ensemble, built_in.aggregate],
+    "output": [built_in.format_],
 }
 
 

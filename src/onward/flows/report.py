@@ -22,7 +22,7 @@ class Answer:
 
 
 @dataclass
-class Findings:
+class Results:
     """The part that is stored with the run."""
 
     answers: list[Answer] = field(default_factory=list)
@@ -38,7 +38,7 @@ class Findings:
 
 
 @dataclass(kw_only=True)
-class FlowReport(Findings):
+class FlowReport(Results):
     run: str
     task: str
     status: Status
@@ -48,7 +48,7 @@ class FlowReport(Findings):
 
     @classmethod
     def of(cls, journal: Journal, run: Run) -> "FlowReport":
-        found = TypeAdapter(Findings).validate_python(run.facts.get("findings", {}))
+        found = TypeAdapter(Results).validate_python(run.facts.get("results", {}))
         roles = Transcript(journal.database, run.id).usage_by_role()
         usage, task = sum(roles.values(), Usage()), run.facts["order"]["task"]
         return cls(**vars(found), run=run.id, task=task, status=run.status, reason=run.reason, usage=usage, roles=roles)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from onward.agent.session import drive
+from onward.agent.session import Session, drive
 from onward.errors import BudgetReached, OnwardError, UsageError
 from onward.flows import comparison, search
 from onward.flows.comparison import FLOW, Attempt
@@ -18,7 +18,7 @@ from onward.flows.executor import run
 from onward.flows.files import NAME, Design, as_yaml, parse_design
 from onward.flows.nodes import Nodes
 from onward.flows.plugins import load_file
-from onward.flows.report import Answer, Findings, FlowReport
+from onward.flows.report import Answer, FlowReport, Results
 from onward.flows.scorers import Scorer, scorer_for
 from onward.flows.settings import FlowSettings, Order
 from onward.flows.workshop import Workshop
@@ -28,6 +28,7 @@ from onward.models.providers import Models
 from onward.progress import Progress
 
 OpenModels = Callable[[], AbstractContextManager[Models]]
+DONE = "it is done"
 _EXAMPLES = TypeAdapter(list[Example])
 
 
@@ -47,7 +48,7 @@ def start(
     if order.task == "design":
         search.split(examples, order)  # Too few examples are refused before a run is made.
     else:
-        examples = examples[: order.examples]
+        examples = (examples if order.task == "run" else search.without_repeats(examples))[: order.examples]
     with Journal() as journal, journal.start("flow", storable(settings), Path.cwd()) as started:
         journal.add_facts(started.id, order=order.model_dump(), from_python=from_python)
         journal.folder(started.id).mkdir(parents=True, exist_ok=True)
@@ -65,7 +66,7 @@ def carry_out(
         load_file(path)
     if order.task != "run" and not order.question:
         scorer = scorer_for(scorer or order.scorer, examples, lambda code: workshop.python(code))
-    found = Findings()
+    found = Results()
     with at_work(journal, run_id, settings, models, progress, order.data) as workshop:
         try:
             if order.flow is None:
@@ -73,7 +74,7 @@ def carry_out(
             else:
                 _answer(workshop, order, parse_design(order.flow, "the flow").nodes, examples, scorer, found)
         finally:
-            journal.add_facts(run_id, findings=asdict(found))
+            journal.add_facts(run_id, results=asdict(found))
     return FlowReport.of(journal, journal.find(run_id))
 
 
@@ -93,14 +94,14 @@ def at_work(
         workshop = Workshop(session, settings, [Path(data)] if data else [])
         try:
             yield workshop
-            session.finish("it is done")
+            session.finish(DONE)
         except BudgetReached as reached:
             session.finish(str(reached))
         finally:
             workshop.stopping.set()
 
 
-def _design(workshop: Workshop, order: Order, examples: list[Example], scorer: Scorer | None, found: Findings) -> None:
+def _design(workshop: Workshop, order: Order, examples: list[Example], scorer: Scorer | None, found: Results) -> None:
     """The best design so far is saved at once, so that a run that is cut short leaves it."""
     parts, best = search.split(examples, order), None
     path = Path(order.out or Path(workshop.session.run.path or "", f"flow-{workshop.session.run.id}.yaml"))
@@ -108,13 +109,13 @@ def _design(workshop: Workshop, order: Order, examples: list[Example], scorer: S
 
     def save(nodes: Nodes, evidence: str = "") -> None:
         design = Design(nodes, examples[0].question.kind, name if NAME.fullmatch(name) else "flow", evidence=evidence)
-        path.write_text(text := as_yaml(design), "utf-8")
-        found.yaml, found.path = text, str(path)
+        found.yaml = as_yaml(design)
+        found.path = str(_save(workshop.session, path, found.yaml))
 
-    for candidate in search.candidates(workshop, order, parts, scorer):
-        found.designs.append(str(candidate))
-        if best is None or candidate.reward > best.reward:
-            save((best := candidate).nodes)
+    for scored in search.designs(workshop, order, parts, scorer):
+        found.designs.append(str(scored))
+        if best is None or scored.reward > best.reward:
+            save((best := scored).nodes)
     if best is None:
         raise OnwardError("The director finished no design. Choose a stronger one with --director.")
     _answer(workshop, order, best.nodes, parts.held_out or parts.choosing, scorer, found)
@@ -125,8 +126,18 @@ def _design(workshop: Workshop, order: Order, examples: list[Example], scorer: S
         )
 
 
+def _save(session: Session, path: Path, text: str) -> Path:
+    """Under another name, if someone has edited the file since this run wrote it."""
+    written = session.journal.find(session.run.id).facts.get("written", [])
+    while path.exists() and path.read_text("utf-8", "replace") not in written:
+        path = path.with_stem(f"{path.stem}-new")
+    session.journal.add_facts(session.run.id, written=list(dict.fromkeys([*written, text])))
+    path.write_text(text, "utf-8")
+    return path
+
+
 def _answer(
-    workshop: Workshop, order: Order, nodes: Nodes, examples: list[Example], scorer: Scorer | None, found: Findings
+    workshop: Workshop, order: Order, nodes: Nodes, examples: list[Example], scorer: Scorer | None, found: Results
 ) -> None:
     """All arms take an example together, so that a run that is cut short still compares like with like."""
     graph, rows, found.questions = workshop.compile(nodes), [], len(examples)
@@ -136,9 +147,8 @@ def _answer(
         row = {FLOW: Attempt(outcome.work.answer, outcome.tokens)}
         if scorer is None:
             return row
-        row |= comparison.rivals(workshop, example.question, outcome.tokens) if order.baselines else {}
-        scores = {answer: scorer(answer, example) for answer in {each.answer for each in row.values()}}
-        return {name: replace(each, score=scores[each.answer]) for name, each in row.items()}
+        row |= comparison.rivals(workshop, example.question, outcome) if order.baselines else {}
+        return {name: replace(each, score=workshop.score(scorer, each.answer, example)) for name, each in row.items()}
 
     try:
         for example, row in zip(examples, comparison.each_of(workshop, "Answering", examples, attempt), strict=True):
@@ -151,6 +161,6 @@ def _answer(
         found.arms = comparison.arms(rows) if scorer else []
         if len(found.arms) > 1:
             found.better_buy, found.verdict = comparison.better_buy(found.arms, order.token_weight)
-        if order.out and order.task != "design":
+        if order.out and order.task != "design" and rows:
             Path(order.out).write_text("".join(json.dumps(asdict(each)) + "\n" for each in found.answers))
             found.path = order.out

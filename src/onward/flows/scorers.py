@@ -8,6 +8,7 @@ from onward.errors import OnwardError, UsageError
 from onward.flows.answers import code_in, number, short_answer, words
 from onward.flows.examples import Example
 from onward.flows.plugins import load_function
+from onward.flows.unit_tests import program
 from onward.flows.work import Kind
 from onward.workspace.sandbox.snippets import Ran
 
@@ -46,7 +47,7 @@ def passes(answer: str, example: Example, python: Python) -> float:
         "def " in example.question.text
     )
     code = code_in(answer)
-    return float(not python(f"{'' if '__future__' in code else start}{code}\n\n{example.hidden_tests}").error)
+    return float(not python(program(code if "__future__" in code else start + code, example.hidden_tests)).error)
 
 
 def scorer_for(chosen: str | Scorer | None, examples: list[Example], python: Python) -> Scorer:

@@ -17,7 +17,7 @@ from onward.flows.executor import run
 from onward.flows.nodes import Nodes
 from onward.flows.scorers import Scorer
 from onward.flows.settings import Order
-from onward.flows.workshop import Workshop
+from onward.flows.workshop import OperatorFailed, Workshop
 from onward.settings import DEFAULT_CONTEXT_TOKENS
 
 EXAMPLES = 30
@@ -35,7 +35,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Scored:
     nodes: Nodes
     score: float
     tokens: float
@@ -45,11 +45,15 @@ class Candidate:
         return f"{in_brief(self.nodes)}: score {self.score:.0%}, {self.tokens:,.0f} tokens a question"
 
 
+def without_repeats(examples: Sequence[Example]) -> list[Example]:
+    """A question that is there twice could be on both sides of a split, and would count twice as evidence."""
+    return list({each.question: each for each in examples}.values())
+
+
 def split(examples: Sequence[Example], order: Order) -> Split:
-    """A question that is there twice is used once, or it could be on both sides."""
     if order.question:
         return Split(list(examples), list(examples), [])
-    distinct = list({(each.question.text, each.question.context): each for each in examples}.values())
+    distinct = without_repeats(examples)
     if len(distinct) < _FEWEST:
         raise UsageError(f"A design needs {_FEWEST} different examples, and 60 are better. These are {len(distinct)}.")
     random.Random(order.seed).shuffle(distinct)
@@ -60,12 +64,14 @@ def split(examples: Sequence[Example], order: Order) -> Split:
     )
 
 
-def candidates(workshop: Workshop, order: Order, parts: Split, scorer: Scorer | None) -> Iterator[Candidate]:
+def designs(workshop: Workshop, order: Order, parts: Split, scorer: Scorer | None) -> Iterator[Scored]:
     """With no scorer, the flow's own last check stands in for one."""
-    session, found = workshop.session, list[Candidate]()
+    session, found = workshop.session, list[Scored]()
     begun = session.run.facts.get("designs_begun", 0)  # A resumed run goes through these again, from the cache.
     for attempt in range(order.designs):
-        if attempt >= begun and found and session.budget.share_spent(workshop.steps) > _DESIGN_SHARE:
+        is_enough = session.run.facts.get("designed") or session.budget.share_spent(workshop.steps) > _DESIGN_SHARE
+        if attempt >= begun and found and is_enough:
+            session.journal.add_facts(session.run.id, designed=True)
             return
         session.journal.add_facts(session.run.id, designs_begun=max(begun, attempt + 1))
         session.progress.doing(f"Directing design {attempt + 1}")
@@ -82,29 +88,35 @@ def candidates(workshop: Workshop, order: Order, parts: Split, scorer: Scorer | 
 
 def _directed(workshop: Workshop, attempt: int, brief: Brief) -> Canvas:
     first, info = brief.questions[0], workshop.director.info
+
+    def preview(nodes: Nodes) -> str:
+        try:
+            return shown(run(workshop.compile(nodes), first))
+        except OperatorFailed as error:  # It may only be in the wrong place.
+            return f"It gives no output. {str(error).partition(' Mend it')[0]}"
+
     canvas = Canvas(
         first.kind,
         has_tests=any(question.tests for question in brief.questions),
-        preview=lambda nodes: shown(run(workshop.compile(nodes), first)),
+        preview=preview,
     )
     ceiling = min(workshop.session.settings.context_tokens or DEFAULT_CONTEXT_TOKENS, info.window or 1 << 30)
     direct(partial(workshop.direct, attempt), canvas, brief, ceiling=ceiling, small=not info.native_tools)
     return canvas
 
 
-def _measured(
-    workshop: Workshop, nodes: Nodes, order: Order, examples: list[Example], scorer: Scorer | None
-) -> Candidate:
+def _measured(workshop: Workshop, nodes: Nodes, order: Order, examples: list[Example], scorer: Scorer | None) -> Scored:
     graph = workshop.compile(nodes)
 
     def measure(example: Example) -> tuple[float, int]:
         outcome = run(graph, example.question)
-        return scorer(outcome.work.answer, example) if scorer else _BY_VERDICT[outcome.work.verdict], outcome.tokens
+        work = outcome.work
+        return workshop.score(scorer, work.answer, example) if scorer else _BY_VERDICT[work.verdict], outcome.tokens
 
     score, tokens = map(fmean, zip(*each_of(workshop, "Trying the design", examples, measure), strict=True))
     is_published = order.reward == "flowsteer"
     reward = rewards.flowsteer(nodes, score) if is_published else rewards.cost_aware(score, tokens, order.token_weight)
-    return Candidate(nodes, score, tokens, reward)
+    return Scored(nodes, score, tokens, reward)
 
 
 def _aim(order: Order) -> str:

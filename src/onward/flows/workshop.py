@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter
 
 from onward.agent.session import Session
 from onward.errors import BudgetReached, ContextOverflow, OnwardError
+from onward.flows.examples import Example
 from onward.flows.executor import Graph, compile_flow
 from onward.flows.nodes import Nodes, Step
 from onward.flows.operators import OPERATORS
+from onward.flows.scorers import Scorer
 from onward.flows.settings import FlowSettings
 from onward.flows.work import Desk, Question, Work
 from onward.journal.node_results import NodeResults, key_of
@@ -26,6 +29,10 @@ _SMALL_REPLY_TOKENS = 400
 """A small model that has not finished by then is going round in circles."""
 
 
+class OperatorFailed(OnwardError):
+    """One of the user's own."""
+
+
 class Workshop:
     def __init__(self, session: Session, settings: FlowSettings, private: Iterable[Path] = ()) -> None:
         self.session, self._settings, self._private = session, settings, list(private)
@@ -36,6 +43,7 @@ class Workshop:
         """Operators and turns of the director that have taken tokens."""
         self.workers = settings.workers or (1 if self._executor.info.local else 4)
         self._lock = threading.Lock()
+        self._computing: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._snippets: Snippets | None = None
         self.stopping = threading.Event()
         """Set when the run is ending, so that other threads begin nothing more."""
@@ -50,7 +58,8 @@ class Workshop:
             return asdict(done), sum(spent)
 
         # Outside parallel branches and later rounds, the id does not matter, so designs share their results.
-        inputs = step.operator, step.prompt, asdict(question), asdict(work), sample and [sample, step.id]
+        maker = self._executor.info.name, OPERATORS[step.operator].source
+        inputs = maker, step.prompt, asdict(question), asdict(work), sample and [sample, step.id]
         fields, tokens = self._once(step.operator, inputs, compute)
         return _WORK.validate_python(fields), tokens
 
@@ -60,6 +69,7 @@ class Workshop:
         most = None if self._executor.info.native_tools else _SMALL_REPLY_TOKENS
 
         def ask(text: str, tokens: int = ceiling) -> str:
+            self._require_a_step()
             request = Request((Message("user", fit(text, tokens)),), max_tokens=most, cache=False, greedy=not sample)
             try:
                 reply = self._executor.reply(request)
@@ -75,10 +85,15 @@ class Workshop:
 
     def direct(self, attempt: int, request: Request) -> str:
         def compute() -> tuple[str, int]:
+            self._require_a_step()
             reply = self.director.reply(request)
             return reply.message.text, reply.usage.total_tokens
 
-        return str(self._once("director", (attempt, [each.text for each in request.messages]), compute)[0])
+        return str(
+            self._once(
+                "director", (self.director.info.name, attempt, [each.text for each in request.messages]), compute
+            )[0]
+        )
 
     def python(self, code: str) -> Ran:
         with self._lock:
@@ -90,14 +105,25 @@ class Workshop:
                     )
         return self._snippets.run(code)
 
-    def _once(self, node: str, inputs: object, compute: Callable[[], tuple[Any, int]]) -> tuple[Any, int]:
-        if found := self._results.find(key := key_of(node, inputs)):
-            return found
-        if self.stopping.is_set() or not self.session.budget.has_steps_after(self.steps):
+    def score(self, scorer: Scorer, answer: str, example: Example) -> float:
+        """Kept like any result, since a judge may cost money, and a slow test may not pass twice."""
+        return float(self._once("scorer", (answer, asdict(example)), lambda: (scorer(answer, example), 0))[0])
+
+    def _require_a_step(self) -> None:
+        if not self.session.budget.has_steps_after(self.steps):
             raise BudgetReached("--max-steps is reached")
-        self.session.require_disk_space()
-        result, tokens = compute()
-        self._results.add(key, node, result, tokens)
+
+    def _once(self, node: str, inputs: object, compute: Callable[[], tuple[Any, int]]) -> tuple[Any, int]:
+        with self._lock:
+            computing = self._computing.setdefault(key := key_of(node, inputs), threading.Lock())
+        with computing:
+            if found := self._results.find(key):
+                return found
+            if self.stopping.is_set():
+                raise BudgetReached("the run has ended")
+            self.session.require_disk_space()
+            result, tokens = compute()
+            self._results.add(key, node, result, tokens)
         self.session.save_time()
         with self._lock:
             self.steps += bool(tokens)
@@ -112,7 +138,7 @@ def _run(step: Step, work: Work, desk: Desk) -> Work:
     except Exception as error:
         if OPERATORS[step.operator].is_built_in:
             raise
-        raise OnwardError(f"The operator {step.operator} raised {error!r}. Mend it, and resume the run.") from error
+        raise OperatorFailed(f"The operator {step.operator} raised {error!r}. Mend it, and resume the run.") from error
     if not isinstance(done, Work | str):
         raise OnwardError(f"The operator {step.operator} returned {type(done).__name__}. Return a Work or a text.")
     return work.answered(done) if isinstance(done, str) else done

@@ -61,7 +61,8 @@ def _table(path: Path, text: str, is_wanted: Callable[[str], bool], remedy: str)
                 headers.append((sum(map(bool, names)), -line, separator, names))
     if not headers:
         raise UsageError(f"{path} has no header with a column that Onward knows. {remedy}")
-    _, first, separator, names = max(headers, key=lambda each: each[:2])  # A title may be just "Question".
+    # The first that has several names, since a title may be just "Question".
+    _, first, separator, names = max(headers, key=lambda each: (each[0] > 1, each[1], each[0]))
     if twice := [name for name in names if name and names.count(name) > 1]:
         raise UsageError(f"{path}, line {-first}: two columns are named {twice[0]}. Rename one.")
     for line, cells in _cells(path, text, separator if len(names) > 1 else None, strict=True, after=-first):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from onward.flows.answers import code_in, leaders, marked, short_answer, words
+from onward.flows.unit_tests import program
 from onward.flows.work import Desk, Work
 from onward.formats.templates import fenced, render
 from onward.formats.text import clip
@@ -48,7 +49,7 @@ def answer_generate(work: Work, desk: Desk) -> str:
 
 def test(work: Work, desk: Desk) -> Work:
     """Runs the answer's code with the question's unit tests. It takes no tokens."""
-    if desk.question.kind != "code" and "```" not in work.answer:
+    if not work.answer or (desk.question.kind != "code" and "```" not in work.answer):
         return work
     error = _test(work.answer, desk)
     return work.checked(not error, error)
@@ -111,7 +112,7 @@ def passing(candidates: tuple[str, ...], desk: Desk) -> tuple[str, ...]:
 
 
 def _test(answer: str, desk: Desk) -> str:
-    return desk.python(f"{code_in(answer)}\n\n{desk.question.tests}").error
+    return desk.python(program(code_in(answer), desk.question.tests)).error
 
 
 def _solution(desk: Desk, reply: str) -> str:

@@ -1,0 +1,70 @@
+"""Unit tests as people write them: bare assertions, `test_` functions, or `unittest` classes."""
+
+import ast
+import builtins
+import doctest
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TypeGuard
+
+_UNREADABLE = (SyntaxError, ValueError, RecursionError)
+_INERT = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Assign)
+_RUN_CLASS = """
+import unittest
+_result = unittest.TextTestRunner().run(unittest.defaultTestLoader.loadTestsFromTestCase({0}))
+assert _result.wasSuccessful()"""
+
+
+def program(code: str, tests: str) -> str:
+    """It reaches its end only if the tests pass."""
+    tests = re.sub(r"\b(unittest|pytest)\.main\(.*\)", "pass", tests)
+    return "\n".join([code, "", tests, *_calls(tests)])
+
+
+def flaw(tests: str) -> str | None:
+    """Why they could not tell right code from wrong."""
+    try:
+        body = ast.parse(tests).body
+    except _UNREADABLE as error:
+        return f"the tests are not Python ({getattr(error, 'msg', error)})"
+    if all(isinstance(each, _INERT) for each in body) and not list(_calls(tests)):
+        return "nothing in the tests is ever run. Write assertions or `test_` functions, or add `entry_point`"
+    return None
+
+
+def signature(tests: str) -> tuple[str, int] | None:
+    """The function that they call, and its number of arguments."""
+    with suppress(*_UNREADABLE):
+        nodes = list(ast.walk(ast.parse(tests)))
+        known = {getattr(node, "name", None) or getattr(node, "arg", None) for node in nodes}
+        known |= sys.stdlib_module_names | set(vars(builtins))
+        for node in nodes:
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id not in known:
+                return node.func.id, len(node.args)
+    return None
+
+
+def tests_in(text: str) -> Iterator[str]:
+    """The assertions and doctests of a question."""
+    lines = [line.strip() for line in text.splitlines() if line.strip().startswith("assert ")]
+    with suppress(ValueError):
+        examples = doctest.DocTestParser().get_examples(re.sub(r"\"\"\"|'''|```", "\n", text))
+        lines += [f"assert ({each.source.strip()}) == {each.want.strip()}" for each in examples if each.want.strip()]
+    return (line for line in lines if flaw(line) is None)
+
+
+def _calls(tests: str) -> Iterator[str]:
+    with suppress(*_UNREADABLE):
+        for node in ast.parse(tests).body:
+            if _is_test(node):
+                yield f"{node.name}()"
+            elif isinstance(node, ast.ClassDef) and "TestCase" in " ".join(map(ast.unparse, node.bases)):
+                yield _RUN_CLASS.format(node.name)
+            elif isinstance(node, ast.ClassDef):
+                yield from (f"{node.name}().{each.name}()" for each in node.body if _is_test(each))
+
+
+def _is_test(node: ast.stmt) -> TypeGuard[ast.FunctionDef]:
+    return isinstance(node, ast.FunctionDef) and node.name.startswith("test")
