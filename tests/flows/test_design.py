@@ -59,7 +59,7 @@ def test_an_edit_runs_only_what_it_changed_and_shows_the_output():
 
 
 def test_it_says_plainly_when_the_single_call_is_the_better_buy():
-    report = design(data=SUMS, model=executor(adding), director=director(IN_WORDS), designs=1, examples=4)
+    report = design(data=SUMS, model=executor(adding), director=director(IN_WORDS), designs=1, examples=10)
     assert report.verdict.startswith("The single call is the better buy: the flow scores +0 points")
 
 
@@ -116,6 +116,14 @@ def test_every_style_of_tests_tells_right_code_from_wrong(tmp_path, tests):
     assert [each.score for each in report.answers] == [1, 0]
 
 
+def test_a_design_is_saved_even_if_the_budget_ends_before_it_is_tried():
+    report = design(data=SUMS, model=executor(adding), director=director(IN_WORDS), max_steps=7)
+    assert (report.designs, Flow.load(report.path).design.evidence) == (
+        [],
+        "It has not been compared with a single call.",
+    )
+
+
 def test_a_director_that_finishes_nothing_is_a_clear_failure():
     with pytest.raises(OnwardError, match="finished no design"):
         design(data=SUMS, model=executor(adding), director=ScriptedModel(lambda _: "Hmm."), designs=1)
@@ -143,6 +151,8 @@ def test_hidden_tests_reach_neither_an_operator_nor_the_director():
         ("math", "18", "Answer: 18\nSo the answer isn't 20.", 1),
         ("math", "3.5", "Answer: 3 1/2", 1),
         ("math", "1.2", "Answer: 1, 2", 0),
+        ("math", "18 dollars", "Answer: 18", 1),
+        ("f1", "1.5", "15", 0),
         ("math", "0.5", "Answer: 1/2", 1),
         ("math", "18", "3 + 15 = 18 eggs, so the answer is 19.", 0),
         ("math", "\\frac{\\sqrt{2}}{2}", "\\boxed{\\frac{1}{\\sqrt2}}", 1),

@@ -16,8 +16,13 @@ def print_report(report: FlowReport, as_json: bool) -> None:
         return
     done = len(report.answers)
     unfinished = done < report.questions or not report.questions
-    more = f" Continue with `onward resume {report.run}`, and raise the limit if it has reached one." * unfinished
-    status = f"{status_line(report.run, report.status, report.reason if unfinished else '')}{more}"
+    status = status_line(report.run, report.status, report.reason if unfinished else "")
+    if unfinished:
+        higher = f" {report.reason.split()[0]} MORE" if report.reason.startswith("--") else ""
+        status += f" What it has done is kept. Continue with `onward resume {report.run}{higher}`."
+    if unfinished and not (done or report.path):
+        print(status, file=sys.stderr)
+        return
     if report.task == "run":  # Its stdout is the answers alone.
         for each in report.answers if not report.path else ():
             say(each.answer if report.questions == 1 else f"{each.id}\t{one_line(each.answer, 2000)}")

@@ -1,61 +1,85 @@
-"""Finds the short answer or the code in a model's reply, and says when two answers are the same."""
+"""Finds the short answer in a model's reply, and says when two answers are the same."""
 
 import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
+from onward.flows.code import code_in
 from onward.flows.work import Kind
 
-_MARKS = (  # The surest first.
-    re.compile(r"\banswer\**\s*(?:is\**\s*)?:\**\s*(?:(?:\$\$|\\\[)\s*\n\s*)?([^\n]+)", re.IGNORECASE),
-    re.compile(r"^####\s*([^\s]+)\s*\Z", re.MULTILINE),
-    re.compile(r"\banswer is\b\**\s*(?:(?:\$\$|\\\[)\s*\n\s*)?([^\n]+)", re.IGNORECASE),
-)
-_NUMBER = re.compile(r"(?<![\w.])-?\$?(?:\d+ \d+/\d+|(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:/\d+)?)")
+_OPENING = r"\**\s*(?:(?:\$\$|\\\[)\s*\n\s*)?"
+_MARKS = [
+    re.compile(pattern, re.IGNORECASE | re.MULTILINE)
+    for pattern in (
+        rf"\banswer\**\s*(?:is\**\s*)?:{_OPENING}([^\n]+)",
+        rf"^[#* ]*(?:final )?answer[* ]*\n{_OPENING}([^\n]+)",
+        r"<answer>\s*([^<]+)</answer>",
+        r'"(?:final_)?answer"\s*:\s*(?:"([^"\n]*)"|([^,}\n]+))',
+        r"^####\s*(\S+)\s*\Z",
+    )
+]
+_IN_PASSING = re.compile(rf"\banswer is\b{_OPENING}([^\n]+)", re.IGNORECASE)
+_FIGURE = r"-?\$?(?:\d+ \d+/\d+|(?:\d{1,3}(?:[, ]\d{3}(?!\d))+|\d+)(?:\.\d+)?(?:/\d+)?)"
+_NUMBER = re.compile(rf"(?<![\w.]){_FIGURE}")
+_WITH_UNIT = re.compile(rf"({_FIGURE})(?:\s+(?!pi\b|sqrt)[a-z°][a-z ./]*(?:\^?[23²³])?|°|\^\\circ)", re.IGNORECASE)
+_PROSE = re.compile(r"(?<![\\\w])(?!sqrt|sin|cos|tan|log)[a-z]{3,}", re.IGNORECASE)
 _NUMERAL = re.compile(r"[-+]?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})(e[-+]?\d\d?|/[1-9]\d{0,29})?", re.IGNORECASE)
-_FORMULA = re.compile(r"[\\^]|\d[a-z]\b|^[(\[].*,.*[)\]]$|^-?[\d./]+(, -?[\d./]+)+$")
-_FENCED = re.compile(r"^[ \t]*```[ \t]*(\w*)[^\n]*\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
+_AGAINST = re.compile(
+    r"\b(incorrect|wrong|fail(s|ed)?|false|partial(ly)?)\b|(\bnot|n't) (\w+ )?(correct|right)", re.IGNORECASE
+)
 _TAIL = 4000
 
 
 def marked(reply: str) -> str | None:
-    """What the reply itself gives as its final answer."""
+    """What the reply itself last gives as its answer."""
     reply = reply[-_TAIL:]
-    if (start := reply.rfind("\\boxed{")) >= 0:
-        depth = 0
-        for place, letter in enumerate(reply[start:], start):
-            depth += (letter == "{") - (letter == "}")
-            if letter == "}" and not depth:
-                return reply[start + len("\\boxed{") : place].strip()
-    found = next(filter(None, (mark.findall(reply) for mark in _MARKS)), None)
-    return (found[-1].strip().removesuffix(".").strip("*` ") or None) if found else None
+    found = [(each.start(), each[each.lastindex or 0]) for mark in _MARKS for each in mark.finditer(reply)]
+    found += _boxed(reply)
+    said = max(found)[1] if found else next(reversed(_IN_PASSING.findall(reply)), "")
+    return re.sub(r"\\text(?:bf)?\{([^{}]*)\}", r" \1", said).strip().removesuffix(".").strip("*` ") or None
 
 
 def short_answer(reply: str, kind: Kind) -> str:
     """With no model."""
     if kind in ("code", "text"):
         return code_in(reply) if kind == "code" else reply.strip()
-    lines = reply.strip()[-_TAIL:].splitlines() or [""]
-    said = marked(reply)
+    reply = reply.strip()[-_TAIL:].replace("\N{MINUS SIGN}", "-")
+    said, last = marked(reply), reply.rpartition("\n")[2].strip()
     if kind == "qa":
-        return said or lines[-1].strip()
-    if (said or len(lines) == 1) and (
-        _FORMULA.search(bare := (said or lines[0]).strip("$ ")) or number(bare) is not None
-    ):
-        return bare
-    if said and (numbers := _NUMBER.findall(said.rpartition("=")[2])):
-        return str(numbers[0]).replace("$", "")
-    return said or next(reversed(_NUMBER.findall(reply[-_TAIL:])), lines[-1]).replace("$", "")
+        return said or last
+    if said or last == reply:
+        return result_in(said or last)
+    return str(next(reversed(_NUMBER.findall(reply)), last)).replace("$", "")
 
 
-def code_in(reply: str) -> str:
-    """The last block that defines something, since examples of its use often follow it."""
-    blocks = [code for language, code in _FENCED.findall(reply) if language.lower() in ("", "py", "python", "python3")]
-    defining = [code for code in blocks if re.search(r"^\s*(def|class) ", code, re.MULTILINE)]
-    return str((defining or blocks or [reply])[-1]).strip("\n")
+def result_in(text: str) -> str:
+    """The number of a sentence, without its unit. A formula stays whole."""
+    text = re.sub(r"^\\[(\[]|\\[)\]]$|\s\([^()\\]*[a-z]{3}[^()\\]*\)$", "", text.strip()).strip("$ ")
+    if measure := _WITH_UNIT.fullmatch(text):
+        return measure[1].replace("$", "")
+    if not _PROSE.search(text) or re.search(r"\\(frac|sqrt|begin)", text):
+        text = re.sub(r"(?<=\S)\s+[a-z]{3,}$", "", text) if "\\" in text else text
+        solved = re.fullmatch(r"(?:[a-z]\s*|[^a-z]*)=([^=]+)", text, re.IGNORECASE)
+        return solved[1].strip() if solved and number(solved[1]) is not None else text
+    ending = re.split(r"=|\bis\b", text)[-1]
+    numbers: list[str] = _NUMBER.findall(ending) or _NUMBER.findall(text)
+    # An amount of money, or else the number that the statement opens with, or else its last.
+    chosen = [each for each in numbers if "$" in each] or (
+        numbers[:1] if _NUMBER.match(ending.strip("* ")) else numbers
+    )
+    return chosen[-1].replace("$", "") if chosen else text
+
+
+def _boxed(reply: str) -> Iterator[tuple[int, str]]:
+    start, depth = reply.rfind("\\boxed{"), 0
+    for place, letter in enumerate(reply[start:] if start >= 0 else "", start):
+        depth += (letter == "{") - (letter == "}")
+        if letter == "}" and not depth:
+            yield start, reply[start + len("\\boxed{") : place]
+            return
 
 
 def number(text: str) -> Fraction | None:
@@ -72,6 +96,15 @@ def number(text: str) -> Fraction | None:
         return None
     top, _, bottom = text.partition("/")
     return Fraction(top) / int(bottom or 1)
+
+
+def verdict_in(reply: str) -> bool | None:
+    """`None` if a review does not say."""
+    *before, said = re.split(r"(?i)verdict\W*", reply[-_TAIL:])
+    said = said.partition("\n")[0] if before else said
+    if _AGAINST.search(said) or (before and re.match(r"(?i)no\b", said)):
+        return False
+    return bool(re.search(r"(?i)\b(correct|right|pass(e[sd])?|yes)\b", said)) or None
 
 
 def words(text: str) -> list[str]:

@@ -4,14 +4,13 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from onward.flows.answers import code_in, leaders, marked, short_answer, words
+from onward.flows.answers import leaders, marked, short_answer, verdict_in, words
+from onward.flows.code import code_in, script_in
 from onward.flows.unit_tests import program
 from onward.flows.work import Desk, Work
 from onward.formats.templates import fenced, render
 from onward.formats.text import clip
 from onward.memory.tokens import fit, text_tokens
-
-_VERDICT = re.compile(r"\b(?:(in|not )?correct|(wrong|fail))\b", re.IGNORECASE)
 
 
 def plan(work: Work, desk: Desk) -> Work:
@@ -26,10 +25,11 @@ def decompose(work: Work, desk: Desk) -> Work:
 
 def programmer(work: Work, desk: Desk) -> Work:
     """Writes Python and runs it. What it prints is the answer; in a coding task, the code is."""
-    code = code_in(_ask(desk, work, "programmer"))
-    ran = desk.python(code)
+    reply = _ask(desk, work, "programmer")
     if desk.question.kind == "code":
-        return work.answered(code).checked(False, ran.error) if ran.error else work.answered(code)
+        work, error = work.answered(code_in(reply)), desk.python(program(code_in(reply), "")).error
+        return work.checked(False, error) if error else work
+    ran = desk.python(code := script_in(reply))
     if ran.error or not ran.output.strip():
         kept = work if work.answer else work.answered(fenced(code, "python"))
         return kept.checked(False, f"The program failed: {ran.error or 'it printed nothing'}")
@@ -60,8 +60,7 @@ def review(work: Work, desk: Desk) -> Work:
     if not work.answer:
         return work
     reply = _ask(desk, work, "review")
-    said = _VERDICT.search(re.split(r"(?i)verdict\W*", reply)[-1])
-    return work.checked(not (said and any(said.groups())), reply)
+    return replace(work, verdict=verdict_in(reply), feedback=reply)
 
 
 def verify(work: Work, desk: Desk) -> Work:

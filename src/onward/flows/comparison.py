@@ -20,6 +20,7 @@ T = TypeVar("T")
 FLOW, SINGLE, VOTED = "flow", "single call", "self-consistency"
 _ONE_CALL, _FORMAT = Step("n1", "AnswerGenerate"), Step("n2", "Format")
 _MOST_SAMPLES = 100
+_FEW = 10
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def arms(rows: Sequence[dict[str, Attempt]]) -> list[Arm]:
     ]
 
 
-def better_buy(compared: Sequence[Arm], weight: float) -> tuple[str, str]:
+def better_buy(compared: Sequence[Arm], weight: float, examples: int) -> tuple[str, str]:
     """An arm's name, and why. To replace the single call takes a gain that is beyond chance and worth its tokens."""
     flow, single, voted = compared
     assert flow.gain
@@ -102,6 +103,8 @@ def better_buy(compared: Sequence[Arm], weight: float) -> tuple[str, str]:
         return FLOW, f"The flow earns its cost: {facts}."
     if best is voted:
         return VOTED, f"Self-consistency is the better buy: {facts}, and a plain vote does more with them."
+    if examples < _FEW:
+        return SINGLE, f"These are too few examples to tell, so keep to the single call: {facts}."
     doubt = " That is real, but worth less than the tokens at this --token-weight." if flow.gain.low > 0 else ""
     doubt = " That may be chance; more --examples would tell." if flow.gain.low <= 0 < flow.gain.value else doubt
     return SINGLE, f"The single call is the better buy: {facts}.{doubt}"

@@ -23,10 +23,11 @@ _ANSWERS = (
     "expected_output reference target gold label output solution a"
 ).split()
 _CONTEXTS = "context contexts paragraphs passage passages documents".split()
+_CHOICES = "choices options".split()
 _HIDDEN = "hidden_tests test_list tests test unit_tests".split()
 _PUBLIC = "public_tests visible_tests".split()
 _SET_UP = "test_imports test_setup_code".split()
-_PASSAGE_KEYS = "title paragraph_text text sentences content".split()
+_PASSAGE_KEYS = "title paragraph_text text sentences content body passage paragraph page_content".split()
 _REMEDY = "Call it `question`, or name it with --question-column."
 
 
@@ -59,8 +60,12 @@ def read_examples(
         raise UsageError(f"{source} has no column of questions among {listed}. {_REMEDY}")
     if order.task != "run" and not (answered or has_tests or scores_itself or ":" in (order.scorer or "")):
         raise UsageError(f"{source} has no column of answers or tests among {listed}. Name one with --answer-column.")
-    examples = [_example(line, row, asked, answered) for line, row in numbered]
-    for example in examples:
+    examples = []
+    for line, row in numbered:
+        try:
+            examples.append(example := _example(line, row, asked, answered))
+        except ValueError as error:
+            raise UsageError(f"{source}, line {line}: {error}.") from None
         if not example.question.text:
             raise UsageError(f"{source}, line {example.line}: `{asked}` is empty. Fill it in, or delete the row.")
         if order.task != "run" and (answered or has_tests) and not (example.answers or example.hidden_tests):
@@ -88,9 +93,13 @@ def _example(line: int, row: dict[str, Any], asked: str, answered: str | None) -
     if asked == "instruction":
         text = f"{text}\n\n{_plain(row.get('input'))}".strip()
     public = _code(cell(_PUBLIC))
-    if (signature := unit_tests.signature(hidden)) and signature[0] not in text + public:
+    if (signature := unit_tests.signature(hidden)) and f"{signature[0]}(" not in text + public:
         text += f"\nName the function `{signature[0]}`. It takes {signature[1]} argument(s)."
-    given = [*_listed(row.get(answered or "")), *_listed(row.get("answer_aliases"))]
+    if options := _listed(cell(_CHOICES)):
+        text += f"\nChoose from: {'; '.join(map(_plain, options))}"
+    own = row.get(answered or "")
+    is_several = answered == "answers" or (isinstance(own, list) and len(own) == 1)
+    given = [*(_listed(own) if is_several else [own]), *_listed(row.get("answer_aliases"))]
     answers = tuple(filter(None, map(_final, given)))
     question = Question(text, context=_context(cell(_CONTEXTS)), tests=public and f"{set_up}\n{public}".strip())
     row_id = _plain(cell(["id", "task_id"]))
@@ -124,7 +133,7 @@ def _code(value: Any) -> str:
 
 def _final(answer: Any) -> str:
     """A worked solution stands for its result."""
-    text = _plain(answer)
+    text = _plain(answer.get("text", answer) if isinstance(answer, dict) else answer)
     if "\\boxed{" in text:
         return marked(text) or text
     return text.rpartition("####")[2].strip() or text
@@ -137,11 +146,14 @@ def _context(value: Any) -> str:
 
     def passage(each: Any) -> str:
         if isinstance(each, dict):
-            each = [each[key] for key in _PASSAGE_KEYS if key in each] or _plain(each)
+            each = [each[key] for key in _PASSAGE_KEYS if key in each]
         parts = each if isinstance(each, list) else [each]
         return ": ".join(" ".join(map(_plain, part)) if isinstance(part, list) else _plain(part) for part in parts)
 
-    return "\n".join(map(passage, value if isinstance(value, list) else [value]))
+    passages = value if isinstance(value, list) else [value]
+    if any(isinstance(each, dict) and not each.keys() & set(_PASSAGE_KEYS[1:]) for each in passages):
+        raise ValueError("a passage of the context has no key `text`. Rename the one that holds it")
+    return "\n".join(map(passage, passages))
 
 
 def _kind_of(examples: list[Example]) -> Kind:

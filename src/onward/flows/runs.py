@@ -107,12 +107,12 @@ def _design(workshop: Workshop, order: Order, examples: list[Example], scorer: S
     path = Path(order.out or Path(workshop.session.run.path or "", f"flow-{workshop.session.run.id}.yaml"))
     name = re.sub(r"[^\w-]", "_", path.stem, flags=re.ASCII)
 
-    def save(nodes: Nodes, evidence: str = "") -> None:
+    def save(nodes: Nodes, evidence: str = "It has not been compared with a single call.") -> None:
         design = Design(nodes, examples[0].question.kind, name if NAME.fullmatch(name) else "flow", evidence=evidence)
         found.yaml = as_yaml(design)
         found.path = str(_save(workshop.session, path, found.yaml))
 
-    for scored in search.designs(workshop, order, parts, scorer):
+    for scored in search.designs(workshop, order, parts, scorer, save):
         found.designs.append(str(scored))
         if best is None or scored.reward > best.reward:
             save((best := scored).nodes)
@@ -120,9 +120,10 @@ def _design(workshop: Workshop, order: Order, examples: list[Example], scorer: S
         raise OnwardError("The director finished no design. Choose a stronger one with --director.")
     _answer(workshop, order, best.nodes, parts.held_out or parts.choosing, scorer, found)
     if found.verdict:
+        executor = workshop.session.models.main.info.name
         save(
             best.nodes,
-            f"On {found.questions} held-out examples, with {workshop.session.models.main.info.name}. {found.verdict}",
+            f"On {len(found.answers)} held-out examples, with {executor}. {found.verdict}",
         )
 
 
@@ -160,7 +161,7 @@ def _answer(
     finally:
         found.arms = comparison.arms(rows) if scorer else []
         if len(found.arms) > 1:
-            found.better_buy, found.verdict = comparison.better_buy(found.arms, order.token_weight)
+            found.better_buy, found.verdict = comparison.better_buy(found.arms, order.token_weight, len(rows))
         if order.out and order.task != "design" and rows:
             Path(order.out).write_text("".join(json.dumps(asdict(each)) + "\n" for each in found.answers))
             found.path = order.out

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from onward.errors import OnwardError, UsageError
-from onward.flows.answers import code_in, number, short_answer, words
+from onward.flows.answers import number, short_answer, words
+from onward.flows.code import code_in
 from onward.flows.examples import Example
 from onward.flows.plugins import load_function
 from onward.flows.unit_tests import program
@@ -26,11 +27,15 @@ def exact(answer: str, reference: str) -> float:
 
 
 def f1(answer: str, reference: str) -> float:
+    if number(answer) is not None and number(reference) is not None:
+        return exact(answer, reference)
     ours, theirs = words(answer), words(reference)
     return 2 * (Counter(ours) & Counter(theirs)).total() / max(len(ours) + len(theirs), 1)
 
 
 def same_value(answer: str, reference: str, python: Python) -> float:
+    reference = short_answer(f"Answer: {reference}", "math")
+    answer, reference = (each.replace("√", "\\sqrt ").replace("π", "\\pi ") for each in (answer, reference))
     ours, theirs = number(answer), number(reference)
     if ours is not None and theirs is not None:
         return float(math.isclose(ours, theirs, rel_tol=1e-9 * (ours.denominator > 1 or theirs.denominator > 1)))

@@ -1,7 +1,7 @@
 """Has the director make several designs, and ranks them on examples that it has not seen."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -64,8 +64,10 @@ def split(examples: Sequence[Example], order: Order) -> Split:
     )
 
 
-def designs(workshop: Workshop, order: Order, parts: Split, scorer: Scorer | None) -> Iterator[Scored]:
-    """With no scorer, the flow's own last check stands in for one."""
+def designs(
+    workshop: Workshop, order: Order, parts: Split, scorer: Scorer | None, keep_first: Callable[[Nodes], None]
+) -> Iterator[Scored]:
+    """With no scorer, the flow's own last check stands in for one. `keep_first` gets the first before it is tried."""
     session, found = workshop.session, list[Scored]()
     begun = session.run.facts.get("designs_begun", 0)  # A resumed run goes through these again, from the cache.
     for attempt in range(order.designs):
@@ -81,6 +83,8 @@ def designs(workshop: Workshop, order: Order, parts: Split, scorer: Scorer | Non
         if needs := canvas.needs():
             session.progress.note(f"Design {attempt + 1} ran out of turns without {needs[0].what}.")
             continue
+        if not found:
+            keep_first(canvas.nodes)
         found.append(_measured(workshop, canvas.nodes, order, parts.choosing, scorer))
         session.progress.note(f"Design {attempt + 1}: {found[-1]}.")
         yield found[-1]

@@ -4,7 +4,6 @@ import ast
 import builtins
 import doctest
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TypeGuard
@@ -20,6 +19,7 @@ assert _result.wasSuccessful()"""
 def program(code: str, tests: str) -> str:
     """It reaches its end only if the tests pass."""
     tests = re.sub(r"\b(unittest|pytest)\.main\(.*\)", "pass", tests)
+    code = re.sub(r"""(?m)^if __name__ ?== ?['"]__main__['"]""", "if False", code)  # As if it were imported.
     return "\n".join([code, "", tests, *_calls(tests)])
 
 
@@ -29,8 +29,8 @@ def flaw(tests: str) -> str | None:
         body = ast.parse(tests).body
     except _UNREADABLE as error:
         return f"the tests are not Python ({getattr(error, 'msg', error)})"
-    if all(isinstance(each, _INERT) for each in body) and not list(_calls(tests)):
-        return "nothing in the tests is ever run. Write assertions or `test_` functions, or add `entry_point`"
+    if all(_is_inert(each) for each in body) and not list(_calls(tests)):
+        return "nothing in the tests is ever run. Write assertions, add `entry_point`, or rename the column"
     return None
 
 
@@ -39,10 +39,14 @@ def signature(tests: str) -> tuple[str, int] | None:
     with suppress(*_UNREADABLE):
         nodes = list(ast.walk(ast.parse(tests)))
         known = {getattr(node, "name", None) or getattr(node, "arg", None) for node in nodes}
-        known |= sys.stdlib_module_names | set(vars(builtins))
-        for node in nodes:
-            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id not in known:
-                return node.func.id, len(node.args)
+        calls = [
+            (node.func.id, len(node.args))
+            for node in nodes
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+        ]
+        calls = [call for call in calls if call[0] not in known]
+        # The outermost may be Python's own `set`, but a task may also ask for a `sum` of its own.
+        return next(iter([call for call in calls if not hasattr(builtins, call[0])] or calls), None)
     return None
 
 
@@ -64,6 +68,10 @@ def _calls(tests: str) -> Iterator[str]:
                 yield _RUN_CLASS.format(node.name)
             elif isinstance(node, ast.ClassDef):
                 yield from (f"{node.name}().{each.name}()" for each in node.body if _is_test(each))
+
+
+def _is_inert(node: ast.stmt) -> bool:
+    return isinstance(node, _INERT) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Name | ast.Constant))
 
 
 def _is_test(node: ast.stmt) -> TypeGuard[ast.FunctionDef]:
