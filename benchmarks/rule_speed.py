@@ -33,7 +33,7 @@ for line in sys.stdin:
 def rule(tool, number):
     within = {"left": {"argument": f"n{number}"}, "must_be": "at most", "right": {"field": "balance", "of": "id"}}
     kinds = [
-        {"kind": "rename_argument", "old": f"old{number}", "new": f"new{number}"},
+        {"kind": "rename_argument", "old": f"alias{number}", "new": f"name{number}"},
         {"kind": "coerce", "argument": f"n{number}", "to": "integer"},
         {"kind": "range", "argument": f"n{number}", "at_most": 1000},
         {"kind": "precondition", "require": within},
@@ -46,7 +46,7 @@ def fill(book, folder, tools):
     rules = [rule(f"tool{number * tools // RULES}", number) for number in range(RULES)]
     (folder / "rules.yaml").write_text(yaml.safe_dump({"rules": rules}))
     assert sum(entry.status == "active" for entry in book.import_file(folder / "rules.yaml")) == RULES
-    return {"id": "A1", "old0": "x"} | {f"n{number}": 5 for number in range(RULES // tools) if number % 4}
+    return {"id": "A1", "alias0": "x"} | {f"n{number}": 5 for number in range(RULES // tools) if number % 4}
 
 
 def timed(action):

@@ -48,6 +48,7 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(tmp_path, content):
         ("frage,antwort\na,1\n", "--question-column"),
         ("question,antwort\na,1\n", "among question, antwort. Name one with --answer-column"),
         ("question,answer\n", "no rows"),
+        ("question,answer\na,#DIV/0!\n", "line 2: the answer is #DIV/0!"),
         ("question,answer,test\na,1,yes\n", "line 2: .* rename the column"),
         ('{"question": "a", "answer": 1, "context": [{"stuff": "b", "answer": 1}]}', "line 1: a passage"),
         ('question,tests\na,"def check(f):\n    assert f(1)"\n', "line 2: nothing in the tests is ever run"),

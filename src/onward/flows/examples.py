@@ -28,6 +28,7 @@ _HIDDEN = "hidden_tests test_list tests test unit_tests".split()
 _PUBLIC = "public_tests visible_tests".split()
 _SET_UP = "test_imports test_setup_code".split()
 _PASSAGE_KEYS = "title paragraph_text text sentences content body passage paragraph page_content".split()
+_BROKEN_CELL = re.compile(r"#(N/A|[A-Z/0]+[!?])|NaN")
 _REMEDY = "Call it `question`, or name it with --question-column."
 
 
@@ -101,6 +102,8 @@ def _example(line: int, row: dict[str, Any], asked: str, answered: str | None) -
     is_several = answered == "answers" or (isinstance(own, list) and len(own) == 1)
     given = [*(_listed(own) if is_several else [own]), *_listed(row.get("answer_aliases"))]
     answers = tuple(filter(None, map(_final, given)))
+    if answers and not hidden and _BROKEN_CELL.fullmatch(answers[0]):
+        raise ValueError(f"the answer is {answers[0]}, which a failed formula leaves. Correct it, or delete the row")
     question = Question(text, context=_context(cell(_CONTEXTS)), tests=public and f"{set_up}\n{public}".strip())
     row_id = _plain(cell(["id", "task_id"]))
     return Example(question, answers, hidden and f"{set_up}\n{hidden}".strip(), line, row_id)
