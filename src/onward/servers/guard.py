@@ -48,6 +48,7 @@ class Guard:
 
     def from_server(self, line: bytes) -> None:
         _relay(line, self._response, self._to_client)
+        os.sched_yield()  # The client is often woken on this core, and should not wait for the recording.
         self.finish_recording()
 
     def finish_recording(self) -> None:
