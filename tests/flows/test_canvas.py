@@ -106,6 +106,16 @@ def test_a_refusal_says_why_and_how_to_mend_it_and_costs_a_turn():
     assert [canvas.apply({}).reason == "No turns are left." for _ in range(19)] == [False] * 18 + [True]
 
 
+def test_a_prompt_may_not_quote_one_of_the_samples():
+    shared = "Write a short Python function that will"
+    canvas = Canvas(samples=[f"{shared} count the red balls in each of four urns.", f"{shared} sort."])
+    prompts = ["Count the red balls in each of four urns!", f"{shared} do it."]
+    assert [canvas.apply({"action": "add", "operator": "Custom", "prompt": each}).ok for each in prompts] == [
+        False,
+        True,
+    ]
+
+
 def test_a_block_that_loses_its_parts_gives_way():
     canvas = drawn(
         {"action": "parallel", "operators": ["Plan", "Custom"]}, {"action": "loop", "target": "n3", "count": 2}

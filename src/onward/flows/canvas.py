@@ -1,12 +1,13 @@
 """The canvas: it checks each edit of a flow, runs the result, and says what came of it."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from onward.flows import operators, rewards
 from onward.flows.actions import EDITS, Edit, Refusal
+from onward.flows.answers import words
 from onward.flows.diagram import in_brief
 from onward.flows.files import Design
 from onward.flows.nodes import Nodes, fault, first_solver, steps, walk
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from onward.flows.flow import Flow
 
 MOST_TURNS = 20
+_QUOTED_WORDS = 6
 ACTIONS = (*EDITS, "finish")
 
 
@@ -46,12 +48,21 @@ class Feedback:
 
 
 class Canvas:
-    """`kind` and `has_tests` decide what `finish` needs. `preview` runs a graph, and says what it gave."""
+    """`kind` and `has_tests` decide what `finish` needs. `preview` runs a graph, and says what it gave.
+
+    `samples` are questions of the kind that the flow is for. No prompt may quote one.
+    """
 
     def __init__(
-        self, kind: Kind = "text", *, has_tests: bool = False, preview: Callable[[Nodes], str] | None = None
+        self,
+        kind: Kind = "text",
+        *,
+        has_tests: bool = False,
+        samples: Sequence[str] = (),
+        preview: Callable[[Nodes], str] | None = None,
     ) -> None:
         self.kind, self._has_tests, self._preview = kind, has_tests, preview
+        self.samples = samples
         self.nodes: Nodes = ()
         self.turns_left = MOST_TURNS
         self.finished = False
@@ -112,6 +123,8 @@ class Canvas:
         edited = EDITS[name](Edit(self.nodes, action, (f"n{number}" for number in itertools.count(self._issued + 1))))
         if problem := fault(edited):
             raise Refusal(problem, "Make a smaller change.")
+        if _quotes_one(str(action.get("prompt") or ""), self.samples):
+            raise Refusal("The prompt quotes one question.", "Give advice that suits any question of this kind.")
         old = {node.id for node in walk(self.nodes)}
         new = [node.id for node in walk(edited) if node.id not in old]
         self.nodes, self._issued = edited, self._issued + len(new)  # An id is never used twice.
@@ -122,3 +135,10 @@ class Canvas:
 
     def _feedback(self, ok: bool, reason: str, hint: str, output: str = "") -> Feedback:
         return Feedback(ok, reason, hint, [node.id for node in walk(self.nodes)], in_brief(self.nodes), output)
+
+
+def _quotes_one(prompt: str, samples: Sequence[str]) -> bool:
+    """Words that all of them have belong to the kind of task."""
+    said, texts = words(prompt), [" ".join(words(each)) for each in samples]
+    phrases = (" ".join(said[start : start + _QUOTED_WORDS]) for start in range(len(said) - _QUOTED_WORDS + 1))
+    return any(0 < sum(phrase in text for text in texts) < len(texts) for phrase in phrases)

@@ -102,6 +102,7 @@ def _directed(workshop: Workshop, attempt: int, brief: Brief) -> Canvas:
     canvas = Canvas(
         first.kind,
         has_tests=any(question.tests for question in brief.questions),
+        samples=[each.text for each in brief.questions],
         preview=preview,
     )
     ceiling = min(workshop.session.settings.context_tokens or DEFAULT_CONTEXT_TOKENS, info.window or 1 << 30)
