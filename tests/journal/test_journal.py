@@ -69,7 +69,7 @@ def test_a_journal_from_before_rulebooks_opens_whole(monkeypatch):
         patched.setattr(database, "MIGRATIONS", database.MIGRATIONS[:1])
         with Journal() as journal:
             run = journal.create("agent", {})
-            Transcript(journal.database, run.id).add_step(1, Message("assistant", "", (call("look", at="this"),)))
+            Transcript(journal.database, run.id).save(Message("assistant", "", (call("look", at="this"),)))
     with Journal() as journal, Rulebook("new") as book:
         assert Transcript(journal.database, run.id).recent_calls("look", 1)[0].arguments == {"at": "this"}
         assert book.rules() == []

@@ -1,11 +1,15 @@
 import json
 import random
+import shlex
+import sys
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 import pytest
 
+from onward.rules.canary import served_by
 from onward.testing import ScriptedModel
+from tests.projects import commit, write
 from tests.rules.episodes import bad, episodes, limited, ok, operator, renamed, sentences
 
 NOW = datetime(2031, 5, 1, 12)
@@ -241,6 +245,14 @@ def test_a_rule_that_fits_its_own_cases_fails_the_canary(book):
 @pytest.mark.parametrize("reply", ["", "{", '{"rules": 3}', '{"rules": [{"kind": "python", "code": "import os"}]}'])
 def test_a_reply_outside_the_schema_is_no_rule(book, reply):
     assert book.learn(COUNTRIES, model=ScriptedModel([reply])).rules == []
+
+
+def test_an_mcp_server_can_be_the_sandbox(book, tmp_path):
+    repo = str(commit(write(tmp_path / "repo", {"a.txt": "a"})))
+    pair = [bad("git_status", "repo_path is required", path=repo), ok("git_status", repo_path=repo)]
+    sandbox = served_by(shlex.join([sys.executable, "-m", "mcp_server_git"]))
+    (entry,) = book.learn(episodes(lambda _: pair, 2), sandbox=sandbox).rules
+    assert (entry.status, entry.stored.provenance["canary"]["sandboxed"]) == ("active", 1)
 
 
 @pytest.mark.parametrize(("limit", "status"), [(10, "active"), (100, "rejected")])

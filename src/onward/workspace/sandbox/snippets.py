@@ -36,6 +36,7 @@ class Snippets:
     def __init__(self, settings: SandboxSettings, seconds: float, private: Iterable[Path] = ()) -> None:
         self._caps = Caps(seconds, settings.max_memory or _MEGABYTES, settings.max_disk or _MEGABYTES)
         self._env = environment(settings, _ROOT)
+        settings = settings.model_copy(update={"readable": (*settings.readable, sys.prefix)})  # Wherever it lies.
         self._bubblewrap: Bubblewrap | None = None
         self.why_plain = "bubblewrap is not installed" if settings.sandbox else "--no-sandbox was given"
         if settings.sandbox and (program := shutil.which("bwrap")):
