@@ -16,8 +16,8 @@ import onward
 from benchmarks.results import add, read
 from onward.flows import Flow, design
 from onward.flows.examples import read_examples
+from onward.flows.order import Order
 from onward.flows.scorers import scorer_for
-from onward.flows.settings import Order
 from onward.flows.statistics import mean_of
 from onward.journal.records import Message
 from onward.journal.runs import Journal

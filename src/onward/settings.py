@@ -130,6 +130,14 @@ class SandboxSettings(Settings):
     """With `max_memory`, a cap on each command. By default a job derives both from its baseline."""
 
 
+class FlowSettings(JobSettings, SandboxSettings):
+    director: Role = None
+    """By default the executor."""
+    workers: int | None = Field(None, ge=1, le=64)
+    """Questions at a time. By default 4, or 1 for a model on this machine."""
+    code_timeout: Seconds = 10
+
+
 class CodeSettings(JobSettings, SandboxSettings):
     """What the jobs that change a project take."""
 

@@ -121,3 +121,9 @@ def test_help_imports_nothing_heavy():
     )
     assert "optimize" in done.stdout
     assert not re.search(r"\| +(lang\w+|pydantic|rich|sqlite3|jinja2)$", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("module", ["onward.cli.librarian", "onward.servers.guard", "onward.rules.learn"])
+def test_what_needs_no_model_does_not_wait_for_langgraph(module):
+    code = f"import sys, {module}; sys.exit('langgraph' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

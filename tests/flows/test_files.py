@@ -8,7 +8,7 @@ from onward.errors import UsageError
 from onward.flows import Canvas
 from onward.flows.examples import read_examples
 from onward.flows.files import SHIPPED
-from onward.flows.settings import Order
+from onward.flows.order import Order
 
 CLEAN = 'question,answer\n"What is 1, plus 2?",3\n"Say ""café""\ntwice; please",1200.5\n'
 

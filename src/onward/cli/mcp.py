@@ -66,8 +66,8 @@ def command(
 def _flows(flags: dict[str, Any]) -> list["Flow"]:
     from onward.flows import Flow
     from onward.flows.plugins import load_file
-    from onward.flows.settings import FlowSettings
     from onward.jobs import project_file
+    from onward.settings import FlowSettings
 
     for path in flags.get("operators", ()):
         load_file(path)

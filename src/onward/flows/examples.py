@@ -12,7 +12,7 @@ from typing import Any
 from onward.errors import UsageError
 from onward.flows import unit_tests
 from onward.flows.answers import marked, number
-from onward.flows.settings import Order
+from onward.flows.order import Order
 from onward.flows.work import Kind, Question
 from onward.formats.table import Row, column_name, read_rows
 from onward.formats.text import one_line

@@ -15,15 +15,16 @@ from onward.errors import BudgetReached, OnwardError, ToolError, UsageError
 from onward.flows import diagram, executor, runs
 from onward.flows.examples import Example, posed, read_examples
 from onward.flows.files import Design, as_yaml, read_design
+from onward.flows.order import Order
 from onward.flows.report import FlowReport
 from onward.flows.scorers import Scorer
-from onward.flows.settings import FlowSettings, Order
 from onward.flows.work import Kind, Question
 from onward.flows.workshop import Workshop
 from onward.formats.configuration import Layer, combine, from_environment, storable
 from onward.journal.runs import Journal
 from onward.models.providers import ModelLike, Models, open_models, separate
 from onward.progress import Progress
+from onward.settings import FlowSettings
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = PathLike | Iterable[Mapping[str, Any]]

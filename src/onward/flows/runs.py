@@ -17,15 +17,16 @@ from onward.flows.examples import Example
 from onward.flows.executor import run
 from onward.flows.files import NAME, Design, as_yaml, parse_design
 from onward.flows.nodes import Nodes
+from onward.flows.order import Order
 from onward.flows.plugins import load_file
 from onward.flows.report import Answer, FlowReport, Results
 from onward.flows.scorers import Scorer, scorer_for
-from onward.flows.settings import FlowSettings, Order
 from onward.flows.workshop import Workshop
 from onward.formats.configuration import storable
 from onward.journal.runs import Journal
 from onward.models.providers import Models
 from onward.progress import Progress
+from onward.settings import FlowSettings
 
 OpenModels = Callable[[], AbstractContextManager[Models]]
 DONE = "it is done"

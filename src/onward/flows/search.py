@@ -15,8 +15,8 @@ from onward.flows.director import Brief, direct, shown
 from onward.flows.examples import Example
 from onward.flows.executor import run
 from onward.flows.nodes import Nodes
+from onward.flows.order import Order
 from onward.flows.scorers import Scorer
-from onward.flows.settings import Order
 from onward.flows.workshop import OperatorFailed, Workshop
 from onward.settings import DEFAULT_CONTEXT_TOKENS
 

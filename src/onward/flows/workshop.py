@@ -16,12 +16,12 @@ from onward.flows.executor import Graph, compile_flow
 from onward.flows.nodes import Nodes, Step
 from onward.flows.operators import OPERATORS
 from onward.flows.scorers import Scorer
-from onward.flows.settings import FlowSettings
 from onward.flows.work import Desk, Question, Work
 from onward.journal.node_results import NodeResults, key_of
 from onward.journal.records import Message
 from onward.memory.tokens import FRAME, after_overflow, fit, text_tokens
 from onward.models.protocol import Request
+from onward.settings import FlowSettings
 from onward.workspace.sandbox.snippets import Ran, Snippets
 
 _WORK = TypeAdapter(Work)

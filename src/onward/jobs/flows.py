@@ -6,13 +6,13 @@ from typing import Any
 from onward.errors import UsageError
 from onward.flows.report import FlowReport
 from onward.flows.runs import carry_out
-from onward.flows.settings import FlowSettings
 from onward.jobs.amend import amended
 from onward.jobs.project_file import Consent
 from onward.journal.records import Run
 from onward.journal.runs import Journal
 from onward.models.providers import Given, open_models
 from onward.progress import Progress
+from onward.settings import FlowSettings
 
 
 def resume(

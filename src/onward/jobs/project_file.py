@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from onward.errors import UsageError
-from onward.flows.settings import FlowSettings
 from onward.formats.configuration import Layer, combine, from_environment, known_keys, merge
 from onward.formats.secrets import is_secret, redact
 from onward.formats.toml import read_toml
 from onward.jobs.fix.settings import FixSettings
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.jobs.research.settings import ResearchSettings
-from onward.settings import ROLES, JobSettings, ModelSettings, home, is_loopback
+from onward.settings import ROLES, FlowSettings, JobSettings, ModelSettings, home, is_loopback
 from onward.workspace.listing import is_credential
 
 S = TypeVar("S", bound=JobSettings)

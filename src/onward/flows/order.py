@@ -1,4 +1,4 @@
-"""The settings of a flow's run, and what it was asked to do."""
+"""What a flow's run was asked to do."""
 
 from typing import Literal
 
@@ -6,15 +6,7 @@ from pydantic import Field
 
 from onward.flows.rewards import TOKEN_WEIGHT, Reward
 from onward.flows.work import Kind
-from onward.settings import JobSettings, Role, SandboxSettings, Seconds, Settings, Texts
-
-
-class FlowSettings(JobSettings, SandboxSettings):
-    director: Role = None
-    """By default the executor."""
-    workers: int | None = Field(None, ge=1, le=64)
-    """Questions at a time. By default 4, or 1 for a model on this machine."""
-    code_timeout: Seconds = 10
+from onward.settings import Settings, Texts
 
 
 class Order(Settings):
