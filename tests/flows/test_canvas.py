@@ -1,4 +1,5 @@
-import jsonschema
+import random
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -160,14 +161,25 @@ def test_the_published_reward_holds_the_score_back_until_the_structure_is_comple
     assert (canvas.structure_reward(), rewards.flowsteer(canvas.nodes, 0.75)) == pytest.approx((structure, reward))
 
 
-def test_a_small_director_is_held_to_actions_that_lead_to_finish():
-    canvas = Canvas("math")
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"thought": "", "action": "finish"}, reply_schema(canvas))
-    while not canvas.finished:
-        schema = reply_schema(canvas)
-        fields = schema.get("anyOf", [schema])[0]["properties"]
-        assert canvas.apply({key: each.get("const") or each.get("enum", [""])[0] for key, each in fields.items()}).ok
+@pytest.mark.parametrize("kind", ["math", "code", "text"])
+def test_whatever_a_small_director_chooses_it_comes_to_finish(kind):
+    def any_of(schema):
+        if "properties" in schema:
+            return {key: any_of(each) for key, each in schema["properties"].items()}
+        if schema.get("type") == "array":
+            return list(map(any_of, schema.get("prefixItems") or [schema["items"]] * schema["minItems"]))
+        return (
+            any_of(chance.choice(schema["anyOf"]))
+            if "anyOf" in schema
+            else schema.get("const") or chance.choice(schema.get("enum", [""]))
+        )
+
+    chance = random.Random(0)
+    for _ in range(60):
+        canvas = Canvas(kind, has_tests=kind == "code")
+        while canvas.turns_left and not canvas.finished:
+            canvas.apply(any_of(reply_schema(canvas)))
+        assert canvas.finished
 
 
 def test_a_prompt_stays_text_in_a_diagram():

@@ -10,7 +10,7 @@ from onward.flows import operators
 from onward.flows.actions import NOTHING
 from onward.flows.canvas import Canvas
 from onward.flows.executor import Outcome
-from onward.flows.nodes import MOST_BRANCHES, MOST_ROUNDS, steps, walk
+from onward.flows.nodes import MOST_BRANCHES, MOST_ROUNDS, Parallel, first_solver, steps, walk
 from onward.flows.work import Question
 from onward.formats.templates import render
 from onward.formats.text import clip, one_line
@@ -61,7 +61,7 @@ def shown(outcome: Outcome) -> str:
 
 
 def reply_schema(canvas: Canvas) -> dict[str, Any]:
-    """The actions that can succeed now. When turns run short, only those that lead to `finish`."""
+    """The actions that make sense now. When turns run short, only those that lead to `finish`."""
     needs = canvas.needs()
     prompt = {"enum": list(_ADVICE)} if len(canvas.samples) > 1 else {"type": "string", "maxLength": 160}
 
@@ -69,30 +69,44 @@ def reply_schema(canvas: Canvas) -> dict[str, Any]:
         listed = {"thought": {"type": "string", "maxLength": 120}, "action": {"const": name}, **fields}
         return {"type": "object", "properties": listed, "required": list(listed), "additionalProperties": False}
 
-    def several(least: int, most: int) -> dict[str, Any]:
-        return {"type": "array", "items": anyone, "minItems": least, "maxItems": most}
+    def several(names: list[str], least: int, most: int) -> dict[str, Any]:
+        return {"type": "array", "items": {"enum": names}, "minItems": least, "maxItems": most}
 
     if canvas.turns_left <= len(needs) + 2:
         return action("add", operator={"enum": list(needs[0].operators)}, prompt=prompt) if needs else action("finish")
     if canvas.awaiting:
         return action("set_prompt", prompt=prompt)
-    anyone, branch = {"enum": list(operators.OPERATORS)}, {"enum": [NOTHING, *operators.OPERATORS]}
-    three = {"type": "array", "prefixItems": [{"enum": operators.having("check")}, branch, anyone], "minItems": 3}
-    choices = [
-        action("add", operator=anyone),
-        action("parallel", operators=several(2, MOST_BRANCHES // 2)),
-        action("conditional", operators=three),
-        action("loop", operators=several(1, 3), count={"enum": list(range(1, MOST_ROUNDS + 1))}),
-    ]
-    if canvas.nodes:
-        step = {"enum": [each.id for each in steps(canvas.nodes)]}
-        choices += [
-            action("add", operator=anyone, target=step),
-            action("delete", target={"enum": [node.id for node in walk(canvas.nodes)]}),
-            action("modify", target=step, operator=anyone),
-            action("set_prompt", target=step, prompt=prompt),
-        ]
+    following, used = _what_may_follow(canvas), steps(canvas.nodes)
+    checkers = [name for name in following if name in operators.having("check")]
+    menders = [*operators.having("fix"), *operators.having("solve")]
+    choices = [action("add", operator={"enum": following})] if following else []
+    if not first_solver(canvas.nodes):
+        choices.append(action("parallel", operators=several(operators.having("solve"), 2, MOST_BRANCHES // 2)))
+    if checkers:
+        parts = [{"enum": checkers}, {"const": NOTHING}, {"enum": menders}]
+        rounds = {"enum": list(range(1, MOST_ROUNDS + 1))}
+        choices.append(action("conditional", operators={"type": "array", "prefixItems": parts, "minItems": 3}))
+        choices.append(action("loop", operators=several([*checkers, *menders], 1, 3), count=rounds))
+    if used and canvas.turns_left > 5:  # There must be time to put back a solver, a checker and Format.
+        choices.append(action("delete", target={"enum": [node.id for node in walk(canvas.nodes)]}))
+        choices.append(
+            action("modify", target={"const": used[-1].id}, operator={"enum": operators.having(used[-1].role)})
+        )
     return {"anyOf": choices if needs else [*choices, action("finish")]}
+
+
+def _what_may_follow(canvas: Canvas) -> list[str]:
+    """Operators that have something to work on, and are not there yet. A small model would add one again and again."""
+    used, roles = steps(canvas.nodes), list[operators.Role]()
+    if not first_solver(canvas.nodes):
+        roles = ["solve"] if used else ["plan", "solve"]
+    elif not any(step.role == "check" for step in used):
+        roles = ["merge", "check"] if isinstance(canvas.nodes[-1], Parallel) else ["check"]
+    elif used[-1].role != "output":
+        roles = ["check", "fix", "output"]
+    left_out = {step.operator for step in used} | ({"Test"} if canvas.kind != "code" else set())
+    fresh = [name for role in roles for name in operators.having(role) if name not in left_out]
+    return fresh or [name for need in canvas.needs()[:1] for name in need.operators]
 
 
 def _action_in(reply: str) -> dict[str, Any]:
