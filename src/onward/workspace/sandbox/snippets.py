@@ -18,7 +18,7 @@ from onward.workspace.sandbox.environment import environment
 from onward.workspace.sandbox.host import survey
 from onward.workspace.sandbox.process import Caps, execute
 
-_ROOT = Path("/tmp/work")
+_ROOT = Path("/tmp/snippet")
 _COMMAND = f"{shlex.quote(sys.executable)} program.py"
 _MEGABYTES = 2048
 
@@ -50,17 +50,17 @@ class Snippets:
     def run(self, code: str) -> Ran:
         room, end = Path(tempfile.mkdtemp(prefix="onward-")), secrets.token_hex(8)
         try:
-            for name in ("work", "tmp"):
+            for name in ("snippet", "tmp"):
                 (room / name).mkdir()
-            (room / "work/program.py").write_text(f"{code}\nprint('{end}')\n", "utf-8", "replace")
-            mounts = [bind(room / "work", _ROOT)]
+            (room / "snippet/program.py").write_text(f"{code}\nprint('{end}')\n", "utf-8", "replace")
+            mounts = [bind(room / "snippet", _ROOT)]
             prefix = (
                 self._bubblewrap.arguments(_ROOT, mounts, room, False, self._caps.memory_mb) if self._bubblewrap else []
             )
             outcome = execute(
                 _COMMAND,
                 prefix=prefix,
-                folder=room / "work",
+                folder=room / "snippet",
                 env=self._env,
                 caps=self._caps,
                 written_mb=partial(megabytes, room),
@@ -72,6 +72,6 @@ class Snippets:
         output, reached, _ = outcome.stdout.rpartition(end)
         if reached and not outcome.failure:
             return Ran(output, "")
-        said = outcome.stderr.replace(f"{room}/work/", "").replace(f"{_ROOT}/", "").replace(end, "").strip()
+        said = outcome.stderr.replace(f"{room}/snippet/", "").replace(f"{_ROOT}/", "").replace(end, "").strip()
         said = said if outcome.status is not None else ""
         return Ran(outcome.stdout, clip(said, 1000, 0.2) or outcome.failure or "it exited before its last line")
