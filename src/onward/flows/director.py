@@ -87,7 +87,8 @@ def reply_schema(canvas: Canvas) -> dict[str, Any]:
         rounds = {"enum": list(range(1, MOST_ROUNDS + 1))}
         choices.append(action("conditional", operators={"type": "array", "prefixItems": parts, "minItems": 3}))
         choices.append(action("loop", operators=several([*checkers, *menders], 1, 3), count=rounds))
-    if used and canvas.turns_left > 5:  # There must be time to put back a solver, a checker and Format.
+    # It would take a complete flow apart again, and it needs time to put back a solver, a checker and Format.
+    if used and needs and canvas.turns_left > 5:
         choices.append(action("delete", target={"enum": [node.id for node in walk(canvas.nodes)]}))
         choices.append(
             action("modify", target={"const": used[-1].id}, operator={"enum": operators.having(used[-1].role)})
