@@ -11,7 +11,7 @@ from typing import Any
 from onward.errors import UsageError
 from onward.formats.charsets import to_text
 from onward.formats.jsonl import Skipped, read_records
-from onward.formats.text import one_line
+from onward.formats.text import one_line, read_bytes
 
 MOST_BYTES = 256 << 20
 _SEPARATORS = ",;\t|"
@@ -26,13 +26,7 @@ def column_name(name: str) -> str:
 
 def read_rows(path: Path, wanted: Collection[str], remedy: str) -> list[Row]:
     """Each with its line. A table's header is the first row that has one of the `wanted` columns."""
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(data) > MOST_BYTES:
-        raise UsageError(f"{path} is larger than {MOST_BYTES >> 20} MiB. Use a part of it.")
+    data = read_bytes(path, MOST_BYTES)
     if (text := to_text(data)) is None:
         raise UsageError(f"{path} is not a text file. Save it as CSV or JSON Lines.")
     if not text.strip():

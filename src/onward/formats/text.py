@@ -36,15 +36,21 @@ def decode(data: bytes) -> Decoded | None:
     return None if "\0" in decoded.text else decoded
 
 
-def read_text(path: Path) -> str:
-    """A small file that the user wrote, with plain newlines."""
+def read_bytes(path: Path, most: int) -> bytes:
+    """A file that the user named, if it has no more than `most` bytes."""
     try:
         with path.open("rb") as stream:
-            data = stream.read(MAX_SETTINGS_BYTES + 1)
+            data = stream.read(most + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(data) > MAX_SETTINGS_BYTES:
-        raise UsageError(f"{path} is larger than 1 MiB. Shorten it.")
+    if len(data) > most:
+        raise UsageError(f"{path} is larger than {most >> 20} MiB. Shorten it.")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """A small file that the user wrote, with plain newlines."""
+    data = read_bytes(path, MAX_SETTINGS_BYTES)
     if (decoded := decode(data)) is None:
         raise UsageError(f"{path} is not a text file. Save it as UTF-8.")
     text = decoded.text
