@@ -3,14 +3,19 @@
 TASK is gsm8k, mbpp or hotpotqa, and DATA the folder with their JSON Lines files. FOLDER keeps the journal and the
 results, so the same command goes on after an interruption. It needs `pip install dspy`.
 
-python -m benchmarks.flow_quality TASK DATA FOLDER [--designs 2] [--examples 8]
+python -m benchmarks.flow_quality TASK DATA FOLDER [--designs 2] [--examples 8] [--slots 8] [--threads N]
 """
 
 import argparse
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import fmean
+
+import dspy
+from dspy import lm15
 
 import onward
 from benchmarks.results import add, read
@@ -27,7 +32,8 @@ from onward.progress import Progress
 from onward.settings import ModelSettings, SandboxSettings
 from onward.workspace.sandbox.snippets import Snippets
 
-CEILING, REPLY_TOKENS = 6000, 400  # As for the other arms.
+REPLY_TOKENS = 400  # As for the other arms.
+CEILINGS = {"gsm8k": 3000, "mbpp": 3000, "hotpotqa": 5000}
 
 
 def train_and_test(task, data):
@@ -50,9 +56,6 @@ def once(task, begin, model):
 
 def chain_of_thought(model, question):
     """DSPy's answer and tokens, from the same server, with its likeliest reply."""
-    import dspy
-    from dspy import lm15
-
     spent = []
 
     class Engine:
@@ -85,18 +88,23 @@ def chain_of_thought(model, question):
     return answer, sum(spent)
 
 
-def main(task, data, folder, designs, examples):
+def main(task, data, folder, designs, examples, **server):
     folder = (folder / task).resolve()
     os.environ["ONWARD_HOME"] = str(folder)
     (train, test), saved, results = train_and_test(task, data), folder / "flow.yaml", folder / "dspy.jsonl"
-    with open_model(ModelSettings(), CEILING, Progress()) as model:
-        plan = {"designs": designs, "examples": examples, "baselines": False, "out": saved}
+    ceiling = CEILINGS[task]
+    options = {name: value for name, value in server.items() if value}
+    with open_model(ModelSettings(model_options=options), ceiling, Progress()) as model:
+        plan = {"designs": designs, "examples": examples, "baselines": False, "out": saved, "context_tokens": ceiling}
         designed = once("design", lambda: design(data=train, model=model, **plan), model)
-        report = once("eval", lambda: Flow.load(saved, model).evaluate(test), model)
+        report = once("eval", lambda: Flow.load(saved, model, context_tokens=ceiling).evaluate(test), model)
         cases = read_examples(Order(task="eval"), None, test)
         score = scorer_for(None, cases, Snippets(SandboxSettings(), 10).run)
-        for case in cases[len(read(results)) :]:
-            answer, tokens = chain_of_thought(model, case.question)
+        left = cases[len(read(results)) :]
+        replies = ThreadPoolExecutor(model.info.slots).map(
+            partial(chain_of_thought, model), [each.question for each in left]
+        )
+        for case, (answer, tokens) in zip(left, replies, strict=True):
             add(results, {"answer": answer, "tokens": tokens, "score": score(str(answer or ""), case)})
     theirs = read(results)
     rows = [(arm.name, arm.score, arm.tokens) for arm in report.arms]
@@ -116,4 +124,6 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--designs", type=int, default=2)
     parser.add_argument("--examples", type=int, default=8)
+    parser.add_argument("--slots", type=int, default=8)
+    parser.add_argument("--threads", type=int)
     main(**vars(parser.parse_args()))

@@ -134,7 +134,7 @@ class FlowSettings(JobSettings, SandboxSettings):
     director: Role = None
     """By default the executor."""
     workers: int | None = Field(None, ge=1, le=64)
-    """Questions at a time. By default 4, or 1 for a model on this machine."""
+    """Questions at a time. By default 4, or as many as a model on this machine has slots."""
     code_timeout: Seconds = 10
 
 

@@ -22,7 +22,7 @@ QuestionColumn = Annotated[str | None, option("If it has no usual name.", "NAME"
 AnswerColumn = Annotated[str | None, option("If it has no usual name.", "NAME")]
 Scorer = Annotated[str | None, option("exact, f1, math, tests or FILE.py:FUNCTION. Default: by kind.", "HOW")]
 Weight = Annotated[float | None, option("The score, of 1, that 1,000 tokens are worth. Default: 0.02.", "X")]
-Workers = Annotated[int | None, option("Questions at a time. Default: 4, or 1 for a local model.", "N")]
+Workers = Annotated[int | None, option("Questions at a time. Default: 4, or a local model's slots.", "N")]
 First = Annotated[int | None, option("Take only the first so many.", "N")]
 Answers = Annotated[str | None, option("Write the answers here, as JSON Lines.", "FILE")]
 

@@ -41,7 +41,7 @@ class Workshop:
         self._results = NodeResults(session.journal.database, session.run.id)
         self.steps = self._results.count()
         """Operators and turns of the director that have taken tokens."""
-        self.workers = settings.workers or (1 if self._executor.info.local else 4)
+        self.workers = settings.workers or (self._executor.info.slots if self._executor.info.local else 4)
         self._lock = threading.Lock()
         self._computing: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._snippets: Snippets | None = None

@@ -67,6 +67,8 @@ class ModelInfo:
     retries: int = 8
     local: bool = False
     """Whether it runs on this machine, so that its energy can be measured."""
+    slots: int = 1
+    """How many requests a local model works on at once."""
 
 
 @runtime_checkable

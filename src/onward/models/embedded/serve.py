@@ -14,8 +14,8 @@ def main() -> None:
     settings = json.loads(sys.stdin.readline())
     params = xllamacpp.CommonParams()
     params.model.path = settings["path"]
-    params.n_ctx = settings["context"]
-    params.n_parallel = 1
+    params.n_ctx = settings["context"] * settings["slots"]
+    params.n_parallel = settings["slots"]
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
     params.cache_ram_mib = 1024
     params.hostnames = ["127.0.0.1"]

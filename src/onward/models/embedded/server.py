@@ -25,6 +25,7 @@ from onward.settings import ModelSettings
 
 _REPLY_TOKENS = 2048
 _TIMEOUT_SECONDS = 3600  # A long prompt takes a CPU many minutes.
+_MOST = 256  # Of threads and of slots.
 _SERVE = Path(__file__).with_name("serve.py")
 
 
@@ -44,7 +45,8 @@ def serve(name: str, settings: ModelSettings, context_tokens: int, progress: Pro
     launch = {
         "path": str(path),
         "context": context_tokens + _REPLY_TOKENS,
-        "threads": sampling.pop("threads", _cores()),
+        "threads": _count(sampling, "threads", _cores()),
+        "slots": _count(sampling, "slots", 1),
         "key": key,
     }
     # trust_env is off because a proxy from the environment has no business with loopback.
@@ -57,10 +59,19 @@ def serve(name: str, settings: ModelSettings, context_tokens: int, progress: Pro
             native_tools=properties["chat_template_caps"]["supports_tools"],
             retries=1,
             local=True,
+            slots=properties["total_slots"],
         )
         options: dict[str, Any] = {"api_key": key, "timeout": _TIMEOUT_SECONDS, "max_retries": 0}
         chat = ChatCompatible(model=name, base_url=f"{url}/v1", http_client=client, extra_body=sampling, **options)
         yield ChatModel(chat, info, "compatible")
+
+
+def _count(options: dict[str, Any], name: str, default: int) -> int:
+    """Takes an option that is the server's out of those that go with each request."""
+    value = options.pop(name, default)
+    if type(value) is not int or not 1 <= value <= _MOST:
+        raise UsageError(f"The model option {name} is {value!r}. Give a whole number from 1 to {_MOST}.")
+    return value
 
 
 @contextmanager
