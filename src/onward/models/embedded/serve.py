@@ -16,6 +16,8 @@ def main() -> None:
     params.model.path = settings["path"]
     params.n_ctx = settings["context"] * settings["slots"]
     params.n_parallel = settings["slots"]
+    params.kv_unified = True  # With a cache each, only neighbouring slots share a batch.
+    params.cache_idle_slots = False  # There is room for all, so none needs to be moved out.
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
     params.cache_ram_mib = 1024
     params.hostnames = ["127.0.0.1"]

@@ -41,10 +41,10 @@ def serve(name: str, settings: ModelSettings, context_tokens: int, progress: Pro
     path = gguf_file(name, progress)
     progress.doing("Starting the embedded model")
     sampling: dict[str, Any] = {"temperature": 0.8, "max_tokens": _REPLY_TOKENS, **settings.model_options}
-    key = secrets.token_urlsafe()
+    key, context = secrets.token_urlsafe(), context_tokens + _REPLY_TOKENS
     launch = {
         "path": str(path),
-        "context": context_tokens + _REPLY_TOKENS,
+        "context": context,
         "threads": _count(sampling, "threads", _cores()),
         "slots": _count(sampling, "slots", 1),
         "key": key,
@@ -52,7 +52,7 @@ def serve(name: str, settings: ModelSettings, context_tokens: int, progress: Pro
     # trust_env is off because a proxy from the environment has no business with loopback.
     with _process(launch) as url, httpx2.Client(trust_env=False) as client:
         properties = client.get(f"{url}/props", headers={"Authorization": f"Bearer {key}"}, timeout=60).json()
-        window = properties["default_generation_settings"]["n_ctx"]
+        window = min(properties["default_generation_settings"]["n_ctx"], context)
         info = ModelInfo(
             f"local:{name}",
             window=window - min(_REPLY_TOKENS, window // 4),
