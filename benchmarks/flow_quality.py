@@ -32,15 +32,21 @@ from onward.progress import Progress
 from onward.settings import ModelSettings, SandboxSettings
 from onward.workspace.sandbox.snippets import Snippets
 
-REPLY_TOKENS = 400  # As for the other arms.
-CEILINGS = {"gsm8k": 3000, "mbpp": 3000, "hotpotqa": 5000}
+CEILING, REPLY_TOKENS = 3000, 400  # As for the other arms.
+DISTRACTORS = 2  # Of HotpotQA's eight. A CPU takes a minute to read them all, for each arm.
+
+
+def with_fewer_distractors(row):
+    needed = {title for title, _ in row["supporting_facts"]}
+    kept = needed | set([title for title, _ in row["context"] if title not in needed][:DISTRACTORS])
+    return row | {"context": [each for each in row["context"] if each[0] in kept]}
 
 
 def train_and_test(task, data):
     if task == "gsm8k":
         return read(data / "gsm8k_train.jsonl"), read(data / "gsm8k_test.jsonl")[:40]
     if task == "hotpotqa":
-        rows = read(data / "hotpotqa_train_100.jsonl")
+        rows = list(map(with_fewer_distractors, read(data / "hotpotqa_train_100.jsonl")))
         return rows[25:], rows[:25]
     # The first test shows the function's form, as is usual for MBPP. Its tasks 11 to 510 are the test set.
     rows = [row | {"public_tests": row["test_list"][:1]} for row in read(data / "mbpp_sanitized.jsonl")]
@@ -92,12 +98,11 @@ def main(task, data, folder, designs, examples, **server):
     folder = (folder / task).resolve()
     os.environ["ONWARD_HOME"] = str(folder)
     (train, test), saved, results = train_and_test(task, data), folder / "flow.yaml", folder / "dspy.jsonl"
-    ceiling = CEILINGS[task]
     options = {name: value for name, value in server.items() if value}
-    with open_model(ModelSettings(model_options=options), ceiling, Progress()) as model:
-        plan = {"designs": designs, "examples": examples, "baselines": False, "out": saved, "context_tokens": ceiling}
+    with open_model(ModelSettings(model_options=options), CEILING, Progress()) as model:
+        plan = {"designs": designs, "examples": examples, "baselines": False, "out": saved, "context_tokens": CEILING}
         designed = once("design", lambda: design(data=train, model=model, **plan), model)
-        report = once("eval", lambda: Flow.load(saved, model, context_tokens=ceiling).evaluate(test), model)
+        report = once("eval", lambda: Flow.load(saved, model, context_tokens=CEILING).evaluate(test), model)
         cases = read_examples(Order(task="eval"), None, test)
         score = scorer_for(None, cases, Snippets(SandboxSettings(), 10).run)
         left = cases[len(read(results)) :]

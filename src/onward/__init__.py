@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from onward.jobs.fix.run import fix
     from onward.jobs.optimize.run import optimize
     from onward.jobs.research.run import research
-    from onward.jobs.resume import resume
     from onward.librarian.librarian import Librarian
+    from onward.resumption import resume
     from onward.rules.graph.mcp import McpServer
     from onward.rules.rulebook import Rulebook
+    from onward.training.runs import train
 
 __all__ = [
     "Agent",
@@ -26,6 +27,7 @@ __all__ = [
     "optimize",
     "research",
     "resume",
+    "train",
 ]
 _HOMES = {
     "Agent": "onward.agent.agent",
@@ -37,7 +39,8 @@ _HOMES = {
     "fix": "onward.jobs.fix.run",
     "optimize": "onward.jobs.optimize.run",
     "research": "onward.jobs.research.run",
-    "resume": "onward.jobs.resume",
+    "resume": "onward.resumption",
+    "train": "onward.training.runs",
 }
 
 

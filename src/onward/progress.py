@@ -32,3 +32,18 @@ class Progress:
         for done, item in enumerate(items, 1):
             yield item
             self.advance(text, done, len(items))
+
+
+class Muted(Progress):
+    """For work that is done a thousand times over. At most its first warning is passed on."""
+
+    def __init__(self, first_warning: Progress | None = None) -> None:
+        self._listener = first_warning
+
+    def note(self, text: str) -> None:
+        pass
+
+    def warn(self, text: str) -> None:
+        listener, self._listener = self._listener, None
+        if listener:
+            listener.warn(text)

@@ -68,11 +68,11 @@ class Settings(BaseModel):
 class Limits(Settings):
     """What a run may spend. `None` sets no limit, unless said otherwise."""
 
-    context_tokens: int | None = Field(None, ge=LEAST_CONTEXT_TOKENS)
+    context_tokens: int | None = Field(default=None, ge=LEAST_CONTEXT_TOKENS)
     """The ceiling on each prompt, tool schemas included. By default 32,000, or what the model allows."""
-    max_steps: int | None = Field(None, ge=0)
-    token_budget: int | None = Field(None, ge=0)
-    max_cost: float | None = Field(None, ge=0)
+    max_steps: int | None = Field(default=None, ge=0)
+    token_budget: int | None = Field(default=None, ge=0)
+    max_cost: float | None = Field(default=None, ge=0)
     """In dollars. A priced model has a default, so that a forgotten run cannot spend without end."""
     max_time: Seconds | None = None
     """Counts only the time for which the run was being driven, so a pause costs nothing."""
@@ -109,7 +109,7 @@ class JobSettings(Limits, ModelSettings):
 
     summary_model: Role = None
     """By default the main model. With "none", code lists the latest steps instead."""
-    summary_every: int | None = Field(None, ge=1)
+    summary_every: int | None = Field(default=None, ge=1)
     """Summarise after so many steps, even if the ceiling is far."""
 
     def bounded(self, priced: bool, steps: int | None) -> Self:
@@ -133,7 +133,7 @@ class SandboxSettings(Settings):
 class FlowSettings(JobSettings, SandboxSettings):
     director: Role = None
     """By default the executor."""
-    workers: int | None = Field(None, ge=1, le=64)
+    workers: int | None = Field(default=None, ge=1, le=64)
     """Questions at a time. By default 4, or as many as a model on this machine has slots."""
     code_timeout: Seconds = 10
 

@@ -63,9 +63,17 @@ class Budget:
         pairs += [(self.usage.total_tokens, self.token_budget), (self.usage.cost_usd or 0, self.max_cost)]
         return max((spent / limit for spent, limit in pairs if limit), default=0)
 
-    def shared_with(self, model: ModelInfo) -> "Budget":
+    def shortfall(self, seconds: float, tokens: float, dollars: float) -> str | None:
+        """The limit, if any, that does not leave so much."""
+        if self.seconds_left <= seconds:
+            return "--max-time is spent"
+        if self.token_budget is not None and self.usage.total_tokens + tokens > self.token_budget:
+            return "--token-budget is spent"
+        return "--max-cost is spent" if dollars > self.dollars_left else None
+
+    def shared_with(self, model: ModelInfo, steps: int | None = None) -> "Budget":
         """For a sub-agent, whose calls count as the run's own. Its steps do not, and it has its model's ceiling."""
-        inner = Budget(self.limits.model_copy(update={"max_steps": None}), [model], Usage(), self.seconds)
+        inner = Budget(self.limits.model_copy(update={"max_steps": steps}), [model], Usage(), self.seconds)
         inner._outer = self
         return inner
 
@@ -113,13 +121,9 @@ class Budget:
             calls.append((self._models[0], Usage(uncached_tokens=last, output_tokens=self._longest_reply)))
             seconds = 2.5 * self._longest_call
         self._admitted_at = time.monotonic()
-        if self.seconds_left <= seconds:
-            raise BudgetReached("--max-time is spent")
         with self._charging:
             calls += [call for thread, call in self._under_way.items() if thread != threading.get_ident()]
-            tokens = self.usage.total_tokens + sum(usage.total_tokens for _, usage in calls)
-            if self.token_budget is not None and tokens > self.token_budget:
-                raise BudgetReached("--token-budget is spent")
-            if sum(each.price(usage) for each, usage in calls if each.price) > self.dollars_left:
-                raise BudgetReached("--max-cost is spent")
+            dollars = sum(each.price(usage) for each, usage in calls if each.price)
+            if limit := self.shortfall(seconds, sum(usage.total_tokens for _, usage in calls), dollars):
+                raise BudgetReached(limit)
             self._under_way[threading.get_ident()] = calls[0]

@@ -36,7 +36,7 @@ class Session:
     progress: Progress
     role: str = "agent"
 
-    def delegate(self, role: str, model: Model) -> "Session":
+    def delegate(self, role: str, model: Model, *, steps: int | None = None) -> "Session":
         """For a sub-agent. It is a run within this one, and spends from the same budget."""
         run = self.journal.create(role, {}, parent_id=self.run.id)
         summariser = model if self.models.summariser is self.models.main else self.models.summariser
@@ -45,7 +45,7 @@ class Session:
             run=run,
             transcript=Transcript(self.journal.database, run.id),
             models=Models(model, summariser),
-            budget=self.budget.shared_with(model.info),
+            budget=self.budget.shared_with(model.info, steps),
             role=role,
         )
 

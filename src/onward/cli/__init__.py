@@ -24,6 +24,7 @@ from onward.cli import (
     runs,
     show,
     tell,
+    train,
 )
 from onward.errors import OnwardError, Paused
 
@@ -38,6 +39,7 @@ app = typer.Typer(
 for _module in (optimize, fix, research, ask, mcp, guard, init, runs, show, diff, apply, resume, tell, delete):
     app.command(_module.__name__.rpartition(".")[2])(_module.command)
 app.add_typer(flow.app, name="flow")
+app.add_typer(train.app, name="train")
 app.add_typer(rules.app, name="rules")
 app.add_typer(energy.app, name="energy")
 

@@ -1,11 +1,14 @@
 """`onward resume`."""
 
+from typing import Annotated
+
 from onward.cli import options as o
 
 
 def command(
     run: o.Run = None,
     experiments: o.Experiments = None,
+    steps: Annotated[int | None, o.option("Train up to so many steps.", "N")] = None,
     target: o.Target = None,
     timeout: o.Timeout = None,
     max_time: o.MaxTime = None,
@@ -46,10 +49,12 @@ def command(
     from onward.cli.flow_reports import print_report
     from onward.cli.repairs import print_repair
     from onward.cli.reports import print_outcome
+    from onward.cli.trainings import print_training
     from onward.flows.report import FlowReport
     from onward.jobs.fix.repair import Repair
     from onward.jobs.research.findings import Findings
-    from onward.jobs.resume import resume
+    from onward.resumption import resume
+    from onward.training.report import Training
 
     with opened(run) as (_, found):
         settings["run"] = found.id
@@ -60,6 +65,8 @@ def command(
         print_findings(result, as_json)
     elif isinstance(result, FlowReport):
         print_report(result, as_json)
+    elif isinstance(result, Training):
+        print_training(result, as_json)
     elif isinstance(result, Repair):
         print_repair(result, as_json)
     else:

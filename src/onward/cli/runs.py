@@ -27,7 +27,9 @@ def command(as_json: o.Json = False) -> None:
         result = (
             f"{run.settings['metric']} {figure(closing['baseline'])} → {figure(closing['best'])}" if closing else ""
         )
-        result = result or one_line(run.settings.get("question") or run.settings.get("task", ""), 50)
+        result = result or one_line(
+            run.settings.get("question") or run.settings.get("task") or run.facts.get("role", ""), 50
+        )
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started_at))
         rows.append([run.id, run.job, run.status, started, result, run.path or ""])
     print_table(["run", "job", "status", "started", "result", "project"], rows)

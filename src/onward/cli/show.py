@@ -33,6 +33,12 @@ def command(
 
             print_report(FlowReport.of(journal, found), as_json)
             return
+        if found.job == "train":
+            from onward.cli.trainings import print_training
+            from onward.training.report import Training
+
+            print_training(Training.of(journal, found), as_json)
+            return
         if found.job not in WITH_PATCHES:
             reports.print_plain_run(found, Transcript(journal.database, found.id), as_json)
             return

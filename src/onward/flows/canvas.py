@@ -65,7 +65,7 @@ class Canvas:
         self.samples = samples
         self.nodes: Nodes = ()
         self.turns_left = MOST_TURNS
-        self.finished = False
+        self.finished, self.refusals = False, 0
         self.awaiting: str | None = None
         """The step that has just been added without a prompt."""
         self._issued = 0
@@ -78,6 +78,7 @@ class Canvas:
             self.turns_left -= 1
             reason = self._carry_out(action)
         except Refusal as refusal:
+            self.refusals += 1
             return self._feedback(False, str(refusal), refusal.hint)
         if self.awaiting or self.finished:
             return self._feedback(True, reason, "Give its prompt with set_prompt." if self.awaiting else "")

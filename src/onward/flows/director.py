@@ -19,7 +19,7 @@ from onward.memory.tokens import fit, request_tokens
 from onward.models.protocol import Request
 
 _SMALL_REPLY_TOKENS = 250
-_ADVICE = ("", "Be brief.", "Check each step.", "First list what is given.", "Mind the units and the special cases.")
+ADVICE = ("", "Be brief.", "Check each step.", "First list what is given.", "Mind the units and the special cases.")
 """For a kind of task, a small model chooses among these. Left to itself, it copies out the first question."""
 
 
@@ -63,7 +63,7 @@ def shown(outcome: Outcome) -> str:
 def reply_schema(canvas: Canvas) -> dict[str, Any]:
     """The actions that make sense now. When turns run short, only those that lead to `finish`."""
     needs = canvas.needs()
-    prompt = {"enum": list(_ADVICE)} if len(canvas.samples) > 1 else {"type": "string", "maxLength": 160}
+    prompt = {"enum": list(ADVICE)} if len(canvas.samples) > 1 else {"type": "string", "maxLength": 160}
 
     def action(name: str, **fields: Any) -> dict[str, Any]:
         listed = {"thought": {"type": "string", "maxLength": 120}, "action": {"const": name}, **fields}

@@ -22,5 +22,9 @@ def flowsteer(nodes: Nodes, score: float) -> float:
     return -1 + structure(nodes) + (score if structure(nodes) >= 1 else 0)
 
 
+def earned(reward: Reward, nodes: Nodes, score: float, tokens: float, weight: float) -> float:
+    return flowsteer(nodes, score) if reward == "flowsteer" else cost_aware(score, tokens, weight)
+
+
 def cost_aware(score: float, tokens: float, weight: float = TOKEN_WEIGHT) -> float:
     return score - weight * tokens / 1000

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
+from onward.agent.session import Session
 from onward.errors import UsageError
 from onward.flows import rewards
 from onward.flows.canvas import Canvas
@@ -18,6 +19,7 @@ from onward.flows.nodes import Nodes
 from onward.flows.order import Order
 from onward.flows.scorers import Scorer
 from onward.flows.workshop import OperatorFailed, Workshop
+from onward.models.protocol import ModelInfo, Request
 from onward.settings import DEFAULT_CONTEXT_TOKENS
 
 EXAMPLES = 30
@@ -77,9 +79,11 @@ def designs(
             return
         session.journal.add_facts(session.run.id, designs_begun=max(begun, attempt + 1))
         session.progress.doing(f"Directing design {attempt + 1}")
-        canvas = _directed(
-            workshop, attempt, Brief([each.question for each in parts.shown], _aim(order), list(map(str, found)))
+        brief = Brief(
+            [each.question for each in parts.shown], aim(order.reward, order.token_weight), list(map(str, found))
         )
+        canvas = canvas_for(workshop, brief)
+        direct_on(canvas, brief, partial(workshop.direct, attempt), workshop.director.info, session)
         if needs := canvas.needs():
             session.progress.note(f"Design {attempt + 1} ran out of turns without {needs[0].what}.")
             continue
@@ -90,8 +94,9 @@ def designs(
         yield found[-1]
 
 
-def _directed(workshop: Workshop, attempt: int, brief: Brief) -> Canvas:
-    first, info = brief.questions[0], workshop.director.info
+def canvas_for(workshop: Workshop, brief: Brief) -> Canvas:
+    """One that runs each edit on the first question."""
+    first = brief.questions[0]
 
     def preview(nodes: Nodes) -> str:
         try:
@@ -99,15 +104,17 @@ def _directed(workshop: Workshop, attempt: int, brief: Brief) -> Canvas:
         except OperatorFailed as error:  # It may only be in the wrong place.
             return f"It gives no output. {str(error).partition(' Mend it')[0]}"
 
-    canvas = Canvas(
+    return Canvas(
         first.kind,
         has_tests=any(question.tests for question in brief.questions),
         samples=[each.text for each in brief.questions],
         preview=preview,
     )
-    ceiling = min(workshop.session.settings.context_tokens or DEFAULT_CONTEXT_TOKENS, info.window or 1 << 30)
-    direct(partial(workshop.direct, attempt), canvas, brief, ceiling=ceiling, small=not info.native_tools)
-    return canvas
+
+
+def direct_on(canvas: Canvas, brief: Brief, ask: Callable[[Request], str], info: ModelInfo, session: Session) -> None:
+    ceiling = min(session.settings.context_tokens or DEFAULT_CONTEXT_TOKENS, info.window or 1 << 30)
+    direct(ask, canvas, brief, ceiling=ceiling, small=not info.native_tools)
 
 
 def _measured(workshop: Workshop, nodes: Nodes, order: Order, examples: list[Example], scorer: Scorer | None) -> Scored:
@@ -119,14 +126,10 @@ def _measured(workshop: Workshop, nodes: Nodes, order: Order, examples: list[Exa
         return workshop.score(scorer, work.answer, example) if scorer else _BY_VERDICT[work.verdict], outcome.tokens
 
     score, tokens = map(fmean, zip(*each_of(workshop, "Trying the design", examples, measure), strict=True))
-    is_published = order.reward == "flowsteer"
-    reward = rewards.flowsteer(nodes, score) if is_published else rewards.cost_aware(score, tokens, order.token_weight)
-    return Scored(nodes, score, tokens, reward)
+    return Scored(nodes, score, tokens, rewards.earned(order.reward, nodes, score, tokens, order.token_weight))
 
 
-def _aim(order: Order) -> str:
-    if order.reward == "flowsteer":
+def aim(reward: rewards.Reward, token_weight: float) -> str:
+    if reward == "flowsteer":
         return "Right answers count only with a checker, Format, six operators, and a parallel, conditional or loop."
-    return (
-        f"Aim for right answers at a low cost: 1,000 tokens a question cost {100 * order.token_weight:g} points of 100."
-    )
+    return f"Aim for right answers at a low cost: 1,000 tokens a question cost {100 * token_weight:g} points of 100."

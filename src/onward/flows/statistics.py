@@ -1,11 +1,13 @@
-"""95% intervals for scores from 0 to 1."""
+"""95% intervals for scores from 0 to 1, and for a change in any figure."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, pvariance
+from statistics import fmean, pvariance, stdev
 
 _Z = 1.96
+_FIRST_T = (12.71, 4.30, 3.18)
+"""Student's quantiles. From the fourth on, a series in the degrees of freedom is within 1%."""
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,12 @@ def difference(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
     padded = [*gains, 1, -1]
     half = _Z * math.sqrt(pvariance(padded) / len(padded))
     return Estimate(fmean(gains), max(fmean(padded) - half, -1), min(max(fmean(padded) + half, fmean(gains)), 1))
+
+
+def change(before: Sequence[float], after: Sequence[float]) -> Estimate:
+    """Student's interval for two or more pairs."""
+    gains = [new - old for old, new in zip(before, after, strict=True)]
+    freedom = len(gains) - 1
+    quantile = _FIRST_T[freedom - 1] if freedom <= len(_FIRST_T) else _Z + 2.37 / freedom + 3.3 / freedom**2
+    half = quantile * stdev(gains) / math.sqrt(len(gains))
+    return Estimate(fmean(gains), fmean(gains) - half, fmean(gains) + half)

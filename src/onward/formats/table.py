@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
@@ -10,7 +11,7 @@ from typing import Any
 
 from onward.errors import UsageError
 from onward.formats.charsets import to_text
-from onward.formats.jsonl import Skipped, read_records
+from onward.formats.jsonl import TYPED, Skipped, read_records
 from onward.formats.text import one_line, read_bytes
 
 MOST_BYTES = 256 << 20
@@ -35,9 +36,14 @@ def read_rows(path: Path, wanted: Collection[str], remedy: str) -> list[Row]:
     return list(_records(path, data) if is_json else _table(path, text, wanted.__contains__, remedy))
 
 
-def _records(path: Path, data: bytes) -> Iterator[Row]:
+def read_objects(path: Path) -> list[Row]:
+    """The rows of a file that can only be JSON, with numbers as numbers."""
+    return list(_records(path, read_bytes(path, MOST_BYTES), TYPED))
+
+
+def _records(path: Path, data: bytes, *decoder: json.JSONDecoder) -> Iterator[Row]:
     skipped = Skipped()
-    for line, record in read_records(io.BytesIO(data), skipped):
+    for line, record in read_records(io.BytesIO(data), skipped, *decoder):
         if isinstance(record, dict):
             yield line, {column_name(key): value for key, value in record.items()}
         else:

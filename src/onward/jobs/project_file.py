@@ -27,9 +27,10 @@ _JOBS: dict[str, type[JobSettings]] = {
     "fix": FixSettings,
     "research": ResearchSettings,
     "flow": FlowSettings,
+    "train": FlowSettings,
 }
 _HARMLESS_OPTIONS = {
-    *("temperature", "top_p", "top_k", "seed", "max_tokens", "timeout", "max_retries", "threads", "num_ctx"),
+    *("temperature", "top_p", "top_k", "seed", "max_tokens", "timeout", "max_retries", "threads", "slots", "num_ctx"),
     *("thinking", "reasoning", "reasoning_effort", "service_tier", "verbosity"),
 }
 

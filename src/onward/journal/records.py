@@ -138,14 +138,30 @@ def _known_sum(first: float | None, second: float | None) -> float | None:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """A token that a model picked. One that a schema forced on it is no choice."""
+
+    position: int
+    logprob: float
+    allowed: bytes | None = field(default=None, repr=False)
+    """A bit for each token that the schema allowed. `logprob` is among those."""
+
+
+@dataclass(frozen=True)
+class Sampled:
+    token_ids: tuple[int, ...]
+    """Of the prompt and the reply."""
+    choices: tuple[Choice, ...]
+
+
+@dataclass(frozen=True)
 class Reply:
     message: Message
     usage: Usage = Usage()
     truncated: bool = False
     """Whether the model ran out of output tokens."""
-    token_ids: tuple[int, ...] | None = None
-    logprobs: tuple[float, ...] | None = None
-    """With `token_ids`, what was really sampled, from a model that is being trained. Not journalled."""
+    sampled: Sampled | None = None
+    """From a model that can be trained. Not journalled."""
 
 
 @dataclass(frozen=True)

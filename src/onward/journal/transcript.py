@@ -70,6 +70,10 @@ class Transcript:
             row["step"],
         )
 
+    def task(self) -> str:
+        first = "SELECT text FROM messages WHERE run_id = ? AND role = 'user' ORDER BY id LIMIT 1"
+        return str(self._db.value(first, self._run) or "")
+
     def instructions(self) -> list[str]:
         rows = self._db.rows("SELECT text FROM instructions WHERE run_id = ? ORDER BY id", self._run)
         return [row["text"] for row in rows]
@@ -228,6 +232,17 @@ class Transcript:
             (json.loads(row["shown"]), Reply(self.message(row["reply_id"]), truncated=bool(row["truncated"])))
             for row in rows
         ]
+
+    def plain_calls(self, role: str) -> list[tuple[str, str, str]]:
+        """The model, prompt and reply of a role's calls, for a role that is shown one message."""
+        rows = self._db.rows(
+            "SELECT model, prompt.text, reply.text FROM model_calls AS calls "
+            "JOIN messages AS prompt ON prompt.id = json_extract(shown, '$[0]') "
+            "JOIN messages AS reply ON reply.id = reply_id "
+            "WHERE calls.run_id = ? AND calls.role = ? AND NOT truncated ORDER BY calls.id",
+            *(self._run, role),
+        )
+        return [(model, prompt, reply) for model, prompt, reply in rows]
 
     def was_truncated(self, step: int) -> bool:
         latest = "SELECT truncated FROM model_calls WHERE run_id = ? AND step = ? ORDER BY id DESC LIMIT 1"

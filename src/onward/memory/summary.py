@@ -49,10 +49,10 @@ class Summariser:
             ceiling = min(ceiling, self.model.info.window or ceiling)
             try:
                 try:
-                    for better in self._rewrite(summary, steps, task, tokens, ceiling):
+                    for better in self.rewrite(summary, steps, task, tokens, ceiling):
                         summary = better
                 except ContextOverflow:
-                    for better in self._rewrite(summary, steps, task, tokens, ceiling // 2):
+                    for better in self.rewrite(summary, steps, task, tokens, ceiling // 2):
                         summary = better
             except self.fatal:
                 raise
@@ -60,7 +60,7 @@ class Summariser:
                 self.progress.warn(f"The summariser failed, so a list of the latest steps stands in. {error}")
         return with_digest(summary, steps, tokens)
 
-    def _rewrite(
+    def rewrite(
         self, summary: Summary, steps: Sequence[Exchange], task: str, tokens: int, ceiling: int
     ) -> Iterator[Summary]:
         """Works the steps in piece by piece, so that a failure loses only the pieces from there on."""

@@ -9,11 +9,15 @@ from onward.errors import UsageError
 from onward.formats.secrets import is_secret
 from onward.models.prices import flat_price
 from onward.models.protocol import Model
+from onward.models.pytorch import is_adapter, require_extra
 from onward.progress import Progress
 from onward.settings import DEFAULT_CONTEXT_TOKENS, ROLES, JobSettings, ModelSettings
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
+
+    from onward.models.chat import ChatModel
+    from onward.models.pytorch.dialogue import Served
 
 EMBEDDED = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 ModelLike: TypeAlias = "str | Model | BaseChatModel"
@@ -77,11 +81,17 @@ def open_model(
     from onward.models import hosted
 
     with ExitStack() as stack:
+        model: ChatModel | Served
         if given is not None:
             model = hosted.wrap(given)
         else:
             provider, name = _split(settings, progress)
-            if provider == "local":
+            if provider == "local" and is_adapter(name):
+                require_extra(f"The adapter {name}")
+                from onward.models.pytorch import dialogue
+
+                model = stack.enter_context(dialogue.serve(name, settings, progress))
+            elif provider == "local":
                 from onward.models.embedded.server import serve
 
                 model = stack.enter_context(serve(name, settings, context_tokens, progress))

@@ -27,7 +27,7 @@ _MOST_SENT_BACK = 2
 _MOST_CITATIONS = 50
 _MOST_VISIT_TOKENS = 2500
 _REMEMBERED_CALLS = 200
-_MARK = re.compile(r"(?<![\w`])\[([1-9]\d?)\]")
+MARK = re.compile(r"(?<![\w`])\[([1-9]\d?)\]")
 
 
 class Quotation(BaseModel):
@@ -85,7 +85,7 @@ class ResearchJob:
             raise ToolError(f"Give at most {_MOST_CITATIONS} citations.")
         checked = [self._check(number, each) for number, each in enumerate(citations, 1)]
         problems = [f"Citation {each.number}: {problem}" for each, problem in checked if problem]
-        lacking = sorted({int(mark) for mark in _MARK.findall(answer) if int(mark) > len(citations)})
+        lacking = sorted({int(mark) for mark in MARK.findall(answer) if int(mark) > len(citations)})
         unbacked = [f"The answer refers to [{number}], but gives no such citation." for number in lacking]
         problems += unbacked
         if not citations and not gaps:

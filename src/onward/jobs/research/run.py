@@ -68,7 +68,10 @@ def resume(
 def _drive(
     journal: Journal, run_id: str, settings: ResearchSettings, given: Given, progress: Progress, again: bool = False
 ) -> Findings:
-    with _sources(journal, run_id, settings, progress) as sources, open_models(settings, progress, given) as models:
+    with (
+        opened_sources(journal, run_id, settings, progress) as sources,
+        open_models(settings, progress, given) as models,
+    ):
         with journal.database.transaction():
             journal.set_settings(run_id, storable(settings))
             journal.add_facts(run_id, from_python=list(given))
@@ -87,7 +90,7 @@ def _drive(
 
 
 @contextmanager
-def _sources(journal: Journal, run_id: str, settings: ResearchSettings, progress: Progress) -> Iterator[Sources]:
+def opened_sources(journal: Journal, run_id: str, settings: ResearchSettings, progress: Progress) -> Iterator[Sources]:
     with ExitStack() as stack:
         docs = web = None
         if settings.web:

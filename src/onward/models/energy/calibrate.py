@@ -14,6 +14,7 @@ from onward.models.energy import counters
 from onward.models.energy.fit import Sample, fit
 from onward.models.protocol import Model, Request
 from onward.models.providers import open_model
+from onward.models.pytorch import is_adapter
 from onward.models.retries import insist
 from onward.progress import Progress
 from onward.settings import JobSettings
@@ -37,7 +38,7 @@ class _Shape:
 
 
 def calibrate(settings: JobSettings, watts: float | None, progress: Progress) -> Calibration:
-    embedded = settings.provider == "local"
+    embedded = settings.provider == "local" and not is_adapter((settings.model or "").removeprefix("local:"))
     largest = settings.context_tokens or (_EMBEDDED_TOKENS if embedded else _SERVED_TOKENS)
     with ExitStack() as stack:
         counter = counters.cpu_time(watts, embedded) if watts else stack.enter_context(counters.hardware())

@@ -16,13 +16,16 @@ from onward.jobs.research.findings import Findings
 from onward.journal.runs import Journal
 from onward.models.providers import ModelLike, separate
 from onward.progress import Progress
+from onward.training import runs as training
+from onward.training.report import Training
 
-Result = Report | Repair | Findings | FlowReport
+Result = Report | Repair | Findings | FlowReport | Training
 _JOBS: dict[str, Callable[..., Result]] = {
     "optimize": optimize.resume,
     "fix": fix.resume,
     "research": research.resume,
     "flow": flows.resume,
+    "train": training.resume,
 }
 
 
@@ -38,6 +41,8 @@ def resume(
     changes, given = separate(settings | {"model": model})
     with Journal() as journal:
         found = journal.find(run)
+        if found.job == "researcher":
+            raise UsageError(f"Run {found.id} was one rollout of a training. Resume that: {found.parent_id}.")
         if found.job == "librarian":
             raise UsageError(f"Run {found.id} was a librarian's, which cannot be resumed. Ask again.")
         if found.job not in _JOBS:

@@ -1,0 +1,130 @@
+"""Writes the replies that any number of threads wait for, in one batch. A reply joins or leaves it at any round."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+from typing import Self
+from weakref import WeakSet
+
+import torch
+from torch import Tensor
+
+from onward.errors import OnwardError
+from onward.journal.records import Choice
+from onward.models.pytorch.cache import Cache
+from onward.models.pytorch.grammar import Grammar, log_probabilities
+from onward.models.pytorch.network import Network
+from onward.models.pytorch.packing import Row
+
+_ROUND_TOKENS = 2048
+"""Of one sequence in one round, which bounds the memory that a long prompt takes."""
+
+
+@dataclass
+class Draft:
+    """A reply as it grows."""
+
+    token_ids: list[int]
+    """With the prompt's."""
+    most: int
+    cache: Cache
+    grammar: Grammar | None
+    temperature: float
+    chance: torch.Generator
+    stops: Callable[[list[int]], bool]
+    choices: list[Choice] = field(default_factory=list)
+    begun: bool = False
+    cached: int = 0
+    done: Future[bool] = field(default_factory=Future)
+    """Whether it came to its end, and was not cut off."""
+
+    def choose(self, logits: Tensor) -> None:
+        allowed = self.grammar.allowed() if self.grammar else None
+        (logprobs,) = log_probabilities(logits[None] / (self.temperature or 1), [allowed])
+        token = int(
+            torch.multinomial(logprobs.exp(), 1, generator=self.chance) if self.temperature else logprobs.argmax()
+        )
+        self.choices.append(Choice(len(self.token_ids), float(logprobs[token]), allowed))
+        self.token_ids += [token, *(self.grammar.take([token]) if self.grammar else ())]
+        self.end_if_due()
+
+    def end_if_due(self) -> None:
+        is_whole = (self.grammar and self.grammar.is_complete) or self.stops(self.token_ids)
+        if is_whole or len(self.token_ids) >= self.most:
+            self.done.set_result(is_whole)
+
+
+class Sampler:
+    """The weights must not change while it is open, since the caches would not follow them."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self._waiting: SimpleQueue[Draft | None] = SimpleQueue()
+        self._caches: WeakSet[Cache] = WeakSet()
+        self._closed, self._closing = False, threading.Lock()
+        self._thread = threading.Thread(target=self._work, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._closing:
+            self._closed = True
+            self._waiting.put(None)
+        self._thread.join()
+
+    def write(self, draft: Draft) -> bool:
+        draft.token_ids += draft.grammar.take() if draft.grammar else ()
+        draft.end_if_due()
+        with self._closing:
+            if self._closed:
+                raise _stopped()
+            if not draft.done.done():
+                self._waiting.put(draft)
+        return draft.done.result()
+
+    def _work(self) -> None:
+        drafts: list[Draft] = []
+        while self._admit(drafts):
+            try:
+                self._round(drafts)
+            except Exception as error:
+                for draft in (each for each in drafts if not each.done.done()):
+                    draft.cache.token_ids = []
+                    draft.done.set_exception(error)
+            drafts[:] = [each for each in drafts if not each.done.done()]
+        for draft in drafts:
+            draft.done.set_exception(_stopped())
+
+    def _admit(self, drafts: list[Draft]) -> bool:
+        """Only one with a new prompt joins at a time, so that the rest of its group can borrow from its cache."""
+        with suppress(Empty):
+            while draft := self._waiting.get(block=not drafts):
+                drafts.append(draft)
+                if not draft.cache.token_ids and not self._closed:
+                    return True
+            return False
+        return True
+
+    @torch.no_grad()
+    def _round(self, drafts: list[Draft]) -> None:
+        for draft in (each for each in drafts if not each.begun):
+            draft.cache.begin(draft.token_ids, list(self._caches))
+            draft.begun, draft.cached = True, len(draft.cache.token_ids)
+            self._caches.add(draft.cache)
+        row, ready = Row(), list[tuple[int, Draft]]()
+        for draft in drafts:
+            draft.cache.add(draft.token_ids[len(draft.cache.token_ids) :][:_ROUND_TOKENS], row)
+            if len(draft.cache.token_ids) == len(draft.token_ids):
+                ready.append((len(row.token_ids) - 1, draft))
+        logits = row.logits(self.network.model, [place for place, _ in ready]).cpu()
+        for its_logits, (_, draft) in zip(logits, ready, strict=True):
+            draft.choose(its_logits)
+
+
+def _stopped() -> OnwardError:
+    return OnwardError("The model was stopped.")

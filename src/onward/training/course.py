@@ -1,0 +1,106 @@
+"""What the three kinds of training have in common: phases of steps, and an evaluation on held-out examples."""
+
+import random
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from onward.agent.session import Session
+from onward.journal.curves import Figures
+from onward.journal.records import Choice, Message, Sampled
+from onward.models.protocol import Model
+from onward.models.pytorch.dialogue import Dialogue, Sampling
+from onward.models.pytorch.sampler import Sampler
+from onward.models.pytorch.turns import Turns
+from onward.training import losses
+from onward.training.learner import Learner
+from onward.training.segments import Rollout, Segment, cut
+from onward.training.team import Team
+
+T = TypeVar("T")
+R = TypeVar("R")
+Said = tuple[Sequence[Message], str]
+"""A prompt, and a teacher's reply to it."""
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What one step trained on, in this process."""
+
+    segments: list[Segment]
+    figures: list[Figures]
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    steps: int
+    learning_rate: float
+    step: Callable[[int], Lesson]
+    """Updates the weights. It gets the step's number in the phase, from 0."""
+
+
+@dataclass(frozen=True)
+class Course:
+    phases: list[Phase]
+    evaluate: Callable[[], list[Figures]]
+    """This process's share of the held-out examples."""
+
+
+@dataclass(frozen=True)
+class Classroom:
+    session: Session
+    learner: Learner
+    team: Team
+    seed: int
+    workers: int
+
+    def chance(self, *occasion: object) -> random.Random:
+        """The same whenever the run comes to this point, so a resumed one needs no stored state."""
+        return random.Random(repr((self.seed, *occasion)))
+
+    def drawn(self, items: Sequence[T], step: int, batch: int) -> list[tuple[int, T]]:
+        """This process's items for a step, each with its place in the run. All come once before any comes again."""
+        size = batch * self.team.size
+        places = self.team.share(range(step * size, (step + 1) * size))
+        orders = {lap: self.chance("lap", lap).sample(items, len(items)) for lap in {at // len(items) for at in places}}
+        return [(at, orders[at // len(items)][at % len(items)]) for at in places]
+
+    def sample(
+        self, label: str, jobs: Sequence[tuple[object, T]], work: Callable[[Model, T], R], sampling: Sampling
+    ) -> list[R]:
+        """Each job, named by an occasion, gets a dialogue with the policy. Their replies are written in one batch."""
+
+        def run(job: tuple[object, T]) -> R:
+            seed = self.chance(job[0]).getrandbits(63)
+            return work(Dialogue(sampler, sampling.model_copy(update={"seed": seed})), job[1])
+
+        results, pool = [], ThreadPoolExecutor(self.workers)
+        self.session.progress.doing(label)
+        try:
+            with Sampler(self.learner.network) as sampler:
+                for result in pool.map(run, jobs):
+                    results.append(result)
+        except BaseException as error:
+            pool.shutdown(wait=isinstance(error, Exception), cancel_futures=True)
+            raise
+        pool.shutdown()
+        return results
+
+    def demonstration(self, rollout: Rollout, conversation: Sequence[Said]) -> list[Segment]:
+        """A teacher's replies in the policy's tokens, without what would not fit it."""
+        network, sampled = self.learner.network, []
+        turns = Turns(network.tokenizer, network.endings)
+        for messages, reply in conversation:
+            prompt = turns.prompt(messages)
+            token_ids = (*prompt, *turns.spelt(reply))
+            turns.replied(messages, reply, token_ids)
+            if len(token_ids) <= network.length:
+                sampled.append(Sampled(token_ids, tuple(Choice(at, 0) for at in range(len(prompt), len(token_ids)))))
+        return cut(rollout, sampled)
+
+    def imitate(self, segments: list[Segment]) -> Lesson:
+        self.session.progress.doing("Learning")
+        loss = self.learner.update(segments, losses.imitation(segments))
+        return Lesson(segments, [{"loss": loss}] if segments else [])

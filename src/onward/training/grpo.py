@@ -1,0 +1,68 @@
+"""GRPO: a group of rollouts meets the same question, and those above its mean are made likelier."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from onward.flows.examples import Example
+from onward.journal.curves import Figures
+from onward.journal.records import Sampled
+from onward.models.protocol import Model
+from onward.models.pytorch.dialogue import Sampling
+from onward.training import losses
+from onward.training.course import Classroom, Lesson, Phase
+from onward.training.plan import GrpoPlan
+from onward.training.segments import Recorder, Rollout, Segment, advantages, cut
+
+Play = Callable[[Model, Example], Figures]
+"""One rollout, through the product's own code. Its figures have the `reward`."""
+
+
+@dataclass(frozen=True)
+class Grpo:
+    room: Classroom
+    plan: GrpoPlan
+    play: Play
+    training: Sequence[Example]
+    held_out: Sequence[Example]
+
+    def phase(self) -> Phase:
+        return Phase("GRPO", self.plan.steps, self.plan.learning_rate, self.step)
+
+    def step(self, number: int) -> Lesson:
+        lesson = self.room.team.together(lambda: self.roll_out(number))
+        self.room.session.progress.doing("Learning")
+        self.learn(lesson.segments)
+        return lesson
+
+    def roll_out(self, step: int) -> Lesson:
+        questions = self.room.drawn(self.training, step, self.plan.batch)
+        jobs = [((place, number), example) for place, example in questions for number in range(self.plan.group)]
+        # At any other temperature, the rollouts would not come from the policy that the loss is about.
+        played = self._played("Rolling out", jobs, Sampling(temperature=1))
+        segments = [
+            segment
+            for ((place, number), _), (turns, figures) in zip(jobs, played, strict=True)
+            for segment in cut(Rollout(f"question {place + 1}", number, figures["reward"]), turns)
+        ]
+        return Lesson(segments, [figures for _, figures in played])
+
+    def learn(self, segments: list[Segment]) -> None:
+        learner, plan, advantage = self.room.learner, self.plan, advantages(segments)
+        loss = losses.grpo(segments, plan.clip, plan.kl, learner.anchor_logprobs(segments) if plan.kl else None)
+        telling = [each for each in segments if plan.kl or advantage[each.rollout]]  # The rest have no gradient.
+        for _ in range(plan.passes):
+            learner.update(telling, loss)
+
+    def evaluate(self) -> list[Figures]:
+        """As the adapter will be served, and with the same seeds each time."""
+        jobs = self.room.team.share([(("held out", place), each) for place, each in enumerate(self.held_out)])
+        return [figures for _, figures in self._played("Evaluating", jobs, Sampling())]
+
+    def _played(
+        self, label: str, jobs: Sequence[tuple[object, Example]], sampling: Sampling
+    ) -> list[tuple[list[Sampled], Figures]]:
+        def work(policy: Model, example: Example) -> tuple[list[Sampled], Figures]:
+            figures = self.play(recorder := Recorder(policy), example)
+            return recorder.turns, figures | {"segments": len(cut(Rollout("", 0), recorder.turns))}
+
+        return self.room.sample(label, jobs, work, sampling)

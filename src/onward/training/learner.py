@@ -1,0 +1,152 @@
+"""The policy's LoRA weights: what they make of a segment, how they change, and how they are kept."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from torch import Tensor
+
+from onward.errors import OnwardError
+from onward.models.pytorch.grammar import log_probabilities
+from onward.models.pytorch.network import Network
+from onward.models.pytorch.packing import as_tree, shared_length
+from onward.training.losses import Loss
+from onward.training.plan import Plan
+from onward.training.segments import Segment
+from onward.training.team import Team
+
+_ACTIVATION_BYTES = 3 << 30
+_BYTES_A_UNIT = 100
+"""What a backward pass keeps for each token, layer and hidden unit, as measured on Llama in 32 bits."""
+_RECOMPUTED_TOKENS = 8192
+
+
+class Learner:
+    def __init__(self, network: Network, plan: Plan, team: Team) -> None:
+        config = network.model.config.get_text_config()
+        if not isinstance(network.model, PeftModel):
+            torch.manual_seed(plan.seed)
+            network.model = _with_lora(network.model, plan, config.num_hidden_layers)
+        self.network, self._team, self._model = network, team, network.model.eval()
+        self._model.activation_checkpointing_enable({"use_reentrant": False})
+        self._model.disable_input_require_grads()  # Or the backward pass would go on through the frozen layers.
+        for dropout in (each for each in self._model.modules() if isinstance(each, torch.nn.Dropout)):
+            dropout.p = 0  # The loss must see the network that sampled.
+        layers = len(
+            getattr(self._model.active_peft_config, "layers_to_transform", None) or range(config.num_hidden_layers)
+        )
+        self._room = _ACTIVATION_BYTES // (_BYTES_A_UNIT * config.hidden_size * layers)
+        self._weights = [each for each in self._model.parameters() if each.requires_grad]
+        self.begin(plan.learning_rate)
+
+    def begin(self, learning_rate: float) -> None:
+        """A phase has an optimiser of its own, and its KL term holds the policy to where it began."""
+        self._optimiser = torch.optim.AdamW(self._weights, learning_rate, weight_decay=0)
+        self._anchor = [each.detach().clone() for each in self._weights]
+
+    def update(self, segments: Sequence[Segment], loss: Loss) -> float:
+        """Every process takes part, also with no segments. Returns the loss before the update."""
+        total = self.backward(segments, loss)
+        for weight in self._weights:
+            weight.grad = self._team.mean(torch.zeros_like(weight) if weight.grad is None else weight.grad)
+        if not torch.nn.utils.clip_grad_norm_(self._weights, 1.0).isfinite():
+            raise OnwardError("The gradient is no longer finite. Train again with a lower --learning-rate.")
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        return total
+
+    def backward(self, segments: Sequence[Segment], loss: Loss) -> float:
+        """Keeping the activations is faster. If they would not fit, they are computed twice."""
+        recomputes = any(len(each.token_ids) > self._room for each in segments)
+        self._model.train(recomputes)
+        total = 0.0
+        for pack in _packs(segments, _RECOMPUTED_TOKENS if recomputes else self._room):
+            part = torch.stack(list(map(loss, pack, self._logprobs(pack)))).sum()
+            part.backward()
+            total += part.item()
+        self._model.eval()
+        return total
+
+    def logprobs(self, segments: Sequence[Segment]) -> dict[Segment, Tensor]:
+        packs = _packs(segments, _RECOMPUTED_TOKENS // 2)
+        with torch.no_grad():
+            return {each: found for pack in packs for each, found in zip(pack, self._logprobs(pack), strict=True)}
+
+    def anchor_logprobs(self, segments: Sequence[Segment]) -> dict[Segment, Tensor]:
+        def swap() -> None:
+            for weight, anchor in zip(self._weights, self._anchor, strict=True):
+                weight.data, anchor.data = anchor.data, weight.data
+
+        swap()
+        try:
+            return self.logprobs(segments)
+        finally:
+            swap()
+
+    def save_adapter(self, out: Path) -> None:
+        """Each file appears whole, so the folder can be used while training goes on."""
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out, prefix=".saving-") as folder:
+            self._model.save_pretrained(folder, save_embedding_layers=False)
+            for name in ("adapter_model.safetensors", "adapter_config.json"):
+                os.replace(Path(folder, name), out / name)
+
+    def save_checkpoint(self, path: Path, notes: dict[str, int]) -> None:
+        state = {"weights": [each.data for each in self._weights], "optimiser": self._optimiser.state_dict()}
+        with (partial := path.with_suffix(".partial")).open("wb") as stream:
+            torch.save(state | {"anchor": self._anchor, "notes": notes}, stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+
+    def restore(self, path: Path) -> dict[str, int]:
+        """Returns the checkpoint's notes."""
+        state = torch.load(path, map_location=self._model.device, weights_only=True)
+        for weight, saved in zip(self._weights, state["weights"], strict=True):
+            weight.data.copy_(saved)
+        self._optimiser.load_state_dict(state["optimiser"])
+        self._anchor = state["anchor"]
+        return dict(state["notes"])
+
+    def _logprobs(self, pack: Sequence[Segment]) -> Sequence[Tensor]:
+        row, places = as_tree([each.token_ids[: each.choices[-1].position] for each in pack])
+        chosen = [
+            (segment, its, choice) for segment, its in zip(pack, places, strict=True) for choice in segment.choices
+        ]
+        logits = row.logits(self._model, [its[choice.position - 1] for _, its, choice in chosen])
+        tokens = torch.tensor([[each.token_ids[choice.position]] for each, _, choice in chosen], device=logits.device)
+        logprobs = log_probabilities(logits, [choice.allowed for *_, choice in chosen]).gather(1, tokens)
+        return list(logprobs[:, 0].split([len(each.choices) for each in pack]))
+
+
+def _with_lora(model: Any, plan: Plan, depth: int) -> Any:
+    linear = {
+        name.rpartition(".")[2]
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear) and module is not model.get_output_embeddings()
+    }
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=plan.rank,
+        lora_alpha=2 * plan.rank,
+        target_modules=sorted(linear),
+        layers_to_transform=list(range(depth)[-plan.layers :]) if plan.layers else None,
+    )
+    return get_peft_model(model, config)
+
+
+def _packs(segments: Sequence[Segment], tokens: int) -> Iterator[list[Segment]]:
+    """Sorted, so that neighbours share the most. What they share counts once."""
+    pack, size = list[Segment](), 0
+    for segment in sorted(segments, key=lambda each: each.token_ids):
+        size += len(segment.token_ids) - (shared_length(pack[-1].token_ids, segment.token_ids) if pack else 0)
+        if pack and size > tokens:
+            yield pack
+            pack, size = [], len(segment.token_ids)
+        pack.append(segment)
+    if pack:
+        yield pack

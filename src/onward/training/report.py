@@ -1,0 +1,82 @@
+"""What a training run has come to."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from onward.flows.statistics import Estimate, change
+from onward.formats.figures import figure
+from onward.journal.curves import Curve, Figures, Point
+from onward.journal.records import Run, Status, Usage
+from onward.journal.runs import Journal
+from onward.journal.transcript import Transcript
+
+UNTRAINED, WARM_START = "untrained", "warm start"
+
+
+@dataclass(frozen=True)
+class Training:
+    run: str
+    role: str
+    status: Status
+    reason: str
+    out: str
+    curve: list[Point]
+    """The steps."""
+    evaluations: list[Point]
+    seconds: float
+    usage: Usage
+    roles: dict[str, Usage]
+
+    @classmethod
+    def of(cls, journal: Journal, run: Run) -> Self:
+        points, roles = Curve(journal.database, run.id).points(), Transcript(journal.database, run.id).usage_by_role()
+        steps, evaluations = ([each for each in points if each.held_out == wanted] for wanted in (False, True))
+        about = run.id, run.facts["role"], run.status, run.reason, run.facts["plan"]["out"]
+        return cls(*about, steps, evaluations, run.seconds, sum(roles.values(), Usage()), roles)
+
+    @property
+    def measure(self) -> str:
+        """The figure that the training is about."""
+        return "loss" if self.role == "summarizer" else "reward"
+
+    @property
+    def before(self) -> Figures:
+        """The means on the held-out examples."""
+        return self.evaluations[0].means if self.evaluations else {}
+
+    @property
+    def after(self) -> Figures:
+        """Empty until the latest weights have been evaluated."""
+        is_latest = self.evaluations and self.evaluations[-1].step >= len(self.curve)
+        return self.evaluations[-1].means if is_latest else {}
+
+    @property
+    def start(self) -> Point | None:
+        """The evaluation before the last phase, which a gain is measured from."""
+        earlier = [each for each in self.evaluations if each.phase != self.evaluations[-1].phase]
+        return earlier[-1] if earlier and self.after else None
+
+    @property
+    def change(self) -> Estimate | None:
+        """In `measure`, over the last phase, example by example."""
+        if self.start is None or len(self.start.figures) < 2:
+            return None
+        return change(*([each[self.measure] for each in point.figures] for point in (self.start, self.evaluations[-1])))
+
+    def as_json(self) -> dict[str, Any]:
+        warm = next((each.means for each in reversed(self.evaluations) if each.phase == WARM_START), {})
+        names = dict.fromkeys([self.measure, *self.before])
+        stages = {"before": self.before, **({"warm": warm} if warm else {}), "after": self.after}
+        return {
+            **{key: getattr(self, key) for key in ("run", "role", "status", "reason", "out", "seconds")},
+            **{f"{name}_{stage}": means.get(name) for name in names for stage, means in stages.items()},
+            "change": self.change and asdict(self.change),
+            "held_out": len(self.evaluations[0].figures) if self.evaluations else 0,
+            "curve": [{"step": each.step, "phase": each.phase} | each.means for each in self.curve],
+            "usage": self.usage.as_json(),
+            "roles": {role: each.as_json() for role, each in self.roles.items()},
+        }
+
+
+def in_words(figures: Figures) -> str:
+    return ", ".join(f"{name} {figure(value, 3)}" for name, value in figures.items())

@@ -1,0 +1,79 @@
+"""The researcher's rollout: a research run within the training run, whose answer earns the reward."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onward.agent.loop import Loop
+from onward.errors import BudgetReached
+from onward.flows.examples import Example
+from onward.flows.scorers import Scorer, scorer_for
+from onward.flows.workshop import Workshop
+from onward.jobs.research.job import MARK, ResearchJob
+from onward.jobs.research.run import opened_sources
+from onward.jobs.research.settings import ResearchSettings
+from onward.journal.curves import Figures
+from onward.models.protocol import Model
+from onward.models.providers import Models
+from onward.progress import Muted, Progress
+from onward.settings import FlowSettings
+from onward.training.course import Classroom, Course
+from onward.training.grpo import Grpo
+from onward.training.plan import ResearcherPlan
+from onward.training.questions import Questions
+
+_TITLE = re.compile(r"(.{1,120}?): ")
+
+
+@dataclass(frozen=True)
+class Researching:
+    room: Classroom
+    docs: str
+    steps: int
+    scorer: Scorer
+    progress: Progress
+
+    def play(self, policy: Model, example: Example) -> Figures:
+        """With no rulebook, which would learn from the policy's slips and then hide them from it."""
+        outer, settings = self.room.session, ResearchSettings(question=example.question.text, docs=self.docs)
+        session = outer.delegate("researcher", policy, steps=self.steps)
+        session = replace(session, models=Models(policy, outer.models.summariser), progress=self.progress)
+        with opened_sources(session.journal, session.run.id, settings, Muted()) as sources:
+            session.finish(reason := Loop(ResearchJob(settings, sources, session), session).run())
+        if reason.endswith("is spent"):  # The training run's budget, which says nothing about this rollout.
+            raise BudgetReached(reason)
+        answer = session.journal.find(session.run.id).facts.get("answer", {}).get("text")
+        reward = self.scorer(MARK.sub("", answer), example) if answer else 0
+        return {"reward": reward, "answered": float(bool(answer)), "steps": session.transcript.steps_so_far()}
+
+
+def course(
+    room: Classroom, plan: ResearcherPlan, settings: FlowSettings, questions: Questions, scorer: Scorer | None
+) -> Course:
+    session = room.session
+    docs = plan.docs or str(session.journal.folder(session.run.id) / "passages.jsonl")
+    if room.team.leads:
+        if not plan.docs:
+            _write_passages(Path(docs), questions.all)
+        with opened_sources(
+            session.journal, session.run.id, ResearchSettings(question="?", docs=docs), session.progress
+        ):
+            pass  # The index is built once, where the user sees it.
+    room.team.gathered([])
+    scorer = scorer_for(scorer or plan.scorer, questions.all, Workshop(session, settings).python)
+    researching = Researching(room, docs, plan.rollout_steps, scorer, Muted(first_warning=session.progress))
+    grpo = Grpo(room, plan, researching.play, questions.training, questions.held_out)
+    return Course([grpo.phase()], grpo.evaluate)
+
+
+def _write_passages(path: Path, examples: list[Example]) -> None:
+    """The contexts of all questions make up one collection, in an order that says nothing about them."""
+    passages = sorted({line for each in examples for line in each.question.context.splitlines() if line.strip()})
+    with path.open("w", encoding="utf-8") as stream:
+        for passage in passages:
+            titled = _TITLE.match(passage)
+            print(
+                json.dumps({"title": titled[1], "text": passage[titled.end() :]} if titled else {"text": passage}),
+                file=stream,
+            )

@@ -1,0 +1,76 @@
+"""Sets a training run up: the policy, the models around it, and its role's course."""
+
+from pathlib import Path
+
+from onward.agent.session import drive
+from onward.errors import BudgetReached
+from onward.flows.scorers import Scorer
+from onward.journal.runs import Journal
+from onward.models.providers import Given, open_models
+from onward.models.pytorch.dialogue import Dialogue, Sampling
+from onward.models.pytorch.network import load
+from onward.models.pytorch.sampler import Sampler
+from onward.progress import Muted, Progress
+from onward.settings import FlowSettings
+from onward.training import director, researcher, summariser
+from onward.training.course import Classroom, Course
+from onward.training.learner import Learner
+from onward.training.plan import DirectorPlan, Plan, ResearcherPlan, SummariserPlan
+from onward.training.questions import Questions
+from onward.training.recordings import Recording
+from onward.training.report import Training
+from onward.training.team import Team
+from onward.training.trainer import Trainer
+
+Material = Questions | list[Recording]
+_WORKERS = 16
+
+
+def carry_out(
+    journal: Journal,
+    run_id: str,
+    plan: Plan,
+    settings: FlowSettings,
+    material: Material,
+    given: Given,
+    scorer: Scorer | None,
+    progress: Progress,
+) -> Training:
+    """For a run that the leader has claimed."""
+    team = Team()
+    progress = progress if team.leads else Muted()
+    learner = Learner(network := load(plan.policy, progress), plan, team)
+    if not _needs_a_main_model(plan, settings, material, given):
+        given = given | {"model": Dialogue(Sampler(network), Sampling())}  # Rollouts get dialogues of their own.
+    with (
+        open_models(settings, progress, given) as models,
+        drive(journal, run_id, settings, models, progress) as session,
+    ):
+        progress.note(f"Training {plan.policy} on {team.size} × {network.model.device.type}.")
+        Path(plan.out).mkdir(parents=True, exist_ok=True)
+        room = Classroom(session, learner, team, plan.seed, settings.workers or _WORKERS)
+        try:
+            Trainer(room, plan, _course(room, plan, settings, material, scorer)).run()
+            session.finish("")
+        except BudgetReached as reached:
+            session.finish(str(reached))
+    team.gathered([])
+    return Training.of(journal, journal.find(run_id))
+
+
+def _needs_a_main_model(plan: Plan, settings: FlowSettings, material: Material, given: Given) -> bool:
+    """It is the director's executor, the researcher's summariser unless one is named, and the summariser's teacher."""
+    if isinstance(material, list):
+        return not all(each.pairs for each in material)
+    return isinstance(plan, DirectorPlan) or not (settings.summary_model or "summary_model" in given)
+
+
+def _course(room: Classroom, plan: Plan, settings: FlowSettings, material: Material, scorer: Scorer | None) -> Course:
+    match plan, material:
+        case DirectorPlan(), Questions():
+            return director.course(room, plan, settings, material, scorer)
+        case ResearcherPlan(), Questions():
+            return researcher.course(room, plan, settings, material, scorer)
+        case SummariserPlan(), list():
+            return summariser.course(room, plan, material)
+    raise AssertionError(plan)

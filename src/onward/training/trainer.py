@@ -1,0 +1,118 @@
+"""Takes the policy through a course: evaluate, train each phase, evaluate again. To resume is to skip what is done."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from onward.errors import BudgetReached
+from onward.formats.figures import duration
+from onward.journal.curves import Curve, Figures, Point
+from onward.training.course import Classroom, Course, Lesson, Phase
+from onward.training.plan import Plan
+from onward.training.report import UNTRAINED, in_words
+from onward.training.segments import advantages
+
+_MARGIN = 1.3
+_WORK_PER_SAVE = 20
+"""A checkpoint is due once training has taken so many times as long as saving did."""
+
+
+class Trainer:
+    def __init__(self, room: Classroom, plan: Plan, course: Course) -> None:
+        self._room, self._plan, self._course, self._session = room, plan, course, room.session
+        self._curve = Curve(room.session.journal.database, room.session.run.id)
+        self._checkpoint = room.session.journal.folder(room.session.run.id) / "checkpoint.pt"
+        notes = room.learner.restore(self._checkpoint) if self._checkpoint.exists() else {"step": 0, "exported": 0}
+        self._step, self._exported = notes["step"], notes["exported"]
+        self._saved, self._save_due = self._step, 0.0
+        self._points = [each for each in self._curve.points() if each.step <= self._step]
+        room.team.gathered([])
+        if room.team.leads:
+            self._curve.forget_after(self._step)
+
+    def run(self) -> None:
+        """A limit leaves room for the last evaluation. It then raises `BudgetReached`."""
+        self._evaluate_once(only_at=0)
+        first, limit = 0, None
+        for phase in self._course.phases:
+            while self._step < first + phase.steps and not (limit := self._room.team.decided(self._limit_ahead())):
+                if self._step == first:
+                    self._room.learner.begin(phase.learning_rate)
+                self._train(phase, self._step - first)
+            first += phase.steps
+            self._evaluate_once(only_at=self._step if limit else first)
+            if limit:
+                break
+        self._save()
+        if limit:
+            raise BudgetReached(limit)
+
+    def _train(self, phase: Phase, number: int) -> None:
+        def step() -> list[Figures]:
+            self._export(lesson := phase.step(number))
+            return lesson.figures
+
+        point = self._measured(self._step + 1, False, phase.name, step)
+        self._step += 1
+        figures = in_words(point.means) or "no episode was valid"
+        self._session.progress.note(f"{phase.name} {number + 1}/{phase.steps}: {figures} ({duration(point.seconds)})")
+        if time.monotonic() >= self._save_due:
+            self._save()
+
+    def _evaluate_once(self, only_at: int) -> None:
+        if self._step == only_at and not (self._points and self._points[-1].held_out):
+            if self._step > self._saved:
+                self._save()
+            phase = self._points[-1].phase if self._points else UNTRAINED
+            point = self._measured(self._step, True, phase, lambda: self._room.team.together(self._course.evaluate))
+            self._session.progress.note(
+                f"Held out, {phase if phase == UNTRAINED else 'after ' + phase}: {in_words(point.means)}"
+            )
+
+    def _measured(self, step: int, held_out: bool, phase: str, work: Callable[[], list[Figures]]) -> Point:
+        budget = self._session.budget
+        self._session.require_disk_space()
+        started, before = budget.seconds, budget.usage
+        figures = self._room.team.gathered(work())
+        if self._room.team.size > 1:
+            budget.usage = self._session.transcript.usage()  # With what the others have spent.
+        tokens, cost = (
+            budget.usage.total_tokens - before.total_tokens,
+            (budget.usage.cost_usd or 0) - (before.cost_usd or 0),
+        )
+        self._points.append(Point(step, held_out, phase, figures, budget.seconds - started, tokens, cost))
+        if self._room.team.leads:
+            self._curve.add(self._points[-1])
+            self._session.save_time()
+        return self._points[-1]
+
+    def _limit_ahead(self) -> str | None:
+        """The limit, if any, that another step and an evaluation would pass, going by the last of each."""
+        if not self._session.budget.has_steps_after(self._step):
+            return "--max-steps is reached"
+        latest = {each.held_out: each for each in self._points}.values()
+        return self._session.budget.shortfall(
+            _MARGIN * sum(each.seconds for each in latest),
+            _MARGIN * sum(each.tokens for each in latest),
+            _MARGIN * sum(each.cost_usd for each in latest),
+        )
+
+    def _export(self, lesson: Lesson) -> None:
+        if not self._plan.export:
+            return
+        advantage = advantages(lesson.segments)
+        records = [{"step": self._step + 1} | each.as_json(advantage.get(each.rollout)) for each in lesson.segments]
+        lines = self._room.team.gathered([json.dumps(each) + "\n" for each in records])
+        if self._room.team.leads:
+            with open(self._plan.export, "ab") as stream:
+                stream.truncate(min(self._exported, stream.tell()))  # Steps after the checkpoint are made anew.
+                stream.write("".join(lines).encode())
+            self._exported = Path(self._plan.export).stat().st_size
+
+    def _save(self) -> None:
+        started, self._saved = time.monotonic(), self._step
+        if self._room.team.leads:
+            self._room.learner.save_checkpoint(self._checkpoint, {"step": self._step, "exported": self._exported})
+            self._room.learner.save_adapter(Path(self._plan.out))
+        self._save_due = time.monotonic() + _WORK_PER_SAVE * (time.monotonic() - started)

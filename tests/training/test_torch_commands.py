@@ -1,0 +1,259 @@
+"""Each command on a tiny model. The models around it are scripted, so this shows plumbing, and not quality."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import defaultdict
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from typer.testing import CliRunner
+
+import onward
+from onward.cli import app
+from onward.errors import OnwardError
+from onward.journal.runs import Journal
+from onward.testing import ScriptedModel, call
+from onward.training.learner import Learner
+from tests.flows.models import SUMS, adds, director, executor
+from tests.projects import as_flags
+from tests.summaries import faithful
+
+pytestmark = pytest.mark.slow
+SMALL = {"group": 3, "examples": 2}
+
+
+def command(*arguments, **flags):
+    done = CliRunner().invoke(app, [*map(str, arguments), *as_flags(flags)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout) if flags.get("json") else done.stdout
+
+
+def lines(path, rows=None):
+    if rows is None:
+        return [json.loads(line) for line in path.read_text().splitlines()]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def weights(out):
+    return torch.cat(
+        [
+            each.flatten()
+            for name, each in sorted(load_file(out / "adapter_model.safetensors").items())
+            if "lora_B" in name
+        ]
+    )
+
+
+def answering(prompt):
+    a, b = map(int, re.search(r"What is (\d+) plus (\d+)", prompt).groups())
+    return "Verdict: correct" if "Verdict" in prompt else f"Answer: {a + b}"
+
+
+def chats(count):
+    def chat(number):
+        yield {"role": "system", "content": "You audit depots."}
+        yield {"role": "user", "content": f"Audit depot {number}."}
+        for step in range(3):
+            function = {"name": "read", "arguments": json.dumps({"page": step})}
+            yield {
+                "role": "assistant",
+                "content": None,
+                "tool_calls": [{"id": "a", "type": "function", "function": function}],
+            }
+            yield {
+                "role": "tool",
+                "tool_call_id": "a",
+                "content": f"Shelf {number}{step} holds copper wire and brass nails.",
+            }
+
+    return [{"messages": list(chat(number))} for number in range(count)]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_director_is_trained_and_then_designs_a_flow(tiny, tmp_path, provider):
+    provider.script = lambda body: answering(body["messages"][-1]["content"])
+    flags = {"data": lines(tmp_path / "sums.jsonl", SUMS), "policy": f"local:{tiny}", "out": "my adapter", "json": True}
+    found = command(
+        "train",
+        "director",
+        steps=2,
+        warm_start=1,
+        kl=0.1,
+        passes=2,
+        export="all.jsonl",
+        **flags | SMALL | provider.flags(),
+    )
+    assert [each["phase"] for each in found["curve"]] == ["warm start", "GRPO", "GRPO"]
+    assert all(-1 <= found[f"reward_{stage}"] <= 1 for stage in ("before", "warm", "after"))
+    assert found["roles"]["executor"]["output_tokens"] == provider.totals["output"]
+    assert sorted(os.listdir("my adapter")) == ["adapter_config.json", "adapter_model.safetensors"]
+    assert weights(tmp_path / "my adapter").abs().max() > 0
+    assert command("show", json=True) == found | {"seconds": pytest.approx(found["seconds"], abs=1)}
+    assert "--director local:" in command("show")
+
+    from transformers import AutoTokenizer
+
+    for segment in lines(tmp_path / "all.jsonl"):
+        own = [token for token, is_own in zip(segment["token_ids"], segment["mask"], strict=True) if is_own]
+        whole, own = map(AutoTokenizer.from_pretrained(tiny).decode, (segment["token_ids"], own))
+        assert "Turns left" in whole
+        assert "Turns left" not in own
+
+    designed = command(
+        "flow",
+        "design",
+        "What is 1 plus 2?",
+        kind="math",
+        designs=1,
+        director="local:my adapter",
+        json=True,
+        **provider.flags(),
+    )
+    assert designed["answer"]
+    assert designed["roles"]["director"]["output_tokens"] > 0
+
+
+def test_a_warm_start_imitates_only_a_teachers_valid_episodes(tiny, tmp_path):
+    valid = adds("AnswerGenerate", "Verify", "Format")
+    teacher = director(valid, [{"action": "delete", "target": "n9"}, *valid])
+    settings = {"data": SUMS, "policy": tiny, "model": executor(answering), "examples": 1, "group": 2}
+    onward.train("director", out="out", steps=0, warm_start=1, teacher=teacher, export="all.jsonl", **settings)
+    assert [each["rollout"] for each in lines(tmp_path / "all.jsonl")] == [0]
+
+
+def test_a_researcher_trains_on_every_segment_and_then_researches(tiny, tmp_path, provider):
+    provider.script = lambda body: faithful(body["messages"][-1]["content"])
+    rows = [
+        {"question": f"Where is depot {n}?", "answer": "Alba", "context": f"Depot {n}: It lies in Alba."}
+        for n in range(8)
+    ]
+    (tmp_path / "judge.py").write_text("def score(answer, example):\n    return len(answer) % 7 / 7\n")
+    flags = {"data": lines(tmp_path / "depots.jsonl", rows), "policy": tiny, "out": "out", "export": "all.jsonl"}
+    flags |= {"scorer": "judge.py:score", "rollout_steps": 3, "summary_every": 1, "json": True}
+    found = command("train", "researcher", steps=2, **flags | SMALL | provider.flags())
+    assert found["roles"]["summariser"]["output_tokens"] == provider.totals["output"]
+    assert found["segments_before"] > 1
+    assert weights(tmp_path / "out").abs().max() > 0
+
+    rollouts = defaultdict(list)
+    for segment in lines(tmp_path / "all.jsonl"):
+        rollouts[segment["group"], segment["rollout"]].append(segment["advantage"])
+    assert len(rollouts) == 6
+    assert all(len(each) > 1 and len(set(each)) == 1 for each in rollouts.values())
+    assert sum(each[0] for each in rollouts.values()) == pytest.approx(0, abs=1e-9)
+
+    researched = command(
+        "research", "Where is depot 1?", docs="depots.jsonl", model="local:out", max_steps=2, json=True
+    )
+    assert researched["usage"]["output_tokens"] > 0
+
+
+def test_a_summariser_is_distilled_and_then_summarises(tiny, tmp_path, provider):
+    provider.script = lambda body: faithful(body["messages"][-1]["content"])
+    flags = {"data": lines(tmp_path / "chats.jsonl", chats(12)), "policy": tiny, "out": "out", "context_tokens": 1200}
+    teacher = {"teacher": provider.flags()["model"], "base_url": provider.flags()["base_url"]}
+    found = command("train", "summarizer", steps=2, batch=2, learning_rate=0.01, json=True, **flags | teacher)
+    assert found["loss_after"] < found["loss_before"]
+    assert (found["held_out"], len(provider.requests)) == (3, 7)
+
+    longer = command("resume", steps=6, json=True)
+    assert (len(longer["curve"]), longer["loss_before"]) == (6, found["loss_before"])
+    assert longer["loss_after"] < found["loss_after"]
+
+    def read() -> str:
+        return "Copper wire."
+
+    moves = ScriptedModel([call("read"), call("read"), "Done."])
+    result = onward.Agent(moves, tools=[read], summary_model="local:out", summary_every=2, context_tokens=1200).run(
+        "Read."
+    )
+    assert command("show", result.run, json=True)["roles"]["summariser"]["output_tokens"] > 0
+
+
+def test_the_summaries_that_runs_hold_need_no_teacher(tiny):
+    for shelf in range(3):
+
+        def read(shelf: int = shelf) -> str:
+            return f"Shelf {shelf} holds copper wire and brass nails."
+
+        summariser = ScriptedModel(lambda request: faithful(request.messages[0].text))
+        moves = ScriptedModel([call("read"), call("read"), "Done."])
+        onward.Agent(moves, tools=[read], summary_model=summariser, summary_every=1).run(f"Audit {shelf}.")
+    found = onward.train("summarizer", policy=tiny, out="out", steps=2, learning_rate=0.01, context_tokens=800)
+    assert found.after["loss"] < found.before["loss"]
+    assert "teacher" not in found.roles
+
+
+def test_a_run_that_was_cut_short_resumes_to_the_same_weights_and_export(tiny, tmp_path, monkeypatch):
+    settings = {"data": SUMS, "policy": tiny, "steps": 2, "warm_start": 1, "kl": 0.1, "group": 2, "examples": 1}
+    settings |= {"reward": "flowsteer", "model": executor(answering), "workers": 1}
+    whole = onward.train("director", out="whole", export="whole.jsonl", **settings)
+    save, saves = Learner.save_checkpoint, []
+
+    def save_or_die(learner, path, notes):
+        saves.append(notes["step"])
+        if notes["step"] == 3:
+            raise OnwardError("The power went.")
+        save(learner, path, notes)
+
+    with monkeypatch.context() as patched, pytest.raises(OnwardError, match="power") as cut:  # noqa: PT012
+        patched.setattr(Learner, "save_checkpoint", save_or_die)
+        patched.setattr("onward.training.trainer._WORK_PER_SAVE", 0)
+        onward.train("director", out="cut", export="cut.jsonl", **settings)
+    assert saves == [1, 2, 3]
+    resumed = onward.resume(cut.value.run, model=settings["model"])
+    assert [each.figures for each in resumed.curve] == [each.figures for each in whole.curve]
+    assert (tmp_path / "cut.jsonl").read_text() == (tmp_path / "whole.jsonl").read_text()
+    torch.testing.assert_close(weights(tmp_path / "cut"), weights(tmp_path / "whole"))
+
+
+def test_a_budget_leaves_room_for_the_last_evaluation(tiny, tmp_path):
+    teacher = ScriptedModel(lambda request: faithful(request.messages[0].text))
+    settings = {
+        "data": lines(tmp_path / "chats.jsonl", chats(4)),
+        "policy": tiny,
+        "teacher": teacher,
+        "context_tokens": 800,
+    }
+    found = onward.train("summarizer", out="steps", max_steps=2, **settings)
+    assert (found.reason, len(found.curve), bool(found.after)) == ("--max-steps is reached", 2, True)
+
+    settings = {"data": SUMS, "policy": tiny, "model": executor(answering), "group": 2, "examples": 2}
+    found = onward.train("director", out="tokens", token_budget=150_000, **settings)
+    assert (found.status, found.reason) == ("finished", "--token-budget is spent")
+    assert found.curve
+    assert found.after
+    assert found.usage.total_tokens <= 150_000
+
+
+def test_two_processes_train_as_one_does_with_twice_the_batch(tiny, tmp_path, provider):
+    """Gloo on loopback stands in for two GPUs."""
+    provider.script = lambda body: faithful(body["messages"][-1]["content"])
+    flags = {"data": lines(tmp_path / "chats.jsonl", chats(8)), "policy": tiny, "steps": 2, "context_tokens": 800}
+    flags |= {"json": True} | provider.flags()
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
+    launch += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "-m", "onward", "train", "summarizer"]
+    done = subprocess.run(
+        [sys.executable, *launch, *as_flags(flags | {"out": "two", "batch": 1, "export": "two.jsonl"})],
+        env=os.environ
+        | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
+    assert done.returncode == 0, done.stderr
+    two, one = json.loads(done.stdout), command("train", "summarizer", out="one", batch=2, **flags)
+    assert (two["held_out"], two["loss_after"]) == (2, pytest.approx(one["loss_after"], rel=1e-4))
+    assert len(lines(tmp_path / "two.jsonl")) == 4
+    torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), rtol=0, atol=2e-5)
+    with Journal() as journal:
+        assert [each.status for each in journal.runs()] == ["finished"] * 2
