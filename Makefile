@@ -15,6 +15,11 @@ setup: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,dev]'
 	@touch $@
 
+# Only a tenth of these modules are ever imported, so compiling all of them would be a minute lost.
+.venv/train-installed: .venv/dev-installed
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[local,dev,train]' trl
+	@touch $@
+
 demo: setup
 	$(BIN)/onward optimize examples/speedup
 	@cd examples/speedup && ../../$(BIN)/onward diff
@@ -32,5 +37,5 @@ format: .venv/dev-installed
 test: lint
 	$(BIN)/pytest --numprocesses auto -m 'not slow'
 
-test-all: .venv/dev-installed
-	$(BIN)/pytest --numprocesses auto -m slow
+test-all: .venv/train-installed
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m slow

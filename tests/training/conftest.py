@@ -11,3 +11,11 @@ def tiny(tmp_path_factory):
     from tests.training.tiny import checkpoint
 
     return checkpoint(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def terse(tmp_path_factory):
+    """One whose replies are short."""
+    from tests.training.tiny import checkpoint
+
+    return checkpoint(tmp_path_factory.mktemp("terse"), terse=True)

@@ -10,6 +10,7 @@ from collections import defaultdict
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import AutoTokenizer
 from typer.testing import CliRunner
 
 import onward
@@ -23,7 +24,7 @@ from tests.projects import as_flags
 from tests.summaries import faithful
 
 pytestmark = pytest.mark.slow
-SMALL = {"group": 3, "examples": 2}
+SMALL = {"group": 2, "examples": 1}
 
 
 def command(*arguments, **flags):
@@ -75,13 +76,19 @@ def chats(count):
 
 
 @pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
+def _in_a_folder_and_brief(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("onward.flows.canvas.MOST_TURNS", 6)  # A random director would use all twenty.
 
 
-def test_a_director_is_trained_and_then_designs_a_flow(tiny, tmp_path, provider):
+def test_a_director_is_trained_and_then_designs_a_flow(terse, tmp_path, provider):
     provider.script = lambda body: answering(body["messages"][-1]["content"])
-    flags = {"data": lines(tmp_path / "sums.jsonl", SUMS), "policy": f"local:{tiny}", "out": "my adapter", "json": True}
+    flags = {
+        "data": lines(tmp_path / "sums.jsonl", SUMS),
+        "policy": f"local:{terse}",
+        "out": "my adapter",
+        "json": True,
+    }
     found = command(
         "train",
         "director",
@@ -100,11 +107,9 @@ def test_a_director_is_trained_and_then_designs_a_flow(tiny, tmp_path, provider)
     assert command("show", json=True) == found | {"seconds": pytest.approx(found["seconds"], abs=1)}
     assert "--director local:" in command("show")
 
-    from transformers import AutoTokenizer
-
     for segment in lines(tmp_path / "all.jsonl"):
         own = [token for token, is_own in zip(segment["token_ids"], segment["mask"], strict=True) if is_own]
-        whole, own = map(AutoTokenizer.from_pretrained(tiny).decode, (segment["token_ids"], own))
+        whole, own = map(AutoTokenizer.from_pretrained(terse).decode, (segment["token_ids"], own))
         assert "Turns left" in whole
         assert "Turns left" not in own
 
@@ -122,22 +127,22 @@ def test_a_director_is_trained_and_then_designs_a_flow(tiny, tmp_path, provider)
     assert designed["roles"]["director"]["output_tokens"] > 0
 
 
-def test_a_warm_start_imitates_only_a_teachers_valid_episodes(tiny, tmp_path):
+def test_a_warm_start_imitates_only_a_teachers_valid_episodes(terse, tmp_path):
     valid = adds("AnswerGenerate", "Verify", "Format")
     teacher = director(valid, [{"action": "delete", "target": "n9"}, *valid])
-    settings = {"data": SUMS, "policy": tiny, "model": executor(answering), "examples": 1, "group": 2}
+    settings = {"data": SUMS, "policy": terse, "model": executor(answering), "examples": 1, "group": 2}
     onward.train("director", out="out", steps=0, warm_start=1, teacher=teacher, export="all.jsonl", **settings)
     assert [each["rollout"] for each in lines(tmp_path / "all.jsonl")] == [0]
 
 
-def test_a_researcher_trains_on_every_segment_and_then_researches(tiny, tmp_path, provider):
+def test_a_researcher_trains_on_every_segment_and_then_researches(terse, tmp_path, provider):
     provider.script = lambda body: faithful(body["messages"][-1]["content"])
     rows = [
         {"question": f"Where is depot {n}?", "answer": "Alba", "context": f"Depot {n}: It lies in Alba."}
         for n in range(8)
     ]
     (tmp_path / "judge.py").write_text("def score(answer, example):\n    return len(answer) % 7 / 7\n")
-    flags = {"data": lines(tmp_path / "depots.jsonl", rows), "policy": tiny, "out": "out", "export": "all.jsonl"}
+    flags = {"data": lines(tmp_path / "depots.jsonl", rows), "policy": terse, "out": "out", "export": "all.jsonl"}
     flags |= {"scorer": "judge.py:score", "rollout_steps": 3, "summary_every": 1, "json": True}
     found = command("train", "researcher", steps=2, **flags | SMALL | provider.flags())
     assert found["roles"]["summariser"]["output_tokens"] == provider.totals["output"]
@@ -147,7 +152,7 @@ def test_a_researcher_trains_on_every_segment_and_then_researches(tiny, tmp_path
     rollouts = defaultdict(list)
     for segment in lines(tmp_path / "all.jsonl"):
         rollouts[segment["group"], segment["rollout"]].append(segment["advantage"])
-    assert len(rollouts) == 6
+    assert len(rollouts) == 4
     assert all(len(each) > 1 and len(set(each)) == 1 for each in rollouts.values())
     assert sum(each[0] for each in rollouts.values()) == pytest.approx(0, abs=1e-9)
 
@@ -157,9 +162,9 @@ def test_a_researcher_trains_on_every_segment_and_then_researches(tiny, tmp_path
     assert researched["usage"]["output_tokens"] > 0
 
 
-def test_a_summariser_is_distilled_and_then_summarises(tiny, tmp_path, provider):
+def test_a_summariser_is_distilled_and_then_summarises(terse, tmp_path, provider):
     provider.script = lambda body: faithful(body["messages"][-1]["content"])
-    flags = {"data": lines(tmp_path / "chats.jsonl", chats(12)), "policy": tiny, "out": "out", "context_tokens": 1200}
+    flags = {"data": lines(tmp_path / "chats.jsonl", chats(12)), "policy": terse, "out": "out", "context_tokens": 1200}
     teacher = {"teacher": provider.flags()["model"], "base_url": provider.flags()["base_url"]}
     found = command("train", "summarizer", steps=2, batch=2, learning_rate=0.01, json=True, **flags | teacher)
     assert found["loss_after"] < found["loss_before"]
@@ -179,7 +184,7 @@ def test_a_summariser_is_distilled_and_then_summarises(tiny, tmp_path, provider)
     assert command("show", result.run, json=True)["roles"]["summariser"]["output_tokens"] > 0
 
 
-def test_the_summaries_that_runs_hold_need_no_teacher(tiny):
+def test_the_summaries_that_runs_hold_need_no_teacher(terse):
     for shelf in range(3):
 
         def read(shelf: int = shelf) -> str:
@@ -188,13 +193,13 @@ def test_the_summaries_that_runs_hold_need_no_teacher(tiny):
         summariser = ScriptedModel(lambda request: faithful(request.messages[0].text))
         moves = ScriptedModel([call("read"), call("read"), "Done."])
         onward.Agent(moves, tools=[read], summary_model=summariser, summary_every=1).run(f"Audit {shelf}.")
-    found = onward.train("summarizer", policy=tiny, out="out", steps=2, learning_rate=0.01, context_tokens=800)
+    found = onward.train("summarizer", policy=terse, out="out", steps=2, learning_rate=0.01, context_tokens=800)
     assert found.after["loss"] < found.before["loss"]
     assert "teacher" not in found.roles
 
 
-def test_a_run_that_was_cut_short_resumes_to_the_same_weights_and_export(tiny, tmp_path, monkeypatch):
-    settings = {"data": SUMS, "policy": tiny, "steps": 2, "warm_start": 1, "kl": 0.1, "group": 2, "examples": 1}
+def test_a_run_that_was_cut_short_resumes_to_the_same_weights_and_export(terse, tmp_path, monkeypatch):
+    settings = {"data": SUMS, "policy": terse, "steps": 2, "warm_start": 1, "kl": 0.1, "group": 2, "examples": 1}
     settings |= {"reward": "flowsteer", "model": executor(answering), "workers": 1}
     whole = onward.train("director", out="whole", export="whole.jsonl", **settings)
     save, saves = Learner.save_checkpoint, []
@@ -216,36 +221,35 @@ def test_a_run_that_was_cut_short_resumes_to_the_same_weights_and_export(tiny, t
     torch.testing.assert_close(weights(tmp_path / "cut"), weights(tmp_path / "whole"))
 
 
-def test_a_budget_leaves_room_for_the_last_evaluation(tiny, tmp_path):
+def test_a_budget_leaves_room_for_the_last_evaluation(terse, tmp_path):
     teacher = ScriptedModel(lambda request: faithful(request.messages[0].text))
     settings = {
         "data": lines(tmp_path / "chats.jsonl", chats(4)),
-        "policy": tiny,
+        "policy": terse,
         "teacher": teacher,
         "context_tokens": 800,
     }
     found = onward.train("summarizer", out="steps", max_steps=2, **settings)
     assert (found.reason, len(found.curve), bool(found.after)) == ("--max-steps is reached", 2, True)
 
-    settings = {"data": SUMS, "policy": tiny, "model": executor(answering), "group": 2, "examples": 2}
-    found = onward.train("director", out="tokens", token_budget=150_000, **settings)
+    settings = {"data": SUMS, "policy": terse, "model": executor(answering), "group": 2, "examples": 1}
+    found = onward.train("director", out="tokens", token_budget=60_000, **settings)
     assert (found.status, found.reason) == ("finished", "--token-budget is spent")
     assert found.curve
     assert found.after
-    assert found.usage.total_tokens <= 150_000
+    assert found.usage.total_tokens <= 60_000
 
 
-def test_two_processes_train_as_one_does_with_twice_the_batch(tiny, tmp_path, provider):
+def test_two_processes_train_as_one_does_with_twice_the_batch(terse, tmp_path, provider):
     """Gloo on loopback stands in for two GPUs."""
     provider.script = lambda body: faithful(body["messages"][-1]["content"])
-    flags = {"data": lines(tmp_path / "chats.jsonl", chats(8)), "policy": tiny, "steps": 2, "context_tokens": 800}
+    flags = {"data": lines(tmp_path / "chats.jsonl", chats(8)), "policy": terse, "steps": 2, "context_tokens": 800}
     flags |= {"json": True} | provider.flags()
     launch = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
     launch += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "-m", "onward", "train", "summarizer"]
     done = subprocess.run(
         [sys.executable, *launch, *as_flags(flags | {"out": "two", "batch": 1, "export": "two.jsonl"})],
-        env=os.environ
-        | {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
         capture_output=True,
         text=True,
         timeout=400,

@@ -41,7 +41,7 @@ def group(lengths, rewards=REWARDS):
         Segment(
             Rollout("g", number, reward),
             (5, 6, 7, 8, *chance.choices(range(2, 600), k=length)),
-            tuple(Choice(at, chance.gauss(-6.5, 0.5)) for at in range(4, 4 + length) if at % 3),
+            tuple(Choice(at, chance.gauss(-7.2, 0.5)) for at in range(4, 4 + length) if at % 3),
         )
         for number, (length, reward) in enumerate(zip(lengths, rewards, strict=True))
     ]
@@ -72,7 +72,7 @@ def test_on_one_segment_rollouts_the_loss_and_its_gradient_are_trls(tiny, tmp_pa
     trainer.current_gradient_accumulation_steps = 1
     batch = trainer._generate_and_score_completions([{"prompt": "Design a flow"}] * 4 + [{"prompt": "Plan"}] * 4)
     batch["tool_mask"] = (torch.rand(batch["completion_mask"].shape) < 0.7).long()
-    batch["old_per_token_logps"] = torch.normal(-6.5, 0.5, batch["tool_mask"].shape)
+    batch["old_per_token_logps"] = torch.normal(-7.2, 0.5, batch["tool_mask"].shape)
     theirs = trainer._compute_loss(trainer.model, batch)
     theirs.backward()
 

@@ -1,5 +1,6 @@
 """A chat model with random weights and a few thousand of them, made on the spot."""
 
+import inspect
 from pathlib import Path
 
 import torch
@@ -7,17 +8,19 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import onward
+from onward.flows import built_in, canvas
 
 TEMPLATE = (
     "{% for each in messages %}<|start|>{{ each.role }}\n{{ each.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
-WORDS = 600
+WORDS = 1200
 
 
-def checkpoint(folder, kind="llama", **changes):
+def checkpoint(folder, kind="llama", *, terse=False, **changes):
     pieces = ByteLevelBPETokenizer()
     prompts = [each.read_text() for each in sorted(Path(onward.__file__).parent.rglob("*.jinja"))]
+    prompts += [inspect.getsource(each) for each in (built_in, canvas)]
     pieces.train_from_iterator(prompts, WORDS, special_tokens=["<|end|>", "<|start|>"], show_progress=False)
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, eos_token="<|end|>", chat_template=TEMPLATE)
     tokenizer.save_pretrained(folder)
@@ -26,5 +29,11 @@ def checkpoint(folder, kind="llama", **changes):
     config = AutoConfig.for_model(kind, vocab_size=WORDS + 8, eos_token_id=0, bos_token_id=None, **sizes | changes)
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    model = AutoModelForCausalLM.from_config(config)
+    if terse:  # One unit is always on, and votes for the end of a string or of the reply.
+        ends = [number for text, number in tokenizer.get_vocab().items() if text in ('"', '",', "<|end|>")]
+        model.get_input_embeddings().weight.data[:, 0] = 5
+        model.get_output_embeddings().weight.data[:, 0] = 0
+        model.get_output_embeddings().weight.data[ends, 0] = 1
+    model.save_pretrained(folder)
     return folder

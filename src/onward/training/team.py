@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from accelerate import PartialState
 from accelerate.utils import gather_object, reduce
 from torch import Tensor
 
 from onward.errors import BudgetReached
+from onward.models.pytorch.network import placement
 
 T = TypeVar("T")
 
 
 class Team:
     def __init__(self) -> None:
-        state = PartialState()
+        state = placement()
         self.place: int = state.process_index
         self.size: int = state.num_processes
         self.leads = self.place == 0

@@ -43,6 +43,12 @@ class Network:
         return llguidance.hf.from_tokenizer(self.tokenizer, n_vocab=size)
 
 
+def placement() -> PartialState:
+    """This process's device, and its place among those that were launched together."""
+    # Unless it is told of a CPU, accelerate takes several processes there for strangers.
+    return PartialState(cpu=not torch.accelerator.is_available())
+
+
 def load(name: str, progress: Progress) -> Network:
     """`name` is a hub repository, or the folder of a checkpoint or an adapter."""
     folder = Path(name).expanduser()
@@ -52,7 +58,7 @@ def load(name: str, progress: Progress) -> Network:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    device = PartialState().device
+    device = placement().device
     dtype = torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else torch.float32
     base = str(folder.resolve()) if folder.is_dir() else name  # An adapter notes it, and may be used from anywhere.
     try:
