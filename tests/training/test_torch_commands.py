@@ -15,13 +15,15 @@ from typer.testing import CliRunner
 
 import onward
 from onward.cli import app
-from onward.errors import OnwardError
+from onward.errors import OnwardError, Paused, UsageError
+from onward.flows import operators
 from onward.journal.runs import Journal
 from onward.testing import ScriptedModel, call
 from onward.training.learner import Learner
 from tests.flows.models import SUMS, adds, director, executor
 from tests.projects import as_flags
 from tests.summaries import faithful
+from tests.training.tiny import checkpoint
 
 pytestmark = pytest.mark.slow
 SMALL = {"group": 2, "examples": 1}
@@ -73,6 +75,17 @@ def chats(count):
             }
 
     return [{"messages": list(chat(number))} for number in range(count)]
+
+
+def researching(policy, folder):
+    """The reward is arbitrary, but tells rollouts apart."""
+    rows = [
+        {"question": f"Where is depot {n}?", "answer": "Alba", "context": f"Depot {n}: It lies in Alba."}
+        for n in range(8)
+    ]
+    (folder / "judge.py").write_text("def score(answer, example):\n    return sum(answer.encode()) % 97 / 97\n")
+    flags = {"data": lines(folder / "depots.jsonl", rows), "policy": policy, "scorer": "judge.py:score", "json": True}
+    return flags | {"rollout_steps": 3, "summary_every": 1, "group": 2, "examples": 2}
 
 
 @pytest.fixture(autouse=True)
@@ -130,21 +143,15 @@ def test_a_director_is_trained_and_then_designs_a_flow(terse, tmp_path, provider
 def test_a_warm_start_imitates_only_a_teachers_valid_episodes(terse, tmp_path):
     valid = adds("AnswerGenerate", "Verify", "Format")
     teacher = director(valid, [{"action": "delete", "target": "n9"}, *valid])
-    settings = {"data": SUMS, "policy": terse, "model": executor(answering), "examples": 1, "group": 2}
+    settings = {"data": SUMS, "policy": terse, "model": executor(answering), "examples": 1, "group": 2, "workers": 1}
     onward.train("director", out="out", steps=0, warm_start=1, teacher=teacher, export="all.jsonl", **settings)
     assert [each["rollout"] for each in lines(tmp_path / "all.jsonl")] == [0]
 
 
 def test_a_researcher_trains_on_every_segment_and_then_researches(terse, tmp_path, provider):
     provider.script = lambda body: faithful(body["messages"][-1]["content"])
-    rows = [
-        {"question": f"Where is depot {n}?", "answer": "Alba", "context": f"Depot {n}: It lies in Alba."}
-        for n in range(8)
-    ]
-    (tmp_path / "judge.py").write_text("def score(answer, example):\n    return len(answer) % 7 / 7\n")
-    flags = {"data": lines(tmp_path / "depots.jsonl", rows), "policy": terse, "out": "out", "export": "all.jsonl"}
-    flags |= {"scorer": "judge.py:score", "rollout_steps": 3, "summary_every": 1, "json": True}
-    found = command("train", "researcher", steps=2, **flags | SMALL | provider.flags())
+    flags = researching(terse, tmp_path) | {"out": "out", "export": "all.jsonl"}
+    found = command("train", "researcher", steps=2, **flags | provider.flags())
     assert found["roles"]["summariser"]["output_tokens"] == provider.totals["output"]
     assert found["segments_before"] > 1
     assert weights(tmp_path / "out").abs().max() > 0
@@ -173,6 +180,7 @@ def test_a_summariser_is_distilled_and_then_summarises(terse, tmp_path, provider
     longer = command("resume", steps=6, json=True)
     assert (len(longer["curve"]), longer["loss_before"]) == (6, found["loss_before"])
     assert longer["loss_after"] < found["loss_after"]
+    assert len(provider.requests) == 12  # The longer run has use for the rest of the chats.
 
     def read() -> str:
         return "Copper wire."
@@ -184,7 +192,7 @@ def test_a_summariser_is_distilled_and_then_summarises(terse, tmp_path, provider
     assert command("show", result.run, json=True)["roles"]["summariser"]["output_tokens"] > 0
 
 
-def test_the_summaries_that_runs_hold_need_no_teacher(terse):
+def test_the_summaries_that_runs_hold_need_no_teacher(terse, tmp_path):
     for shelf in range(3):
 
         def read(shelf: int = shelf) -> str:
@@ -196,6 +204,33 @@ def test_the_summaries_that_runs_hold_need_no_teacher(terse):
     found = onward.train("summarizer", policy=terse, out="out", steps=2, learning_rate=0.01, context_tokens=800)
     assert found.after["loss"] < found.before["loss"]
     assert "teacher" not in found.roles
+
+    with pytest.raises(UsageError, match="rank 16 in 2 layers"):
+        onward.train("summarizer", policy="out", out="again", layers=1)
+    short, teacher = checkpoint(tmp_path / "short", max_position_embeddings=100), ScriptedModel(lambda _: "No.")
+    with pytest.raises(OnwardError, match="stronger --teacher"):  # What they hold does not fit, so it is not used.
+        onward.train("summarizer", policy=short, out="none", teacher=teacher)
+
+
+def test_an_operator_that_raises_earns_the_least(terse, monkeypatch):
+    def broken(work, desk):
+        """Fails."""
+        raise KeyError
+
+    monkeypatch.setattr(
+        operators, "having", lambda role, having=operators.having: ["Broken"] if role == "solve" else having(role)
+    )
+    monkeypatch.setitem(operators.OPERATORS, "Broken", operators.Operator("Broken", "solve", "Fails.", broken))
+    found = onward.train("director", data=SUMS, policy=terse, out="out", model=executor(answering), steps=0, examples=1)
+    assert found.before["reward"] == -1
+
+
+def test_an_outage_of_the_summariser_pauses_the_researchers_training(terse, tmp_path):
+    flags = {key: value for key, value in researching(terse, tmp_path).items() if key != "json"}
+    with pytest.raises(Paused, match="down") as paused:
+        onward.train("researcher", out="out", summary_model=ScriptedModel(lambda _: Paused("It is down.")), **flags)
+    resumed = onward.resume(paused.value.run, summary_model="none", steps=0)
+    assert (resumed.status, resumed.after["answered"]) == ("finished", 1)
 
 
 def test_a_run_that_was_cut_short_resumes_to_the_same_weights_and_export(terse, tmp_path, monkeypatch):
@@ -243,10 +278,9 @@ def test_a_budget_leaves_room_for_the_last_evaluation(terse, tmp_path):
 def test_two_processes_train_as_one_does_with_twice_the_batch(terse, tmp_path, provider):
     """Gloo on loopback stands in for two GPUs."""
     provider.script = lambda body: faithful(body["messages"][-1]["content"])
-    flags = {"data": lines(tmp_path / "chats.jsonl", chats(8)), "policy": terse, "steps": 2, "context_tokens": 800}
-    flags |= {"json": True} | provider.flags()
+    flags = researching(terse, tmp_path) | {"steps": 2} | provider.flags()
     launch = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
-    launch += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "-m", "onward", "train", "summarizer"]
+    launch += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "-m", "onward", "train", "researcher"]
     done = subprocess.run(
         [sys.executable, *launch, *as_flags(flags | {"out": "two", "batch": 1, "export": "two.jsonl"})],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
@@ -255,9 +289,12 @@ def test_two_processes_train_as_one_does_with_twice_the_batch(terse, tmp_path, p
         timeout=400,
     )
     assert done.returncode == 0, done.stderr
-    two, one = json.loads(done.stdout), command("train", "summarizer", out="one", batch=2, **flags)
-    assert (two["held_out"], two["loss_after"]) == (2, pytest.approx(one["loss_after"], rel=1e-4))
-    assert len(lines(tmp_path / "two.jsonl")) == 4
+    two, one = json.loads(done.stdout), command("train", "researcher", out="one", batch=2, **flags)
+    assert (two["held_out"], two["curve"]) == (2, one["curve"])
+    assert len({each["group"] for each in lines(tmp_path / "two.jsonl")}) == 4
+    assert weights(tmp_path / "one").abs().max() > 1e-4
     torch.testing.assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), rtol=0, atol=2e-5)
     with Journal() as journal:
         assert [each.status for each in journal.runs()] == ["finished"] * 2
+    with pytest.raises(UsageError, match="--num_processes 2"):
+        onward.resume(two["run"], steps=3)

@@ -31,7 +31,8 @@ class Prompter:
         self._every = session.settings.summary_every
         self._ceiling = session.budget.ceiling
         # An outage of the main model would pause the next call anyway, and a summary is worth waiting for.
-        fatal = (BudgetReached, Paused) if session.models.summariser is session.models.main else (BudgetReached,)
+        waits = session.waits_for_summaries or session.models.summariser is session.models.main
+        fatal = (BudgetReached, Paused) if waits else (BudgetReached,)
         self._summariser = Summariser(session.summariser(), session.progress, fatal)
         self._gauge, self._gauged = Gauge(), 0
         self._overflowed = False

@@ -35,6 +35,8 @@ class Session:
     budget: Budget
     progress: Progress
     role: str = "agent"
+    waits_for_summaries: bool = False
+    """Whether an outage of a separate summariser pauses the run too."""
 
     def delegate(self, role: str, model: Model, *, steps: int | None = None) -> "Session":
         """For a sub-agent. It is a run within this one, and spends from the same budget."""

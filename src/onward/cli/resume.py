@@ -9,6 +9,7 @@ def command(
     run: o.Run = None,
     experiments: o.Experiments = None,
     steps: Annotated[int | None, o.option("Train up to so many steps.", "N")] = None,
+    workers: Annotated[int | None, o.option("Questions or rollouts at a time.", "N")] = None,
     target: o.Target = None,
     timeout: o.Timeout = None,
     max_time: o.MaxTime = None,

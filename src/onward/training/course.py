@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from onward.journal.curves import Figures
 from onward.journal.records import Choice, Message, Sampled
 from onward.models.protocol import Model
 from onward.models.pytorch.dialogue import Dialogue, Sampling
+from onward.models.pytorch.network import Network
 from onward.models.pytorch.sampler import Sampler
 from onward.models.pytorch.turns import Turns
 from onward.training import losses
@@ -36,6 +38,8 @@ class Lesson:
 class Phase:
     name: str
     steps: int
+    size: int
+    """Rollouts or examples in a step, for each process."""
     learning_rate: float
     step: Callable[[int], Lesson]
     """Updates the weights. It gets the step's number in the phase, from 0."""
@@ -76,31 +80,38 @@ class Classroom:
             seed = self.chance(job[0]).getrandbits(63)
             return work(Dialogue(sampler, sampling.model_copy(update={"seed": seed})), job[1])
 
-        results, pool = [], ThreadPoolExecutor(self.workers)
+        with ExitStack() as stack:
+            sampler = stack.enter_context(Sampler(self.learner.network))
+            return self.each(label, jobs, run, stack.close)
+
+    def each(
+        self, label: str, jobs: Sequence[T], work: Callable[[T], R], stop: Callable[[], None] = lambda: None
+    ) -> list[R]:
+        """Several at a time. After a failure, `stop` ends those that are under way."""
+        pool = ThreadPoolExecutor(self.workers)
         self.session.progress.doing(label)
         try:
-            with Sampler(self.learner.network) as sampler:
-                for result in pool.map(run, jobs):
-                    results.append(result)
+            results = list(pool.map(work, jobs))
         except BaseException as error:
+            stop()
             pool.shutdown(wait=isinstance(error, Exception), cancel_futures=True)
             raise
         pool.shutdown()
         return results
 
-    def demonstration(self, rollout: Rollout, conversation: Sequence[Said]) -> list[Segment]:
-        """A teacher's replies in the policy's tokens, without what would not fit it."""
-        network, sampled = self.learner.network, []
-        turns = Turns(network.tokenizer, network.endings)
-        for messages, reply in conversation:
-            prompt = turns.prompt(messages)
-            token_ids = (*prompt, *turns.spelt(reply))
-            turns.replied(messages, reply, token_ids)
-            if len(token_ids) <= network.length:
-                sampled.append(Sampled(token_ids, tuple(Choice(at, 0) for at in range(len(prompt), len(token_ids)))))
-        return cut(rollout, sampled)
-
     def imitate(self, segments: list[Segment]) -> Lesson:
         self.session.progress.doing("Learning")
         loss = self.learner.update(segments, losses.imitation(segments))
         return Lesson(segments, [{"loss": loss}] if segments else [])
+
+
+def demonstration(network: Network, rollout: Rollout, conversation: Sequence[Said]) -> list[Segment]:
+    """A teacher's replies in the policy's tokens, without what would not fit it."""
+    turns, sampled = Turns(network.tokenizer, network.endings), []
+    for messages, reply in conversation:
+        prompt = turns.prompt(messages)
+        token_ids = (*prompt, *turns.spelt(reply))
+        turns.replied(messages, reply, token_ids)
+        if len(token_ids) <= network.length:
+            sampled.append(Sampled(token_ids, tuple(Choice(at, 0) for at in range(len(prompt), len(token_ids)))))
+    return cut(rollout, sampled)

@@ -15,8 +15,9 @@ from onward.flows.search import aim, canvas_for, direct_on
 from onward.flows.workshop import OperatorFailed, Workshop
 from onward.journal.curves import Figures
 from onward.models.protocol import Model
+from onward.progress import Muted, Progress
 from onward.settings import FlowSettings
-from onward.training.course import Classroom, Course, Lesson, Phase
+from onward.training.course import Classroom, Course, Lesson, Phase, demonstration
 from onward.training.grpo import Grpo
 from onward.training.plan import DirectorPlan
 from onward.training.questions import Questions
@@ -33,51 +34,42 @@ class Directing:
     plan: DirectorPlan
     workshop: Workshop
     scorer: Scorer
+    warnings: Progress
 
     def play(self, policy: Model, example: Example) -> Figures:
         director, (canvas, brief) = self.room.session.metered(policy, "director", replays=False), self._task(example)
         direct_on(canvas, brief, lambda request: director.reply(request).message.text, policy.info, self.room.session)
-        score, tokens = self._tried(canvas, example)
-        reward = rewards.earned(self.plan.reward, canvas.nodes, score, tokens, self.plan.token_weight)
-        return {
-            "reward": reward if canvas.finished else -1,
-            "score": score,
-            "structure": canvas.structure_reward(),
-            "tokens": tokens,
-        }
+        unusable = {"reward": -1, "score": 0, "structure": canvas.structure_reward()}
+        if not canvas.finished:
+            return unusable
+        try:
+            outcome = run(self.workshop.compile(canvas.nodes), example.question)
+        except OperatorFailed as error:  # It may only be in the wrong place, which is for the director to learn.
+            self.warnings.warn(f"{str(error).partition(' Mend it')[0]} A flow in which an operator fails earns -1.")
+            return unusable
+        score = self.workshop.score(self.scorer, outcome.work.answer, example)
+        reward = rewards.earned(self.plan.reward, canvas.nodes, score, outcome.tokens, self.plan.token_weight)
+        return unusable | {"reward": reward, "score": score, "tokens": outcome.tokens}
 
-    def warm_up(self, questions: Questions, step: int) -> Lesson:
-        def episodes() -> list[Segment]:
-            drawn = self.room.drawn(questions.training, step, self.plan.batch)
-            return [
-                segment
-                for place, example in drawn
-                for number in range(self.plan.group)
-                for segment in self._demonstrated(Rollout(f"episode {place + 1}", number), example)
-            ]
+    def warm_up(self, grpo: Grpo, step: int) -> Lesson:
+        room = self.room
+        episodes = room.team.together(lambda: room.each("Making episodes", grpo.jobs(step), self._demonstrated))
+        return room.imitate([segment for each in episodes for segment in each])
 
-        self.room.session.progress.doing("Making episodes to imitate")
-        return self.room.imitate(self.room.team.together(episodes))
-
-    def _demonstrated(self, rollout: Rollout, example: Example) -> list[Segment]:
+    def _demonstrated(self, job: tuple[tuple[int, int], Example]) -> list[Segment]:
+        (place, number), example = job
         session, (canvas, brief) = self.room.session, self._task(example)
+        rollout = Rollout(f"episode {place + 1}", number)
         teacher: Model
         if session.models.director:
             teacher = session.metered(session.models.director, "teacher", replays=False)
         else:
             teacher = ByChance(canvas, self.room.chance(rollout))
-        return self.room.demonstration(rollout, episode(canvas, brief, teacher, session))
+        return demonstration(self.room.learner.network, rollout, episode(canvas, brief, teacher, session))
 
     def _task(self, example: Example) -> tuple[Canvas, Brief]:
         brief = Brief([example.question], aim(self.plan.reward, self.plan.token_weight))
         return canvas_for(self.workshop, brief), brief
-
-    def _tried(self, canvas: Canvas, example: Example) -> tuple[float, int]:
-        try:
-            outcome = run(self.workshop.compile(canvas.nodes), example.question) if canvas.finished else None
-        except OperatorFailed:  # It may only be in the wrong place, which is for the director to learn.
-            outcome = None
-        return (self.workshop.score(self.scorer, outcome.work.answer, example), outcome.tokens) if outcome else (0, 0)
 
 
 def course(
@@ -88,7 +80,10 @@ def course(
     # --max-steps counts steps of training here, and not operators.
     session = replace(room.session, budget=room.session.budget.shared_with(room.session.models.main.info))
     workshop = Workshop(session, settings, [Path(plan.data)] if plan.data else [])
-    directing = Directing(room, plan, workshop, scorer_for(scorer or plan.scorer, questions.all, workshop.python))
+    scorer = scorer_for(scorer or plan.scorer, questions.all, workshop.python)
+    directing = Directing(room, plan, workshop, scorer, Muted(first_warning=session.progress))
     grpo = Grpo(room, plan, directing.play, questions.training, questions.held_out)
-    warm = Phase(WARM_START, plan.warm_start, _WARM_START_RATE, partial(directing.warm_up, questions))
+    warm = Phase(
+        WARM_START, plan.warm_start, plan.batch * plan.group, _WARM_START_RATE, partial(directing.warm_up, grpo)
+    )
     return Course([warm, grpo.phase()], grpo.evaluate)

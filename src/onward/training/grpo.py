@@ -26,7 +26,7 @@ class Grpo:
     held_out: Sequence[Example]
 
     def phase(self) -> Phase:
-        return Phase("GRPO", self.plan.steps, self.plan.learning_rate, self.step)
+        return Phase("GRPO", self.plan.steps, self.plan.batch * self.plan.group, self.plan.learning_rate, self.step)
 
     def step(self, number: int) -> Lesson:
         lesson = self.room.team.together(lambda: self.roll_out(number))
@@ -34,9 +34,13 @@ class Grpo:
         self.learn(lesson.segments)
         return lesson
 
-    def roll_out(self, step: int) -> Lesson:
+    def jobs(self, step: int) -> list[tuple[tuple[int, int], Example]]:
+        """Each question's place in the run with a number in its group, and the question."""
         questions = self.room.drawn(self.training, step, self.plan.batch)
-        jobs = [((place, number), example) for place, example in questions for number in range(self.plan.group)]
+        return [((place, number), example) for place, example in questions for number in range(self.plan.group)]
+
+    def roll_out(self, step: int) -> Lesson:
+        jobs = self.jobs(step)
         # At any other temperature, the rollouts would not come from the policy that the loss is about.
         played = self._played("Rolling out", jobs, Sampling(temperature=1))
         segments = [

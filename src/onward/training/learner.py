@@ -10,7 +10,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from torch import Tensor
 
-from onward.errors import OnwardError
+from onward.errors import OnwardError, UsageError
 from onward.models.pytorch.grammar import log_probabilities
 from onward.models.pytorch.network import Network
 from onward.models.pytorch.packing import as_tree, shared_length
@@ -19,6 +19,7 @@ from onward.training.plan import Plan
 from onward.training.segments import Segment
 from onward.training.team import Team
 
+_RANK = 16
 _ACTIVATION_BYTES = 3 << 30
 _BYTES_A_UNIT = 100
 """What a backward pass keeps for each token, layer and hidden unit, as measured on Llama in 32 bits."""
@@ -36,9 +37,12 @@ class Learner:
         self._model.disable_input_require_grads()  # Or the backward pass would go on through the frozen layers.
         for dropout in (each for each in self._model.modules() if isinstance(each, torch.nn.Dropout)):
             dropout.p = 0  # The loss must see the network that sampled.
-        layers = len(
-            getattr(self._model.active_peft_config, "layers_to_transform", None) or range(config.num_hidden_layers)
-        )
+        lora, depth = self._model.active_peft_config, config.num_hidden_layers
+        layers = len(lora.layers_to_transform or range(depth))
+        if plan.rank not in (None, lora.r) or min(plan.layers or layers, depth) != layers:
+            raise UsageError(
+                f"The adapter has rank {lora.r} in {layers} layers, and keeps them. Leave out --rank and --layers."
+            )
         self._room = _ACTIVATION_BYTES // (_BYTES_A_UNIT * config.hidden_size * layers)
         self._weights = [each for each in self._model.parameters() if each.requires_grad]
         self.begin(plan.learning_rate)
@@ -131,8 +135,8 @@ def _with_lora(model: Any, plan: Plan, depth: int) -> Any:
     }
     config = LoraConfig(
         task_type="CAUSAL_LM",
-        r=plan.rank,
-        lora_alpha=2 * plan.rank,
+        r=plan.rank or _RANK,
+        lora_alpha=2 * (plan.rank or _RANK),
         target_modules=sorted(linear),
         layers_to_transform=list(range(depth)[-plan.layers :]) if plan.layers else None,
     )

@@ -29,5 +29,5 @@ def grpo(
 
 
 def imitation(segments: Sequence[Segment]) -> Loss:
-    tokens = sum(len(each.choices) for each in segments)
-    return lambda _, logprobs: -logprobs.sum() / tokens
+    weight = weights(segments)
+    return lambda segment, logprobs: -logprobs.sum() * weight[segment.rollout]

@@ -41,7 +41,7 @@ class Plan(Settings):
     examples: int = Field(16, ge=1)
     """How many are held out, if that is no more than a quarter."""
     learning_rate: float = Field(3e-4, gt=0, le=1)
-    rank: int = Field(16, ge=1, le=1024)
+    rank: int | None = Field(None, ge=1, le=1024)
     layers: int | None = Field(None, ge=1)
     """Train only the last so many."""
     seed: int = Field(0, ge=0, lt=1 << 32)

@@ -38,7 +38,9 @@ class Researching:
         """With no rulebook, which would learn from the policy's slips and then hide them from it."""
         outer, settings = self.room.session, ResearchSettings(question=example.question.text, docs=self.docs)
         session = outer.delegate("researcher", policy, steps=self.steps)
-        session = replace(session, models=Models(policy, outer.models.summariser), progress=self.progress)
+        session = replace(
+            session, models=Models(policy, outer.models.summariser), progress=self.progress, waits_for_summaries=True
+        )
         with opened_sources(session.journal, session.run.id, settings, Muted()) as sources:
             session.finish(reason := Loop(ResearchJob(settings, sources, session), session).run())
         if reason.endswith("is spent"):  # The training run's budget, which says nothing about this rollout.

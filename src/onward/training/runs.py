@@ -1,8 +1,10 @@
 """A training run from start to end. PyTorch is imported only once the input has been found sound."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +18,7 @@ from onward.jobs.amend import amended
 from onward.jobs.project_file import Consent
 from onward.journal.records import Run
 from onward.journal.runs import Journal
+from onward.models.protocol import Model
 from onward.models.providers import NO_MODEL, Given, ModelLike, separate
 from onward.models.pytorch import require_extra
 from onward.progress import Progress
@@ -27,7 +30,7 @@ from onward.training.report import Training
 
 Role = Literal["director", "researcher", "summarizer"]
 _PLANS: dict[str, type[Plan]] = {"director": DirectorPlan, "researcher": ResearcherPlan, "summarizer": SummariserPlan}
-_QUESTIONS = TypeAdapter(Questions)
+_MATERIAL: TypeAdapter[Questions | list[Recording]] = TypeAdapter(Questions | list[Recording])
 
 
 def train(
@@ -64,7 +67,9 @@ def train(
         if isinstance(plan, GrpoPlan):
             material = read_questions(plan, rows, scorer is not None)
         else:
-            material = _recordings(journal, plan, chosen, given)
+            assert isinstance(plan, SummariserPlan)
+            named = model if teacher is None else teacher
+            material = read_recordings(journal, plan, None if named is None else _name_of(named, chosen))
         require_extra("Training")
         from onward.training.set_up import carry_out
         from onward.training.team import Team
@@ -73,11 +78,11 @@ def train(
         if (team := Team()).leads:
             run_id = stack.enter_context(journal.start("train", storable(chosen), Path.cwd())).id
             from_python = [*given, *["scorer"] * (scorer is not None)]
-            journal.add_facts(run_id, role=role, plan=plan.model_dump(), from_python=from_python)
-            if isinstance(material, Questions):
-                (journal.folder(run_id) / "questions.json").write_bytes(_QUESTIONS.dump_json(material))
-        run = journal.find(str(team.decided(run_id)))
-        return carry_out(journal, run.id, plan, chosen, material, given, scorer, progress or Progress())
+            journal.add_facts(run_id, role=role, plan=plan.model_dump(), from_python=from_python, processes=team.size)
+            (journal.folder(run_id) / "material.json").write_text(json.dumps(material, default=asdict))
+        return carry_out(
+            journal, str(team.decided(run_id)), plan, chosen, material, given, scorer, progress or Progress()
+        )
 
 
 def resume(
@@ -89,30 +94,33 @@ def resume(
     scorer: Scorer | None = changes.pop("scorer", None)
     layers = [Layer(run.facts["plan"], f"run {run.id}"), Layer({"steps": changes.pop("steps", None)})]
     plan = combine(_PLANS[run.facts["role"]], layers)
+    if "context_tokens" in changes and isinstance(plan, SummariserPlan):
+        raise UsageError(
+            "--context-tokens decides what the held-out examples are, so it cannot change. Start a new run."
+        )
     supplied: dict[str, Any] = {**given, **({"scorer": scorer} if scorer else {})}
     settings = amended(FlowSettings, run, changes, supplied, consent, FlowSettings.model_fields)
     require_extra("Training")
     from onward.training.set_up import carry_out
-    from onward.training.summariser import has_pairs
     from onward.training.team import Team
 
-    material: Questions | list[Recording]
-    if isinstance(plan, GrpoPlan):
-        material = _QUESTIONS.validate_json((journal.folder(run.id) / "questions.json").read_bytes())
-    else:
-        material = [] if has_pairs(journal, run.id) else _recordings(journal, plan, settings, given)
+    if (team := Team()).size != run.facts["processes"]:
+        raise UsageError(
+            f"Run {run.id} shares its examples among another number of processes. "
+            f"Resume it with `accelerate launch --num_processes {run.facts['processes']} -m onward resume {run.id}`."
+        )
+    material = _MATERIAL.validate_python(json.loads((journal.folder(run.id) / "material.json").read_text()))
     with ExitStack() as stack:
-        if Team().leads:
+        if team.leads:
             stack.enter_context(journal.claim(run.id))
             journal.add_facts(run.id, plan=plan.model_dump())
             journal.set_settings(run.id, storable(settings))
         return carry_out(journal, run.id, plan, settings, material, given, scorer, progress)
 
 
-def _recordings(journal: Journal, plan: Plan, settings: FlowSettings, given: Given) -> list[Recording]:
-    assert isinstance(plan, SummariserPlan)
-    teacher = getattr(getattr(given["model"], "info", None), "name", "") if "model" in given else settings.model
-    return read_recordings(journal, plan, teacher)
+def _name_of(teacher: ModelLike, settings: FlowSettings) -> str:
+    """As the journal has it."""
+    return teacher.info.name if isinstance(teacher, Model) else (isinstance(teacher, str) and settings.model) or "?"
 
 
 def _require_room(plan: Plan) -> None:
@@ -120,10 +128,8 @@ def _require_room(plan: Plan) -> None:
     out, export = Path(plan.out), Path(plan.export or plan.out)
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UsageError(f"{out} exists and is not empty. Choose another --out, or go on with `onward resume`.")
-    if (
-        not os.access(nearest := next(each for each in (out, *out.parents) if each.exists()), os.W_OK)
-        or nearest.is_file()
-    ):
+    nearest = next(each for each in (out, *out.parents) if each.exists())
+    if nearest.is_file() or not os.access(nearest, os.W_OK):
         raise UsageError(f"Cannot write in {nearest}. Choose another --out.")
     if plan.export and (export.exists() or export == out or not (export.parent.is_dir() or export.parent == out)):
         raise UsageError(f"{export} exists, or is in no folder that does. Choose another --export.")

@@ -1,15 +1,19 @@
 """Sets a training run up: the policy, the models around it, and its role's course."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
+
 from onward.agent.session import drive
-from onward.errors import BudgetReached
+from onward.errors import BudgetReached, Paused
 from onward.flows.scorers import Scorer
+from onward.journal.records import Reply
 from onward.journal.runs import Journal
+from onward.models.protocol import ModelInfo, Request
 from onward.models.providers import Given, open_models
-from onward.models.pytorch.dialogue import Dialogue, Sampling
+from onward.models.pytorch.dialogue import info_of
 from onward.models.pytorch.network import load
-from onward.models.pytorch.sampler import Sampler
 from onward.progress import Muted, Progress
 from onward.settings import FlowSettings
 from onward.training import director, researcher, summariser
@@ -26,6 +30,16 @@ Material = Questions | list[Recording]
 _WORKERS = 16
 
 
+@dataclass(frozen=True)
+class _PolicyAlone:
+    """In the main model's place, where there is no use for one. Rollouts get dialogues of their own."""
+
+    info: ModelInfo
+
+    def reply(self, request: Request) -> Reply:
+        raise AssertionError("A training run without a main model has called it.")
+
+
 def carry_out(
     journal: Journal,
     run_id: str,
@@ -40,8 +54,10 @@ def carry_out(
     team = Team()
     progress = progress if team.leads else Muted()
     learner = Learner(network := load(plan.policy, progress), plan, team)
+    if isinstance(plan, SummariserPlan) and isinstance(material, list):
+        material = summariser.usable(material, plan, network)
     if not _needs_a_main_model(plan, settings, material, given):
-        given = given | {"model": Dialogue(Sampler(network), Sampling())}  # Rollouts get dialogues of their own.
+        given = given | {"model": _PolicyAlone(replace(info_of(network), name="the policy"))}
     with (
         open_models(settings, progress, given) as models,
         drive(journal, run_id, settings, models, progress) as session,
@@ -54,6 +70,10 @@ def carry_out(
             session.finish("")
         except BudgetReached as reached:
             session.finish(str(reached))
+        except torch.OutOfMemoryError as error:
+            raise Paused(
+                "The GPU's memory is full. Resume with fewer --workers, or start with a smaller policy."
+            ) from error
     team.gathered([])
     return Training.of(journal, journal.find(run_id))
 

@@ -1,26 +1,22 @@
 """Distillation: the summariser imitates a teacher's summaries, and is judged by the evidence that its own keep."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-
-from pydantic import TypeAdapter
 
 from onward.errors import OnwardError
 from onward.formats.figures import count
 from onward.journal.curves import Figures
 from onward.journal.records import Message
-from onward.journal.runs import Journal
 from onward.memory.room import Room
 from onward.models.protocol import Model, Request
 from onward.models.pytorch.dialogue import Sampling, info_of
-from onward.training.course import Classroom, Course, Lesson, Phase
+from onward.models.pytorch.network import Network
+from onward.training.course import Classroom, Course, Lesson, Phase, demonstration
 from onward.training.evidence import evidence
 from onward.training.plan import SummariserPlan
 from onward.training.recordings import Pair, Recording
 from onward.training.segments import Rollout, Segment
 from onward.training.teacher import Teacher
-
-_FILE = "pairs.json"
 
 
 @dataclass(frozen=True)
@@ -30,55 +26,56 @@ class Pairs:
     """From other runs than those."""
 
 
-def has_pairs(journal: Journal, run_id: str) -> bool:
-    return (journal.folder(run_id) / _FILE).exists()
+def usable(recordings: list[Recording], plan: SummariserPlan, network: Network) -> list[Recording]:
+    """Without the summaries that are too long for the policy. Of runs that nobody named, those that need no teacher."""
+    fitting = [replace(each, pairs=[pair for pair in each.pairs if _segments(network, pair, 0)]) for each in recordings]
+    ready = [each for each in fitting if each.pairs]
+    return ready if len(ready) > 1 and not (plan.data or plan.runs) else fitting
 
 
 def course(room: Classroom, plan: SummariserPlan, recordings: list[Recording]) -> Course:
-    ceiling = min(room.session.budget.ceiling, info_of(room.learner.network).window or 1 << 30)
-    path, stored = room.session.journal.folder(room.session.run.id) / _FILE, TypeAdapter(Pairs)
-
-    def prepare() -> None:
-        if room.team.leads and not path.exists():
-            path.with_suffix(".partial").write_bytes(stored.dump_json(_taught(room, plan, recordings, ceiling)))
-            path.with_suffix(".partial").replace(path)
-
-    room.team.together(prepare)
-    pairs = stored.validate_json(path.read_bytes())
+    network = room.learner.network
+    ceiling = min(room.session.budget.ceiling, info_of(network).window or 1 << 30)
+    # The leader pays the teacher. The others then find its replies in the journal, as a resumed run does.
+    pairs = room.team.together(lambda: _taught(room, plan, recordings, ceiling) if room.team.leads else None)
+    pairs = pairs or _taught(room, plan, recordings, ceiling)
 
     def step(number: int) -> Lesson:
         drawn = room.drawn(pairs.training, number, plan.batch)
-        return room.imitate([segment for place, pair in drawn for segment in _segments(room, pair, place)])
+        return room.imitate([segment for place, pair in drawn for segment in _segments(network, pair, place)])
 
-    phase = Phase("distillation", plan.steps, plan.learning_rate, step)
+    phase = Phase("distillation", plan.steps, plan.batch, plan.learning_rate, step)
     return Course([phase], partial(_evaluate, room, pairs.held_out, Room(ceiling).summary))
 
 
 def _taught(room: Classroom, plan: SummariserPlan, recordings: list[Recording], ceiling: int) -> Pairs:
-    """The teacher writes no more than the steps will use."""
-    teacher, pairs, progress = Teacher(room.session, ceiling), Pairs([], []), room.session.progress
-    recordings, runs_held_out = room.chance("runs").sample(recordings, len(recordings)), 0
+    """The teacher gets no more runs once the steps have enough."""
+
+    def pairs_of(recording: Recording) -> list[Pair]:
+        found = recording.pairs or Teacher(room.session, ceiling).pairs(recording)
+        return [each for each in found if _segments(room.learner.network, each, 0)]
+
+    pairs, runs_held_out, teacher = Pairs([], []), 0, room.session.models.main.info
+    waiting, at_once = room.chance("runs").sample(recordings, len(recordings)), teacher.slots if teacher.local else 4
     wanted, most_held_out = max(plan.steps * plan.batch * room.team.size, 1), plan.held_out_of(len(recordings))
-    for recording in progress.track("Collecting summaries", recordings):
-        if len(pairs.training) >= wanted:
-            break
-        found = [each for each in recording.pairs or teacher.pairs(recording) if _segments(room, each, 0)]
-        if runs_held_out < most_held_out and len(pairs.held_out) < plan.examples:
-            runs_held_out += bool(found)
-            pairs.held_out.extend(found[: plan.examples - len(pairs.held_out)])
-        else:
-            pairs.training.extend(found)
+    while waiting and (missing := wanted - len(pairs.training)) > 0:
+        taken, waiting = waiting[: min(at_once, missing)], waiting[min(at_once, missing) :]
+        for found in room.each(f"Collecting summaries: {len(pairs.training):,} so far", taken, pairs_of):
+            if runs_held_out < most_held_out and len(pairs.held_out) < plan.examples:
+                runs_held_out += bool(found)
+                pairs.held_out.extend(found[: plan.examples - len(pairs.held_out)])
+            else:
+                pairs.training.extend(found)
     if not pairs.training:
-        raise OnwardError(
-            "Too few runs gave a summary that is usable and fits the policy. "
-            "Choose a stronger --teacher, or lower --context-tokens."
-        )
-    progress.note(f"{count(len(pairs.training), 'example')} to train on, and {len(pairs.held_out):,} held out.")
+        raise OnwardError("Too few runs gave a summary that working memory would take. Choose a stronger --teacher.")
+    room.session.progress.note(
+        f"{count(len(pairs.training), 'example')} to train on, and {len(pairs.held_out):,} held out."
+    )
     return pairs
 
 
-def _segments(room: Classroom, pair: Pair, place: int) -> list[Segment]:
-    return room.demonstration(Rollout(f"summary {place + 1}", 0), [([Message("user", pair.prompt)], pair.summary)])
+def _segments(network: Network, pair: Pair, place: int) -> list[Segment]:
+    return demonstration(network, Rollout(f"summary {place + 1}", 0), [([Message("user", pair.prompt)], pair.summary)])
 
 
 def _evaluate(room: Classroom, held_out: list[Pair], tokens: int) -> list[Figures]:
@@ -87,6 +84,6 @@ def _evaluate(room: Classroom, held_out: list[Pair], tokens: int) -> list[Figure
         return evidence(pair, room.session.metered(policy, "summariser", replays=False).reply(request).message.text)
 
     jobs = room.team.share(list(enumerate(held_out)))
-    segments = [segment for place, pair in jobs for segment in _segments(room, pair, place)]
+    segments = [segment for place, pair in jobs for segment in _segments(room.learner.network, pair, place)]
     logprobs, written = room.learner.logprobs(segments), room.sample("Evaluating", jobs, write, Sampling())
     return [{"loss": -logprobs[each].mean().item()} | figures for each, figures in zip(segments, written, strict=True)]

@@ -40,7 +40,7 @@ class Teacher:
         self._asked = [each.text for each in request.messages]
         results, key = (
             NodeResults(self.session.journal.database, self.session.run.id),
-            key_of(self.info.name, self._asked),
+            key_of("teacher", self._asked),
         )
         if found := results.find(key):
             return Reply(Message("assistant", found[0]))

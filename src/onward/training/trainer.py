@@ -14,6 +14,8 @@ from onward.training.report import UNTRAINED, in_words
 from onward.training.segments import advantages
 
 _MARGIN = 1.3
+_FIRST_STEP = 1.5
+"""Until a phase has made a step, an example in one is taken to cost so many held-out ones."""
 _WORK_PER_SAVE = 20
 """A checkpoint is due once training has taken so many times as long as saving did."""
 
@@ -33,20 +35,31 @@ class Trainer:
 
     def run(self) -> None:
         """A limit leaves room for the last evaluation. It then raises `BudgetReached`."""
-        self._evaluate_once(only_at=0)
-        first, limit = 0, None
-        for phase in self._course.phases:
-            while self._step < first + phase.steps and not (limit := self._room.team.decided(self._limit_ahead())):
-                if self._step == first:
-                    self._room.learner.begin(phase.learning_rate)
-                self._train(phase, self._step - first)
-            first += phase.steps
-            self._evaluate_once(only_at=self._step if limit else first)
-            if limit:
-                break
+        try:
+            if self._step == 0:
+                self._evaluate_once()
+            limit = self._go_through_phases()
+            self._evaluate_once()
+        except BudgetReached:  # Only a rollout spends, so no update is half made.
+            self._save()
+            raise
         self._save()
         if limit:
             raise BudgetReached(limit)
+
+    def _go_through_phases(self) -> str | None:
+        """Returns the limit, if one cut them short."""
+        first = 0
+        for phase in self._course.phases:
+            while self._step < first + phase.steps:
+                if limit := self._room.team.decided(self._limit_ahead(phase)):
+                    return limit
+                if self._step == first:
+                    self._room.learner.begin(phase.learning_rate)
+                self._train(phase, self._step - first)
+            if self._step == (first := first + phase.steps):
+                self._evaluate_once()
+        return None
 
     def _train(self, phase: Phase, number: int) -> None:
         def step() -> list[Figures]:
@@ -60,15 +73,14 @@ class Trainer:
         if time.monotonic() >= self._save_due:
             self._save()
 
-    def _evaluate_once(self, only_at: int) -> None:
-        if self._step == only_at and not (self._points and self._points[-1].held_out):
-            if self._step > self._saved:
-                self._save()
-            phase = self._points[-1].phase if self._points else UNTRAINED
-            point = self._measured(self._step, True, phase, lambda: self._room.team.together(self._course.evaluate))
-            self._session.progress.note(
-                f"Held out, {phase if phase == UNTRAINED else 'after ' + phase}: {in_words(point.means)}"
-            )
+    def _evaluate_once(self) -> None:
+        if self._points and self._points[-1].held_out:
+            return
+        if self._step > self._saved:
+            self._save()
+        phase = self._points[-1].phase if self._points else UNTRAINED
+        point = self._measured(self._step, True, phase, lambda: self._room.team.together(self._course.evaluate))
+        self._session.progress.note(f"Held out, {f'after {phase}' if self._step else phase}: {in_words(point.means)}")
 
     def _measured(self, step: int, held_out: bool, phase: str, work: Callable[[], list[Figures]]) -> Point:
         budget = self._session.budget
@@ -77,25 +89,26 @@ class Trainer:
         figures = self._room.team.gathered(work())
         if self._room.team.size > 1:
             budget.usage = self._session.transcript.usage()  # With what the others have spent.
-        tokens, cost = (
-            budget.usage.total_tokens - before.total_tokens,
-            (budget.usage.cost_usd or 0) - (before.cost_usd or 0),
-        )
+        tokens = budget.usage.total_tokens - before.total_tokens
+        cost = (budget.usage.cost_usd or 0) - (before.cost_usd or 0)
         self._points.append(Point(step, held_out, phase, figures, budget.seconds - started, tokens, cost))
         if self._room.team.leads:
             self._curve.add(self._points[-1])
             self._session.save_time()
         return self._points[-1]
 
-    def _limit_ahead(self) -> str | None:
+    def _limit_ahead(self, phase: Phase) -> str | None:
         """The limit, if any, that another step and an evaluation would pass, going by the last of each."""
         if not self._session.budget.has_steps_after(self._step):
             return "--max-steps is reached"
-        latest = {each.held_out: each for each in self._points}.values()
+        evaluation = next(each for each in reversed(self._points) if each.held_out)
+        steps = [(1.0, each) for each in self._points if each.phase == phase.name and not each.held_out]
+        guess = _FIRST_STEP * phase.size * self._room.team.size / len(evaluation.figures), evaluation
+        ahead = [(_MARGIN * times, each) for times, each in ((1, evaluation), steps[-1] if steps else guess)]
         return self._session.budget.shortfall(
-            _MARGIN * sum(each.seconds for each in latest),
-            _MARGIN * sum(each.tokens for each in latest),
-            _MARGIN * sum(each.cost_usd for each in latest),
+            sum(times * each.seconds for times, each in ahead),
+            sum(times * each.tokens for times, each in ahead),
+            sum(times * each.cost_usd for times, each in ahead),
         )
 
     def _export(self, lesson: Lesson) -> None:

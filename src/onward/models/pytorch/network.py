@@ -3,6 +3,7 @@
 import logging
 import re
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,9 @@ from onward.formats.text import one_line
 from onward.models.pytorch import is_adapter
 from onward.models.pytorch.packing import ATTENTION, as_tree
 from onward.progress import Progress
+
+_PATIENCE = timedelta(days=1)
+"""One process may wait for another's slow executor or teacher. NCCL would give up after ten minutes."""
 
 
 @dataclass
@@ -46,7 +50,7 @@ class Network:
 def placement() -> PartialState:
     """This process's device, and its place among those that were launched together."""
     # Unless it is told of a CPU, accelerate takes several processes there for strangers.
-    return PartialState(cpu=not torch.accelerator.is_available())
+    return PartialState(cpu=not torch.accelerator.is_available(), timeout=_PATIENCE)
 
 
 def load(name: str, progress: Progress) -> Network:
