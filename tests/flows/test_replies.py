@@ -57,6 +57,8 @@ def test_a_review_passes_only_what_it_says_is_right():
         "```python\ndef inc(n):\n    return n + 1\n```\n```python\ndef add2(n):\n    return inc(inc(n))\n```",
         "1. Like this:\n   ```python\n   def add2(n):\n       return n + 2\n   ```",
         "Here: ```python\ndef add2(n):\n    return n + 2```",
+        "```python\ndef add2(x):\n    assert x\n    return x + 2\n\nassert add2(1) == 4\n```",
+        "```python\ndef add2(x):\n    return x + STEP\nassert (\n    add2(1) == 4\n)\nSTEP = 2\nassert add2([1, 2,",
     ],
 )
 def test_the_solution_is_found_among_what_comes_with_it(reply):

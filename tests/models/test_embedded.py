@@ -81,15 +81,17 @@ def test_a_file_or_a_checkpoint_that_llama_cpp_cannot_use_is_explained(tmp_path,
 
 @pytest.mark.slow
 def test_a_converted_model_makes_sense_is_closed_to_others_and_stops():
-    with open_model(
-        ModelSettings(model=TINY, model_options={"temperature": 0, "threads": 1}), 1000, Progress()
-    ) as model:
+    options = {"temperature": 0, "threads": 1, "slots": 2}
+    with pytest.raises(UsageError, match="slots is 0"):
+        Agent(TINY, model_options={"slots": 0}).run("Greet.")
+    with open_model(ModelSettings(model=TINY, model_options=options), 1000, Progress()) as model:
+        assert (model.info.slots, model.info.window) == (2, 2286)
         reply = model.reply(Request((Message("user", "What is the capital of France?"),), max_tokens=20))
         assert "Paris" in reply.message.text
         assert reply.usage.input_tokens > reply.usage.output_tokens > 0
         assert not model.info.native_tools
         with pytest.raises(ContextOverflow):
-            model.reply(Request((Message("user", "word " * 5000),)))
+            model.reply(Request((Message("user", "word " * 7000),)))
         with pytest.raises(urllib.error.HTTPError, match="401"):
             urllib.request.urlopen(f"{model.chat.openai_api_base}/chat/completions", b"{}")
     assert not psutil.Process().children()

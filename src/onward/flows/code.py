@@ -7,6 +7,8 @@ from contextlib import suppress
 
 _FENCED = re.compile(r"```[ \t]*(\w*)[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
 _DEFINES = re.compile(r"^(?:async def|def|class) (?![tT]est[_A-Z])(\w+)", re.MULTILINE)
+_ASSERTION = re.compile(r"^assert\b.*(?:\n[ \t)\]}].*)*\n?", re.MULTILINE)
+"""A model's own are often wrong or cut off, and would keep a right function from being imported."""
 
 
 def code_in(reply: str) -> str:
@@ -17,7 +19,7 @@ def code_in(reply: str) -> str:
     for code in earlier:
         with suppress(SyntaxError, ValueError, RecursionError):
             needed += [ast.unparse(node) for node in ast.parse(code).body if _is_needed(node, last)]
-    return "\n\n".join([*needed, last])
+    return "\n\n".join([*needed, _ASSERTION.sub("", last).rstrip() if _DEFINES.search(last) else last])
 
 
 def script_in(reply: str) -> str:
