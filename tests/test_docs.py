@@ -13,8 +13,8 @@ from tests.projects import write
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-OF_OTHER_TOOLS = {"--benchmark-json", "--export-json", "--help"}
-FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
+OF_OTHER_TOOLS = {"--benchmark-json", "--export-json", "--help", "--num_processes"}
+FLAG = re.compile(r"(?<![\w-])--[a-z][a-z_-]+")
 
 
 def flags_of(command):

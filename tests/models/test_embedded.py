@@ -81,7 +81,7 @@ def test_a_file_or_a_checkpoint_that_llama_cpp_cannot_use_is_explained(tmp_path,
 
 @pytest.mark.slow
 def test_a_converted_model_makes_sense_is_closed_to_others_and_stops():
-    options = {"temperature": 0, "threads": 1, "slots": 2}
+    options, others = {"temperature": 0, "threads": 1, "slots": 2}, set(psutil.Process().children())
     with pytest.raises(UsageError, match="slots is 0"):
         Agent(TINY, model_options={"slots": 0}).run("Greet.")
     with open_model(ModelSettings(model=TINY, model_options=options), 1000, Progress()) as model:
@@ -94,7 +94,7 @@ def test_a_converted_model_makes_sense_is_closed_to_others_and_stops():
             model.reply(Request((Message("user", "word " * 7000),)))
         with pytest.raises(urllib.error.HTTPError, match="401"):
             urllib.request.urlopen(f"{model.chat.openai_api_base}/chat/completions", b"{}")
-    assert not psutil.Process().children()
+    assert set(psutil.Process().children()) <= others
 
 
 @pytest.mark.slow
