@@ -3,7 +3,7 @@
 TASK is gsm8k, mbpp or hotpotqa, and DATA the folder with their JSON Lines files. FOLDER keeps the journal and the
 results, so the same command goes on after an interruption. It needs `pip install dspy`.
 
-python -m benchmarks.flow_quality TASK DATA FOLDER [--designs 2] [--examples 8] [--slots 8] [--threads N]
+python -m benchmarks.flow_quality TASK DATA FOLDER [--designs 1] [--examples 1] [--slots 8] [--threads N]
 """
 
 import argparse
@@ -94,6 +94,13 @@ def chain_of_thought(model, question):
     return answer, sum(spent)
 
 
+def in_its_favour(answer):
+    """The model copies the braces of DSPy's template around its answer, and writes yes and no as Python does."""
+    text = str(answer or "").strip()
+    text = text[1:-1] if text.startswith("{") and text.endswith("}") else text
+    return {"True": "yes", "False": "no"}.get(text, text)
+
+
 def main(task, data, folder, designs, examples, **server):
     folder = (folder / task).resolve()
     os.environ["ONWARD_HOME"] = str(folder)
@@ -105,15 +112,13 @@ def main(task, data, folder, designs, examples, **server):
         report = once("eval", lambda: Flow.load(saved, model, context_tokens=CEILING).evaluate(test), model)
         cases = read_examples(Order(task="eval"), None, test)
         score = scorer_for(None, cases, Snippets(SandboxSettings(), 10).run)
-        left = cases[len(read(results)) :]
-        replies = ThreadPoolExecutor(model.info.slots).map(
-            partial(chain_of_thought, model), [each.question for each in left]
-        )
-        for case, (answer, tokens) in zip(left, replies, strict=True):
-            add(results, {"answer": answer, "tokens": tokens, "score": score(str(answer or ""), case)})
+        left = [each.question for each in cases[len(read(results)) :]]
+        for answer, tokens in ThreadPoolExecutor(model.info.slots).map(partial(chain_of_thought, model), left):
+            add(results, {"answer": answer, "tokens": tokens})
     theirs = read(results)
+    scores = [score(in_its_favour(each["answer"]), case) for each, case in zip(theirs, cases, strict=True)]
     rows = [(arm.name, arm.score, arm.tokens) for arm in report.arms]
-    rows.append(("DSPy", mean_of([each["score"] for each in theirs]), fmean(each["tokens"] for each in theirs)))
+    rows.append(("DSPy", mean_of(scores), fmean(each["tokens"] for each in theirs)))
     print(
         *designed.designs, report.verdict, "| | Score | 95% interval | Tokens a question |\n|---|---|---|---|", sep="\n"
     )
@@ -127,8 +132,8 @@ if __name__ == "__main__":
     parser.add_argument("task", choices=["gsm8k", "mbpp", "hotpotqa"])
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--designs", type=int, default=2)
-    parser.add_argument("--examples", type=int, default=8)
+    parser.add_argument("--designs", type=int, default=1)
+    parser.add_argument("--examples", type=int, default=1)
     parser.add_argument("--slots", type=int, default=8)
     parser.add_argument("--threads", type=int)
     main(**vars(parser.parse_args()))
