@@ -175,3 +175,10 @@ def test_users_add_operators_and_hear_what_is_wrong_with_them(tmp_path, own_oper
         flow_of(tmp_path, ["Custom", "IsEven"], adding)[0](SUM)
     with pytest.raises(UsageError, match="docstring"):
         operator()(lambda work, desk: "")
+
+
+@pytest.mark.parametrize(("remainder", "is_right"), [(0, True), (1, False)])
+def test_an_answer_that_fails_the_flows_own_check_comes_with_a_warning(caplog, remainder, is_right):
+    model = executor(lambda _: f"```python\ndef is_even(n):\n    return n % 2 == {remainder}\n```")
+    assert "def is_even" in Flow.load("code", model)("Write is_even.", tests="assert is_even(4)")
+    assert ("last check failed" not in caplog.text) == is_right

@@ -23,6 +23,7 @@ from onward.flows.report import Answer, FlowReport, Results
 from onward.flows.scorers import Scorer, scorer_for
 from onward.flows.workshop import Workshop
 from onward.formats.configuration import storable
+from onward.formats.text import one_line
 from onward.journal.runs import Journal
 from onward.models.providers import Models
 from onward.progress import Progress
@@ -148,6 +149,8 @@ def _answer(
         outcome = run(graph, example.question)
         row = {FLOW: Attempt(outcome.work.answer, outcome.tokens)}
         if scorer is None:
+            if len(examples) == 1 and outcome.work.verdict is False:
+                workshop.session.progress.warn(f"The flow's last check failed: {one_line(outcome.work.feedback, 200)}")
             return row
         row |= comparison.rivals(workshop, example.question, outcome) if order.baselines else {}
         return {name: replace(each, score=workshop.score(scorer, each.answer, example)) for name, each in row.items()}

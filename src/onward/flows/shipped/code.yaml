@@ -8,3 +8,4 @@ steps:
   loop:
   - Test
   - Revise
+- Test
