@@ -4,9 +4,9 @@ from benchmarks.flat_cost import measure
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("client", ["openai", "anthropic"])
-def test_experiment_300_costs_what_experiment_50_did(client, tmp_path):
-    figures = measure(client, tmp_path)
+def test_experiment_300_costs_what_experiment_50_did(tmp_path):
+    """With the client whose rules are strictest. The benchmark measures both."""
+    figures = measure("anthropic", tmp_path)
     print(figures)
     assert figures.violations == []
     assert figures.request_growth <= 1.2
