@@ -23,8 +23,8 @@ from onward.journal.records import Choice
 from onward.journal.runs import Journal
 from onward.training.grpo import Grpo
 
-SETTINGS = {"reward": "flowsteer", "layers": 8, "learning_rate": 5e-4}
-WARM_STEPS, REAL_EXAMPLES = 6, 8
+SETTINGS = {"reward": "flowsteer", "layers": 8, "learning_rate": 1.5e-3, "workers": 8}
+WARM_START, REAL_EXAMPLES = {"warm_start": 14, "group": 2}, 8
 ARMS = ["seed 0", "seed 1", "no token mask", "no conditional release", "new task", "new operator", "real"]
 
 
@@ -90,7 +90,7 @@ def main(data, folder, arms, steps, examples):
         return onward.train("director", data=rows, out=folder / name, **settings)
 
     def grpo(name, seed):
-        warm = trained(f"warm {seed}", warm_start=WARM_STEPS, seed=seed)
+        warm = trained(f"warm {seed}", seed=seed, **WARM_START)
         return warm, trained(name, policy=warm.out, steps=steps, seed=seed)
 
     for arm in (each for each in arms if each not in [done["arm"] for done in read(folder / "results.jsonl")]):

@@ -25,7 +25,8 @@ from onward.training.report import WARM_START
 from onward.training.segments import Rollout, Segment
 from onward.training.warm_start import ByChance, episode
 
-_WARM_START_RATE = 1e-3
+_WARM_START_FACTOR, _HIGHEST_WARM_START_RATE = 10, 4e-3
+"""Imitation has a far steadier gradient than GRPO, and bears a higher learning rate."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,6 @@ def course(
     scorer = scorer_for(scorer or plan.scorer, questions.all, workshop.python)
     directing = Directing(room, plan, workshop, scorer, Muted(first_warning=session.progress))
     grpo = Grpo(room, plan, directing.play, questions.training, questions.held_out)
-    warm = Phase(
-        WARM_START, plan.warm_start, plan.batch * plan.group, _WARM_START_RATE, partial(directing.warm_up, grpo)
-    )
+    rate = min(_WARM_START_FACTOR * plan.learning_rate, _HIGHEST_WARM_START_RATE)
+    warm = Phase(WARM_START, plan.warm_start, plan.batch * plan.group, rate, partial(directing.warm_up, grpo))
     return Course([warm, grpo.phase()], grpo.evaluate)

@@ -1,5 +1,6 @@
 """Distillation: the summariser imitates a teacher's summaries, and is judged by the evidence that its own keep."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -49,15 +50,16 @@ def course(room: Classroom, plan: SummariserPlan, recordings: list[Recording]) -
 
 
 def _taught(room: Classroom, plan: SummariserPlan, recordings: list[Recording], ceiling: int) -> Pairs:
-    """The teacher gets no more runs once the steps have enough."""
+    """The teacher gets no more than the steps can use, and one long run does not take it all."""
 
     def pairs_of(recording: Recording) -> list[Pair]:
-        found = recording.pairs or Teacher(room.session, ceiling).pairs(recording)
+        found = recording.pairs or Teacher(room.session, ceiling).pairs(recording, share)
         return [each for each in found if _segments(room.learner.network, each, 0)]
 
     pairs, runs_held_out, teacher = Pairs([], []), 0, room.session.models.main.info
     waiting, at_once = room.chance("runs").sample(recordings, len(recordings)), teacher.slots if teacher.local else 4
     wanted, most_held_out = max(plan.steps * plan.batch * room.team.size, 1), plan.held_out_of(len(recordings))
+    share = math.ceil(max(wanted / (len(recordings) - most_held_out), plan.examples / most_held_out))
     while waiting and (missing := wanted - len(pairs.training)) > 0:
         taken, waiting = waiting[: min(at_once, missing)], waiting[min(at_once, missing) :]
         for found in room.each(f"Collecting summaries: {len(pairs.training):,} so far", taken, pairs_of):

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from onward.agent.session import Session
 from onward.errors import ContextOverflow
@@ -25,14 +26,14 @@ class Teacher:
     def info(self) -> ModelInfo:
         return self.session.models.main.info
 
-    def pairs(self, recording: Recording) -> list[Pair]:
+    def pairs(self, recording: Recording, most: int) -> list[Pair]:
         """Piece by piece, up to the first reply that working memory would refuse."""
         summaries = Summariser(self, self.session.progress).rewrite(
             Summary(), recording.steps, recording.task, Room(self.ceiling).summary, self.ceiling
         )
         found = []
         with suppress(NoSummary, ContextOverflow):
-            for summary in summaries:
+            for summary in islice(summaries, most):
                 found.append(Pair(self._asked[-1], summary.text))
         return found
 
