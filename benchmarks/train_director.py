@@ -23,8 +23,8 @@ from onward.journal.records import Choice
 from onward.journal.runs import Journal
 from onward.training.grpo import Grpo
 
-SETTINGS = {"reward": "flowsteer", "layers": 8, "learning_rate": 1.5e-3, "workers": 8}
-WARM_START, REAL_EXAMPLES = {"warm_start": 14, "group": 2}, 8
+SETTINGS = {"reward": "flowsteer", "layers": 8, "learning_rate": 1.5e-3, "workers": 24}
+WARM_START, REAL_EXAMPLES = {"warm_start": 14, "group": 2, "examples": 6}, 8
 ARMS = ["seed 0", "seed 1", "no token mask", "no conditional release", "new task", "new operator", "real"]
 
 

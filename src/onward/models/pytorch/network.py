@@ -63,7 +63,6 @@ def load(name: str, progress: Progress) -> Network:
     transformers.logging.disable_progress_bar()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     device = placement().device
-    dtype = torch.bfloat16 if device.type == "cuda" and torch.cuda.is_bf16_supported(False) else torch.float32
     base = str(folder.resolve()) if folder.is_dir() else name  # An adapter notes it, and may be used from anywhere.
     try:
         base = PeftConfig.from_pretrained(base).base_model_name_or_path if is_adapter(name) else base
@@ -71,7 +70,7 @@ def load(name: str, progress: Progress) -> Network:
         if not tokenizer.chat_template:
             raise UsageError(f"{base} has no chat template. Choose an instruction-tuned model.")
         model = transformers.AutoModelForCausalLM.from_pretrained(
-            base, dtype=dtype, device_map={"": device}, use_safetensors=True
+            base, dtype=_precision(device, base), device_map={"": device}, use_safetensors=True
         )
         _pack(model, base)
         if is_adapter(name):
@@ -85,6 +84,15 @@ def load(name: str, progress: Progress) -> Network:
             "Check the name, and the connection to huggingface.co if it is there."
         ) from error
     return Network(name, model, tokenizer)
+
+
+def _precision(device: Any, name: str) -> Any:
+    """A CPU with instructions for bfloat16 is twice as fast in it. Weights that were saved in 32 bits keep them."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float32
+    is_native = device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    is_saved_so = transformers.AutoConfig.from_pretrained(name).dtype == torch.bfloat16
+    return torch.bfloat16 if is_native and is_saved_so else torch.float32
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
@@ -87,8 +88,13 @@ def _attend(
     for span in spans:
         its_keys, its_values = span.past(layer.layer_idx, keys, values)
         mask = span.mask(its_keys, options.get("sliding_window"))
-        own = queries[:, :, span.rows]
-        outputs.append(sdpa_attention_forward(layer, own, its_keys, its_values, mask, scaling=options["scaling"])[0])
+        own, scale = queries[:, :, span.rows], options["scaling"]
+        if own.shape[2] == 1:  # The heads that share keys pass as several queries of one, so the cache is read once.
+            grouped = own.reshape(1, keys.shape[1], -1, own.shape[3])
+            attended = scaled_dot_product_attention(grouped, its_keys, its_values, mask, scale=scale)
+            outputs.append(attended.reshape(1, 1, own.shape[1], -1))
+        else:
+            outputs.append(sdpa_attention_forward(layer, own, its_keys, its_values, mask, scaling=scale)[0])
     return torch.cat(outputs, dim=1), None
 
 
