@@ -17,7 +17,7 @@ setup: .venv/installed
 
 # Only a tenth of these modules are ever imported, so compiling all of them would be a minute lost.
 .venv/train-installed: .venv/dev-installed
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[local,dev,train]' trl
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[local,dev,ray,train]' trl scikit-learn xgboost-cpu
 	@touch $@
 
 demo: setup

@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, S
 
 DEFAULT_CONTEXT_TOKENS = 32_000
 LEAST_CONTEXT_TOKENS = 500
+NO_MODEL = "none"
 
 
 def home() -> Path:
@@ -153,6 +154,10 @@ class CodeSettings(JobSettings, SandboxSettings):
         if self.librarian_model and not self.librarian:
             raise ValueError("--librarian-model and --no-librarian conflict. Choose one.")
         return self
+
+    @property
+    def editable(self) -> tuple[str, ...]:
+        return self.edit
 
     @property
     def commands(self) -> list[str]:

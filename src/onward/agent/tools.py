@@ -30,7 +30,12 @@ def _as_list(items: Any) -> Any:
     return [items] if isinstance(items, dict | str) else items
 
 
+def _as_mapping(items: Any) -> Any:
+    return json.loads(items) if isinstance(items, str) and items.lstrip().startswith("{") else items
+
+
 Listed = Annotated[Sequence[T], BeforeValidator(_as_list)]
+Mapped = Annotated[dict[str, T], BeforeValidator(_as_mapping)]
 
 
 @dataclass(frozen=True)
@@ -44,9 +49,11 @@ class Tool:
     """Whether it says that it changes nothing."""
 
 
-def function_tool(function: Callable[..., Any], *, repeatable: bool = False, description: str | None = None) -> Tool:
+def function_tool(
+    function: Callable[..., Any], *, repeatable: bool = False, name: str = "", description: str | None = None
+) -> Tool:
     """The signature gives the schema, and the docstring the description. A `ToolCall` parameter gets the call."""
-    name = function.__name__
+    name = name or function.__name__
     hints = get_type_hints(function, include_extras=True)
     own = [parameter for parameter, hint in hints.items() if hint is ToolCall]
     fields: dict[str, Any] = {

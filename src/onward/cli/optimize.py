@@ -17,6 +17,7 @@ def command(
     minimize: Annotated[bool | None, option("Lower is better.", None, "--minimize")] = None,
     maximize: Annotated[bool | None, option("Higher is better.", None, "--maximize")] = None,
     edit: Annotated[list[str] | None, option("Files that the model may change; repeats.", "GLOB")] = None,
+    param: Annotated[list[str] | None, option("A range such as depth=2..12 or mode=a,b; repeats.", "SPEC")] = None,
     check: Annotated[str | None, option("A command that must pass for a keep.", "CMD")] = None,
     goal: Annotated[str | None, option("What you want, and what to try or avoid.", "TEXT|@FILE")] = None,
     read: Annotated[list[str] | None, option("More files to show the model; repeats.", "GLOB")] = None,
@@ -33,8 +34,14 @@ def command(
         str | None, option("Confirm gains at `each` keep or at the `end`. Default: auto.", "WHEN")
     ] = None,
     max_slowdown: Annotated[
-        float | None, option("A candidate's time against the baseline's. Default: 1.5.", "X")
+        float | None, option("A candidate's time against the baseline's. Default: 1.5; 10 with --param.", "X")
     ] = None,
+    plateau: Annotated[int | None, option("Branch after so many edits without a gain. Default: 10.", "N")] = None,
+    workers: Annotated[int | None, option("Experiments at a time. Default: 1.", "N")] = None,
+    alone: o.Alone = None,
+    gpus: o.Gpus = None,
+    cpus: o.Cpus = None,
+    cluster: o.Cluster = None,
     self_check: o.SelfCheck = None,
     experiments: o.Experiments = None,
     target: o.Target = None,

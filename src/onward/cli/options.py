@@ -48,6 +48,12 @@ Timeout = Annotated[str | None, option("For each command. By default it follows 
 SelfCheck = Annotated[
     bool | None, option("Test the commands on broken code first. Default: on.", None, "--self-check/--no-self-check")
 ]
+Alone = Annotated[
+    bool | None, option("Measure with nothing else running. Default: for a time.", None, "--alone/--no-alone")
+]
+Gpus = Annotated[int | None, option("GPUs for each worker, which no other sees.", "N")]
+Cpus = Annotated[int | None, option("CPUs that each worker asks the cluster for. Default: 1.", "N")]
+Cluster = Annotated[str | None, option("Evaluate on this Ray cluster; `local` starts one.", "ADDRESS")]
 
 Search = Annotated[str | None, option("The search service: searxng, or brave with BRAVE_API_KEY.", "NAME")]
 SearchUrl = Annotated[str | None, option("Where your SearXNG is.", "URL")]

@@ -100,11 +100,15 @@ def _result(report: Report) -> Iterator[str]:
         return
     if rejection := closing.get("rejection"):
         yield f"The final patch did not hold up: {rejection}. Its candidates remain, for `onward diff --experiment N`."
+    for rule in report.rules:
+        yield f"Ruled out, as it kept failing: {rule}."
     if not report.kept:
         yield f"No gain found{'' if closing else ' so far'}: {report.metric} stays at {figure(baseline)}."
         return
     unsure = "" if closing else " so far" + (", provisionally" if report.provisional else "")
     yield f"{report.metric}: {figure(baseline)} → {figure(best)}{_ratio(baseline, best)}{unsure}"
+    if params := report.params:
+        yield f"  With {' '.join(f'{name}={value}' for name, value in params.items())}"
     if (gain := closing.get("gain")) and gain["confidence"] < 1:
         interval = f"{figure(gain['low'], 3)} to {figure(gain['high'], 3)}"
         yield f"  Measured again on a fresh copy: a gain of {interval}, with {gain['confidence']:.0%} confidence."
@@ -119,7 +123,8 @@ def _result(report: Report) -> Iterator[str]:
             doubt = "" if better else ". That is no gain, so the patch may be fitted to the benchmark"
             yield f"  Holdout: {figure(before)} → {figure(after)}{doubt}."
     for worth in closing.get("ablation", ()):
-        idea = one_line(report.experiment(worth["experiment"]).hypothesis, 60)
+        change = report.experiment(worth["experiment"])
+        idea = one_line(change.hypothesis, 60) if change.targets else "the values of the parameters"
         verdict = (
             "dropped, as it no longer matters"
             if worth["dropped"]

@@ -39,8 +39,18 @@ def as_consent(trust: bool | Consent) -> Consent:
     return trust if callable(trust) else lambda _: trust
 
 
-def load(kind: type[S], job: str, root: Path, given: Mapping[str, Any], consent: Consent) -> S:
-    """The caller's values, then ONWARD_* variables, then the project's file, then the defaults."""
+def load(
+    kind: type[S],
+    job: str,
+    root: Path,
+    given: Mapping[str, Any],
+    consent: Consent,
+    implied: Callable[[], Layer | None] | None = None,
+) -> S:
+    """The caller's values, then ONWARD_* variables, then the project's file, then the defaults.
+
+    If none of them names a command, what the project's other files have `implied` comes before the defaults.
+    """
     path = root / FILE_NAME
     content, tables = _read(path)
     of_other_jobs = {key for other in _JOBS.values() for key in known_keys(other)} - set(known_keys(kind))
@@ -52,6 +62,8 @@ def load(kind: type[S], job: str, root: Path, given: Mapping[str, Any], consent:
     if isinstance(written.get("docs"), str):
         written["docs"] = str(root / Path(written["docs"]).expanduser())
     layers = [Layer(written, str(path)), *from_environment(kind), Layer(given)]
+    if implied and "run" not in merge(layers) and (lowest := implied()):
+        layers.insert(0, lowest)
 
     alias, chosen_by = merge(layers).get("model", (None, None))
     if chosen_by and (definition := _definition(tables["models"], alias, path)):
@@ -116,7 +128,7 @@ def _underscored(table: dict[str, Any]) -> dict[str, Any]:
 
 def _risks(values: dict[str, Any], settings: ModelSettings, root: Path) -> dict[str, Any]:
     """What could send a key or a private file somewhere new, or opens the sandbox."""
-    keys = ("api_key_env", "network", "readable", "writable", "env", "web", "search_url", "allow_private")
+    keys = ("api_key_env", "network", "readable", "writable", "env", "web", "search_url", "allow_private", "cluster")
     risks = {key: values[key] for key in keys if key in values and getattr(settings, key)}
     if "sandbox" in values and not getattr(settings, "sandbox", True):
         risks["sandbox"] = False

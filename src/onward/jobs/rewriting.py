@@ -21,16 +21,18 @@ def functions(path: str, text: str) -> list[Symbol]:
     return [each for each in known if each.is_function and named(known, each.name) == [each]]
 
 
-def edits_for(path: str, text: str, symbol: Symbol | None, reply: str) -> list[dict[str, str]]:
-    """With no symbol, the reply is the whole file."""
-    return _function_edits(path, text, symbol, reply) if symbol else [{"path": path, "content": reply.rstrip() + "\n"}]
+def edits_for(path: str, text: str, symbol: Symbol | None, reply: str, hoists: bool = True) -> list[dict[str, str]]:
+    """With no symbol, the reply is the whole file. Unless it `hoists` them, imports stay beside the function."""
+    if symbol is None:
+        return [{"path": path, "content": reply.rstrip() + "\n"}]
+    return _function_edits(path, text, symbol, reply, hoists)
 
 
 def source(text: str, symbol: Symbol) -> str:
     return textwrap.dedent("".join(split_lines(text)[symbol.start - 1 : symbol.end]))
 
 
-def _function_edits(path: str, text: str, symbol: Symbol, reply: str) -> list[dict[str, str]]:
+def _function_edits(path: str, text: str, symbol: Symbol, reply: str, hoists: bool) -> list[dict[str, str]]:
     """Takes the definitions from a reply, without its usage examples, and puts its imports where they belong."""
     reply = textwrap.dedent(reply)
     defined = symbols(path, reply)
@@ -40,7 +42,7 @@ def _function_edits(path: str, text: str, symbol: Symbol, reply: str) -> list[di
     else:
         new = reply[: max(each.span[1] for each in defined)] if defined else reply
     edits = []
-    if language_name(path) == "python":
+    if hoists and language_name(path) == "python":
         imports = re.findall(r"^(?:import|from) [^(\n]*$", reply, re.MULTILINE)
         new = "".join(line for line in split_lines(new) if line.rstrip("\n") not in imports)
         needed = [line for line in imports if line not in text.split("\n") and _is_used(line, new)]

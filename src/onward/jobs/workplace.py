@@ -1,8 +1,8 @@
 """How a job that changes code begins: a snapshot of the project, a sandbox around it, and a session."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,8 +82,12 @@ def at_work(
     *,
     timed: bool,
     default_steps: int | None = None,
+    while_thinking: Callable[[], AbstractContextManager[object]] | None = None,
 ) -> Iterator[Workplace]:
-    """For a run that has its snapshot. If commands are `timed`, the original gets no head start from old builds."""
+    """For a run that has its snapshot. If commands are `timed`, the original gets no head start from old builds.
+
+    A model on this machine works only within `while_thinking`.
+    """
     run = journal.find(run_id)
     project = _project(journal, run, run.facts["original"], settings)
     since = run.started_at if timed else None
@@ -91,7 +95,11 @@ def at_work(
         closing(Sandbox(project, settings, journal.folder(run_id), settings.commands, since)) as sandbox,
         open_models(settings, progress, given) as models,
         drive(
-            journal, run_id, settings.bounded(bool(models.main.info.price), default_steps), models, progress
+            journal,
+            run_id,
+            settings.bounded(bool(models.main.info.price), default_steps),
+            models.holding(while_thinking) if while_thinking else models,
+            progress,
         ) as session,
         closing(Finder(project, sandbox.scratch / "librarian", session)) as finder,
     ):
@@ -107,7 +115,9 @@ def at_work(
 
 def _project(journal: Journal, run: Run, original: str, settings: CodeSettings) -> Project:
     root = folder_of(run)
-    return Project(root, store_of(journal, run.id), original, Globs(settings.edit, root), Globs(settings.hide, root))
+    return Project(
+        root, store_of(journal, run.id), original, Globs(settings.editable, root), Globs(settings.hide, root)
+    )
 
 
 def _glob_remedy(pattern: str, paths: list[str], root: Path) -> str:

@@ -4,12 +4,14 @@ import json
 import time
 from dataclasses import asdict, fields
 from sqlite3 import Row
+from typing import Any
 
 from onward.journal.database import Database
-from onward.journal.records import Evaluation, Experiment
+from onward.journal.records import Evaluation, Experiment, Proposal
 from onward.search.query import match_any
 
 _COUNTED = "run_id = ? AND NOT set_aside"
+_AS_JSON = ("targets", "params", "ranges", "combines")
 
 
 class Ledger:
@@ -18,8 +20,27 @@ class Ledger:
         self._run = run_id
 
     def add_experiment(self, experiment: Experiment) -> None:
-        columns = asdict(experiment) | {"targets": json.dumps(experiment.targets)}
+        columns = asdict(experiment) | {name: json.dumps(getattr(experiment, name)) for name in _AS_JSON}
         self._db.insert("experiments", run_id=self._run, finished_at=time.time(), **columns)
+
+    def put_proposal(self, proposal: Proposal) -> None:
+        sql = "INSERT OR REPLACE INTO proposals VALUES (?, ?, ?)"
+        self._db.rows(sql, self._run, proposal.number, json.dumps(asdict(proposal)))
+
+    def proposals(self) -> list[Proposal]:
+        rows = self._db.rows("SELECT content FROM proposals WHERE run_id = ? ORDER BY number", self._run)
+        stored = (json.loads(row["content"]) for row in rows)
+        return [Proposal(**each | {"draft": _restored(each["draft"])}) for each in stored]
+
+    def settle(self, proposal: int, experiment: Experiment) -> None:
+        """The proposal becomes this experiment, with the evaluations whose labels begin with its number."""
+        with self._db.transaction():
+            self.add_experiment(experiment)
+            self._db.rows("DELETE FROM proposals WHERE run_id = ? AND number = ?", self._run, proposal)
+            self._db.rows(
+                f"UPDATE evaluations SET experiment = ? WHERE {_COUNTED} AND label > ? AND label < ?",
+                *(experiment.number, self._run, f"{proposal}/", f"{proposal}0"),  # 0 is the character after /.
+            )
 
     def experiments(self) -> list[Experiment]:
         rows = self._db.rows("SELECT * FROM experiments WHERE run_id = ? ORDER BY number", self._run)
@@ -82,8 +103,12 @@ class Ledger:
 
 def _experiment(row: Row) -> Experiment:
     columns = {field.name: row[field.name] for field in fields(Experiment)}
-    columns.update(targets=tuple(json.loads(row["targets"])), tested=bool(row["tested"]))
-    return Experiment(**columns)
+    return _restored(columns | {name: json.loads(row[name]) for name in _AS_JSON})
+
+
+def _restored(values: dict[str, Any]) -> Experiment:
+    values.update({name: tuple(values[name]) for name in ("targets", "combines")}, promising=bool(values["promising"]))
+    return Experiment(**values)
 
 
 def _evaluation(row: Row) -> Evaluation:

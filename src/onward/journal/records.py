@@ -8,6 +8,7 @@ from onward.formats.text import clip, encodable
 
 Status = Literal["running", "paused", "interrupted", "finished", "failed"]
 Verdict = Literal["kept", "discarded", "failed", "refused"]
+Source = Literal["model", "branch", "sampler", "combination"]
 Command = Literal["run", "check", "holdout", "profile"]
 
 
@@ -176,8 +177,33 @@ class Experiment:
     targets: tuple[str, ...] = ()
     notes: str = ""
     patch: str = ""
-    tested: bool = False
+    tested: int = 0
+    """Against how many incumbents it was put to the test. Each uses up a share of the run's error rate."""
     tool_call_id: int | None = None
+    source: Source = "model"
+    """`branch` is the model too, building on another candidate than the best."""
+    params: Mapping[str, int | float | str] = field(default_factory=dict)
+    ranges: Mapping[str, str] = field(default_factory=dict)
+    """Where the sampler is to search from now on."""
+    combines: tuple[int, ...] = ()
+    promising: bool = False
+    """Whether it seemed better than its parent, although it was not kept."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """An experiment that has no verdict yet. Workers finish in any order, so its own number comes only with that."""
+
+    number: int
+    draft: Experiment
+    rival: str
+    """The tree that it must beat."""
+    test: int
+    """Its place among the run's tests, which sets its level."""
+    repeated: bool = False
+    """Whether it had another rival before."""
+    rebased: bool = False
+    """Whether it had another tree before."""
 
 
 @dataclass(frozen=True)

@@ -26,9 +26,9 @@ from onward.librarian.pointers import Pointer, chosen
 from onward.librarian.question import Question
 from onward.librarian.ranking import is_aside, ranked
 from onward.librarian.words import terms
-from onward.models.providers import NO_MODEL, ModelLike, separate
+from onward.models.providers import ModelLike, separate
 from onward.progress import Progress
-from onward.settings import JobSettings
+from onward.settings import NO_MODEL, JobSettings
 
 MOST_POINTERS = 1000
 GREP_SECONDS = 20

@@ -75,6 +75,11 @@ def actions(tools: tuple[ToolSchema, ...], may_answer: bool = True) -> Message:
     return Message("system", render(__package__, "actions", tools=tools, may_answer=may_answer))
 
 
+def exactly(properties: dict[str, Any]) -> dict[str, Any]:
+    """The schema of an object with these keys and no others."""
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
 def _as_text(message: Message) -> Message:
     """The same message, under the same id, in the roles that every chat template knows."""
     if message.role == "tool":
@@ -89,11 +94,8 @@ def _as_text(message: Message) -> Message:
 
 
 def _schema(tools: tuple[ToolSchema, ...], may_answer: bool) -> dict[str, Any]:
-    def exactly(**properties: Any) -> dict[str, Any]:
-        return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-    calls = [exactly(tool={"const": tool.name}, arguments=tool.parameters) for tool in tools]
-    return {"anyOf": [*calls, exactly(answer={"type": "string"})] if may_answer else calls}
+    calls = [exactly({"tool": {"const": tool.name}, "arguments": tool.parameters}) for tool in tools]
+    return {"anyOf": [*calls, exactly({"answer": {"type": "string"}})] if may_answer else calls}
 
 
 def _json_object(text: str) -> Any:

@@ -1,17 +1,18 @@
 """From what the user named to a model that is ready to be called."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onward.errors import UsageError
 from onward.formats.secrets import is_secret
+from onward.journal.records import Reply
 from onward.models.prices import flat_price
-from onward.models.protocol import Model
+from onward.models.protocol import Model, ModelInfo, Request
 from onward.models.pytorch import is_adapter, require_extra
 from onward.progress import Progress
-from onward.settings import DEFAULT_CONTEXT_TOKENS, ROLES, JobSettings, ModelSettings
+from onward.settings import DEFAULT_CONTEXT_TOKENS, NO_MODEL, ROLES, JobSettings, ModelSettings
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -23,7 +24,6 @@ EMBEDDED = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 ModelLike: TypeAlias = "str | Model | BaseChatModel"
 Given: TypeAlias = "dict[str, Model | BaseChatModel]"
 """Models that the caller made in Python, by the setting that they stand for."""
-NO_MODEL = "none"
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,33 @@ class Models:
     summariser: Model | None
     librarian: Model | None = None
     director: Model | None = None
+
+    def holding(self, lock: Callable[[], AbstractContextManager[object]]) -> "Models":
+        """The same, but those on this machine hold a lock while they work."""
+        models = [getattr(self, each.name) for each in fields(self)]
+        held = {id(each): _Holding(each, each.info, lock) for each in models if each and each.info.local}
+        return Models(*(held.get(id(each), each) for each in models))
+
+
+@dataclass(frozen=True)
+class _Holding:
+    model: Model
+    info: ModelInfo
+    lock: Callable[[], AbstractContextManager[object]]
+
+    def reply(self, request: Request) -> Reply:
+        with self.lock():
+            return self.model.reply(request)
+
+
+@dataclass(frozen=True)
+class Absent:
+    """In the main model's place, in a run that has no use for one."""
+
+    info: ModelInfo
+
+    def reply(self, request: Request) -> Reply:
+        raise AssertionError("A run without a main model has called it.")
 
 
 def separate(settings: dict[str, Any]) -> tuple[dict[str, Any], Given]:

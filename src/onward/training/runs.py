@@ -19,10 +19,10 @@ from onward.jobs.project_file import Consent
 from onward.journal.records import Run
 from onward.journal.runs import Journal
 from onward.models.protocol import Model
-from onward.models.providers import NO_MODEL, Given, ModelLike, separate
+from onward.models.providers import Given, ModelLike, separate
 from onward.models.pytorch import require_extra
 from onward.progress import Progress
-from onward.settings import FlowSettings
+from onward.settings import NO_MODEL, FlowSettings
 from onward.training.plan import DirectorPlan, GrpoPlan, Plan, ResearcherPlan, SummariserPlan
 from onward.training.questions import Questions, read_questions
 from onward.training.recordings import Recording, read_recordings

@@ -1,6 +1,6 @@
 """Sets a training run up: the policy, the models around it, and its role's course."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -8,10 +8,8 @@ import torch
 from onward.agent.session import drive
 from onward.errors import BudgetReached, Paused
 from onward.flows.scorers import Scorer
-from onward.journal.records import Reply
 from onward.journal.runs import Journal
-from onward.models.protocol import ModelInfo, Request
-from onward.models.providers import Given, open_models
+from onward.models.providers import Absent, Given, open_models
 from onward.models.pytorch.dialogue import info_of
 from onward.models.pytorch.network import load
 from onward.progress import Muted, Progress
@@ -28,16 +26,6 @@ from onward.training.trainer import Trainer
 
 Material = Questions | list[Recording]
 _WORKERS = 16
-
-
-@dataclass(frozen=True)
-class _PolicyAlone:
-    """In the main model's place, where there is no use for one. Rollouts get dialogues of their own."""
-
-    info: ModelInfo
-
-    def reply(self, request: Request) -> Reply:
-        raise AssertionError("A training run without a main model has called it.")
 
 
 def carry_out(
@@ -57,7 +45,7 @@ def carry_out(
     if isinstance(plan, SummariserPlan) and isinstance(material, list):
         material = summariser.usable(material, plan, network)
     if not _needs_a_main_model(plan, settings, material, given):
-        given = given | {"model": _PolicyAlone(replace(info_of(network), name="the policy"))}
+        given = given | {"model": Absent(replace(info_of(network), name="the policy"))}
     with (
         open_models(settings, progress, given) as models,
         drive(journal, run_id, settings, models, progress) as session,

@@ -32,7 +32,7 @@ class Project:
         return sorted(self._visible.keys() | self.changes(tree).keys())
 
     def editable_paths(self, tree: str) -> list[str]:
-        return sorted({*self._editable, *self.changes(tree)})
+        return sorted({*self._editable, *(path for path in self.changes(tree) if path in self.editable)})
 
     def entry(self, tree: str, path: str) -> Entry | None:
         return self.changes(tree).get(path) or self._visible.get(path)

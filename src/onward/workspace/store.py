@@ -4,9 +4,10 @@ import os
 import shutil
 import threading
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from onward.workspace.git import PRIVATE, GitError, fields, finish, git, start
 
@@ -98,6 +99,16 @@ class Store:
             finally:
                 timer.cancel()
                 process.kill()
+
+    @contextmanager
+    def packed(self, tree: str) -> Iterator[IO[bytes]]:
+        """All of a tree as a stream, for `git index-pack` in another store."""
+        with start(self.folder, "--git-dir=.", "pack-objects", "--revs", "--stdout", "-q", env=PRIVATE) as process:
+            assert process.stdin
+            assert process.stdout
+            process.stdin.write(f"{tree}\n".encode())
+            process.stdin.close()
+            yield process.stdout
 
     def diff(self, old: str, new: str) -> bytes:
         return self.git("-c", "core.quotePath=false", "diff-tree", "-p", "--binary", "--no-renames", old, new)

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from statistics import median
 
-from onward.jobs.optimize.experiment import Lab
 from onward.jobs.optimize.keep_rule import beats
-from onward.jobs.optimize.measure import Failed
+from onward.jobs.optimize.lab import Lab
+from onward.jobs.optimize.lineage import changes_in
+from onward.jobs.optimize.measure import Failed, Measurer
+from onward.jobs.optimize.tuning.params import FILE_NAME
+from onward.jobs.optimize.tuning.values import point_of, with_point
 from onward.journal.records import Experiment
-from onward.workspace.merge import merge
-from onward.workspace.project import Project
-from onward.workspace.store import File
+from onward.workspace.merge import transplant
 
 
 @dataclass(frozen=True)
@@ -21,28 +22,27 @@ class Worth:
     note: str = ""
 
 
-def ablate(lab: Lab, label: str) -> tuple[str, list[Worth]]:
+def ablate(lab: Lab, measurer: Measurer, label: str) -> tuple[str, list[Worth]]:
     """The tree without the changes that no longer matter, and the worth of each change."""
     state, plan, settings = lab.state, lab.plan, lab.plan.settings
     tree, worths = state.incumbent, []
-    if len(state.kept) < 2:
+    if len(changes := changes_in(state.experiments)) < 2:
         return tree, []
     pairs = plan.ablation_pairs(state.evidence.noisy)
     can_tell = pairs > 1 or not state.evidence.noisy  # One noisy pair gives a rough worth, and no grounds to drop.
-    befores = [lab.project.original, *(each.tree for each in state.kept[:-1])]
-    for experiment, before in zip(state.kept, befores, strict=True):
+    for experiment in changes:
         name = f"{label}/{tree[:12]} without {experiment.number}"
-        reduced = _without(lab.project, tree, experiment, before or "")
+        reduced = _without(lab, tree, experiment)
         if reduced is None or reduced in (tree, lab.project.original):
             note = "all that remains" if reduced == lab.project.original else "later changes rewrite or build on it"
             worths.append(Worth(experiment.number, None, note=note))
             continue
-        if lab.short_of(2 * pairs + 1) and not lab.measurer.has_begun(f"{name}/1"):
+        if lab.short_of(2 * pairs + 1) and not measurer.has_begun(f"{name}/1"):
             worths.append(Worth(experiment.number, None, note="no budget was left to measure it"))
             continue
         lab.session.progress.doing(f"Measuring the patch without experiment {experiment.number}")
         try:
-            values = [lab.measurer.pair(f"{name}/{n + 1}", None, reduced, tree) for n in range(pairs)]
+            values = [measurer.pair(f"{name}/{n + 1}", None, reduced, tree) for n in range(pairs)]
             scores = [(without * state.sign, whole * state.sign) for without, whole in values]
             gain = median(whole - without for without, whole in scores)
             # A change that earned its place gets the benefit of the doubt.
@@ -50,7 +50,7 @@ def ablate(lab: Lab, label: str) -> tuple[str, list[Worth]]:
             wins = sum(beats(whole, without, margin) for without, whole in scores)
             dropped = can_tell and wins <= pairs * 0.6 and gain <= margin + state.evidence.noise / 2
             if dropped and settings.check:
-                lab.measurer.require(lab.measurer.check(f"{name}/check", None, reduced))
+                measurer.require(measurer.check(f"{name}/check", None, reduced))
         except Failed:
             worths.append(Worth(experiment.number, None, note="the patch fails without it"))
             continue
@@ -59,21 +59,9 @@ def ablate(lab: Lab, label: str) -> tuple[str, list[Worth]]:
     return tree, worths
 
 
-def _without(project: Project, tree: str, experiment: Experiment, before: str) -> str | None:
-    """`tree` with one experiment's edits undone, or `None` if they cannot be told from later ones."""
-    store, after = project.store, experiment.tree or ""
-    paths = store.changes(before, after)
-    versions = [
-        dict(store.load({path: entry for path in paths if (entry := project.entry(each, path))}))
-        for each in (after, tree, before)
-    ]
-    files: dict[str, File | None] = {}
-    for path in paths:
-        base, ours, theirs = (version.get(path) for version in versions)
-        if base is None or ours is None or (theirs is None and ours != base):
-            return None
-        merged = merge(base.data, ours.data, theirs.data) if theirs else None
-        if theirs and merged is None:
-            return None
-        files[path] = None if merged is None else File(ours.mode, merged)
-    return project.with_files(tree, files)
+def _without(lab: Lab, tree: str, change: Experiment) -> str | None:
+    """`tree` with one change undone, or `None` if it cannot be told from later ones."""
+    project, params = lab.project, lab.plan.settings.params
+    if not change.targets:  # It stands for all the tuning.
+        return with_point(project, params, tree, point_of(project, params, project.original))
+    return transplant(project, tree, change.tree or "", lab.state.tree_of(change.parent), {FILE_NAME})

@@ -23,8 +23,7 @@ _NO_NETWORK = re.compile(
 _NOT_THERE = re.compile(r"no such file|not found|cannot find|does not exist|ENOENT|permission denied", re.I)
 
 
-def measure_baseline(measurer: Measurer, settings: OptimizeSettings, session: Session) -> Plan:
-    sandbox = measurer.evaluator.sandbox
+def measure_baseline(sandbox: Sandbox, settings: OptimizeSettings, session: Session, measurer: Measurer) -> Plan:
     original = sandbox.project.original
 
     def required(label: str, evaluation: Evaluation) -> Evaluation:
@@ -44,7 +43,7 @@ def measure_baseline(measurer: Measurer, settings: OptimizeSettings, session: Se
 
     runs: list[Evaluation] = []
     runs.append(run(0))
-    measurer.evaluator.unit = runs[0].details["unit"]
+    measurer.worker.unit = runs[0].details["unit"]
     check = holdout = None
     if settings.check:
         session.progress.doing("Checking the baseline")

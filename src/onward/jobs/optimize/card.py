@@ -1,16 +1,18 @@
 """The card: a digest of the run whose size does not depend on the run's length."""
 
+import heapq
 from itertools import islice
 from statistics import median
 
 from onward.formats.figures import figure
 from onward.formats.templates import render
 from onward.formats.text import clip, one_line
-from onward.jobs.optimize.experiment import Lab
+from onward.jobs.optimize.lab import Lab
+from onward.jobs.optimize.tuning.params import in_words
 from onward.journal.records import Experiment
 from onward.memory.tokens import text_tokens
 
-_LATEST, _KEPT, _DEAD_ENDS, _HOT = 5, 3, 10, 6
+_LATEST, _KEPT, _DEAD_ENDS, _HOT, _UNDER_WAY, _TRIALS = 5, 3, 10, 6, 8, 5
 _NOTES_CHARS, _PATCH_CHARS, _LOG_CHARS, _FAILURE_CHARS = 800, 700, 400, 1600
 
 
@@ -30,7 +32,7 @@ def line(experiment: Experiment, width: int = 100) -> str:
 def result(lab: Lab, experiment: Experiment, scale: float = 1, *, hypothesis: bool = False) -> str:
     """The verdict with the useful part of the log: its end, and more of it after a failure."""
     failed = experiment.verdict == "failed"
-    log = "" if experiment.verdict == "refused" else lab.measurer.ledger.log(experiment)
+    log = "" if experiment.verdict == "refused" else lab.ledger.log(experiment)
     return render(
         __package__,
         "result",
@@ -45,13 +47,14 @@ def result(lab: Lab, experiment: Experiment, scale: float = 1, *, hypothesis: bo
 
 def _card(lab: Lab, scale: float) -> str:
     state, settings = lab.state, lab.plan.settings
-    latest = state.experiments[-max(round(_LATEST * scale), 1) :]
-    older = len(state.experiments) - len(latest)
-    earlier = (state.experiments[position] for position in reversed(range(older)))
+    latest = state.ideas[-max(round(_LATEST * scale), 1) :]
+    earlier = islice(reversed(state.ideas), len(latest), None)
     dead_ends = list(
         islice((each for each in earlier if each.verdict in ("discarded", "failed")), int(_DEAD_ENDS * scale))
     )
-    kept = [each for each in state.kept[-_KEPT - _LATEST :] if each.number <= older][-_KEPT:] if scale > 0.5 else []
+    older = (each for each in reversed(state.kept) if each.targets and each.number < latest[0].number)
+    kept = list(islice(older, _KEPT if scale > 0.5 else 0))[::-1]
+    under_way = [each for each in state.under_way if each.source != "sampler"][-max(int(_UNDER_WAY * scale), 1) :]
     return render(
         __package__,
         "card",
@@ -59,18 +62,38 @@ def _card(lab: Lab, scale: float) -> str:
         baseline=figure(median(lab.plan.baseline.values)),
         best=figure(state.best),
         noise=f" (noise ± {figure(state.evidence.noise, 2)})" if state.evidence.noise else "",
-        number=len(state.experiments) + 1,
+        number=state.proposed + 1,
+        branch=state.branch,
+        branch_value=figure(state.branch.value if state.branch else None),
         most=lab.plan.most_experiments,
         tally=", ".join(f"{count} {verdict}" for verdict, count in sorted(state.verdicts.items())),
         hot=", ".join(f"{each.path}:{each.symbol} {each.share:.0%}" for each in state.hot[: max(int(_HOT * scale), 1)]),
         notes=clip(state.notes, max(int(_NOTES_CHARS * scale), 200), head=1),
         lists=[
+            *(_tuning(lab, scale) if settings.param else ()),
             ("Kept earlier", [f"{each.number}. {one_line(each.hypothesis, 80)}" for each in kept]),
             (
                 "Earlier dead ends (`history` has all)",
                 [f"{each.number}. {each.verdict}: {one_line(each.hypothesis, 80)}" for each in reversed(dead_ends)],
             ),
             ("Latest", [line(each) for each in latest]),
+            ("Being evaluated", [one_line(each.hypothesis, 80) for each in under_way]),
         ],
         last=result(lab, latest[-1], scale) if latest else "",
     )
+
+
+def _tuning(lab: Lab, scale: float) -> list[tuple[str, list[str]]]:
+    state, trials = lab.state, lab.state.trials
+    worked = (each for each in trials.all if each.score is not None and each.number)
+    best = heapq.nlargest(int(_TRIALS * scale), worked, key=lambda each: each.score or 0)
+    table = [
+        f"{each.number}. {figure(state.experiments[each.number - 1].value)}: {', '.join(map(str, each.point.values()))}"
+        for each in best
+    ]
+    return [
+        ("Parameters now", [in_words(trials.point)]),
+        ("Narrowed ranges", [in_words(trials.narrowed)] if trials.narrowed else []),
+        (f"The best of {len(trials.all) - 1} trials, with their values in that order", table),
+        ("Ruled out, as all failed", [str(each) for each in trials.regions[: max(int(_TRIALS * scale), 1)]]),
+    ]

@@ -5,9 +5,9 @@ from statistics import median
 
 from onward.jobs.optimize.ablation import Worth, ablate
 from onward.jobs.optimize.baseline import holdout_result
-from onward.jobs.optimize.experiment import Lab
 from onward.jobs.optimize.keep_rule import beats, median_interval, varies
-from onward.jobs.optimize.measure import Failed
+from onward.jobs.optimize.lab import Lab
+from onward.jobs.optimize.measure import Failed, Measurer
 
 _TRIES = 2  # A night's work must not be lost to one hiccup.
 
@@ -26,7 +26,7 @@ class Closing:
     """Why the patch did not hold up."""
 
 
-def close(lab: Lab) -> Closing:
+def close(lab: Lab, measurer: Measurer) -> Closing:
     plan, original = lab.plan, lab.project.original
     start = median(plan.baseline.values)
     nothing = Closing(original, start, start)
@@ -35,11 +35,11 @@ def close(lab: Lab) -> Closing:
 
     # Labelled by the winner, so that a resumed run which finds nothing new does not get a second chance.
     label = f"closing {lab.state.kept[-1].number}"
-    tree, worths = ablate(lab, label)
-    lab.measurer.evaluator.forget_builds()
+    tree, worths = ablate(lab, measurer, label)
+    measurer.worker.forget_builds()
     try:
-        values = _measure(lab, f"{label}/{tree[:12]}", tree)
-        holdout = _holdout(lab, label, tree)
+        values = _measure(lab, measurer, f"{label}/{tree[:12]}", tree)
+        holdout = _holdout(lab, measurer, label, tree)
     except Failed as failure:
         return replace(nothing, rejection=f"on a fresh copy, {failure}")
 
@@ -58,8 +58,8 @@ def close(lab: Lab) -> Closing:
     )
 
 
-def _measure(lab: Lab, label: str, tree: str) -> list[tuple[float, float]]:
-    measurer, values = lab.measurer, list[tuple[float, float]]()
+def _measure(lab: Lab, measurer: Measurer, label: str, tree: str) -> list[tuple[float, float]]:
+    values = list[tuple[float, float]]()
     while len(values) < lab.plan.closing_pairs(_is_noisy(lab, values)):
         lab.session.progress.doing(f"Measuring the final patch, pair {len(values) + 1}")
         values.append(measurer.pair(f"{label}/pair {len(values) + 1}", None, tree, lab.project.original, _TRIES))
@@ -67,7 +67,7 @@ def _measure(lab: Lab, label: str, tree: str) -> list[tuple[float, float]]:
             return values  # It had to win them all.
     if lab.plan.settings.check:
         lab.session.progress.doing("Checking the final patch")
-        lab.measurer.require(measurer.check(f"{label}/check", None, tree, _TRIES))
+        measurer.require(measurer.check(f"{label}/check", None, tree, _TRIES))
     return values
 
 
@@ -81,10 +81,10 @@ def _is_noisy(lab: Lab, values: list[tuple[float, float]]) -> bool:
     return lab.state.evidence.noisy or varies(ours) or varies([*lab.plan.baseline.values, *theirs])
 
 
-def _holdout(lab: Lab, label: str, tree: str) -> dict[str, float | None] | None:
+def _holdout(lab: Lab, measurer: Measurer, label: str, tree: str) -> dict[str, float | None] | None:
     if (before := lab.plan.baseline.holdout) is None:
         return None
     lab.session.progress.doing("Running the holdout on the final patch")
-    after = lab.measurer.patiently(f"{label}/{tree[:12]}/holdout", None, tree, "holdout", before.seed, _TRIES)
-    lab.measurer.require(holdout_result(after) if before.value is None else after)
+    after = measurer.patiently(f"{label}/{tree[:12]}/holdout", None, tree, "holdout", before.seed, _TRIES)
+    measurer.require(holdout_result(after) if before.value is None else after)
     return {"baseline": before.value, "best": after.value}

@@ -15,13 +15,15 @@ from onward.formats.text import one_line
 from onward.jobs.commands import log_of
 from onward.jobs.optimize import metric, profile
 from onward.jobs.optimize.settings import OptimizeSettings
+from onward.jobs.optimize.tuning.values import filled, point_of
+from onward.jobs.optimize.workers.quiet import Quiet
 from onward.journal.records import Command, Evaluation
 from onward.workspace.globs import Globs
 from onward.workspace.listing import CACHES, DEPENDENCIES
 from onward.workspace.sandbox.environment import secrets_in
 from onward.workspace.sandbox.outside import looks_like_output
 from onward.workspace.sandbox.process import MOST_OUTPUT, Caps, Outcome
-from onward.workspace.sandbox.rooms import Room, Sandbox
+from onward.workspace.sandbox.rooms import SCRIPTS, Room, Sandbox
 
 TRY_LATER = 75
 _BUILDS_KEPT = 3
@@ -36,6 +38,9 @@ class Norms:
     form: str
     check_prints: bool
     check_gives_metric: bool
+    unit: str
+    alone: bool
+    """Whether the metric is measured with nothing else going on."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +62,15 @@ class Build:
 
 
 class Evaluator:
-    def __init__(self, sandbox: Sandbox, settings: OptimizeSettings) -> None:
+    is_cold = False
+
+    def __init__(self, sandbox: Sandbox, settings: OptimizeSettings, quiet: Quiet) -> None:
         self.norms: Norms | None = None
         """`None` while the baseline is being measured."""
         self.sandbox = sandbox
         self.settings = settings
         self._project = sandbox.project
+        self._quiet = quiet
         self.unit = ""
         """The unit of time in which the baseline first printed the metric, if any."""
         self._declared = Globs(settings.output, sandbox.project.root)
@@ -70,8 +78,22 @@ class Evaluator:
         self._original: Build | None = None
         self._secrets = secrets_in(settings)
 
-    def evaluate(self, tree: str, seed: int, command: Command = "run") -> Evaluation:
-        build = self._build(tree)
+    def evaluate(self, tree: str, seed: int, command: Command, alone: bool = False) -> Evaluation:
+        with self._quiet.hold():
+            build = self._build(tree)
+        with self._quiet.hold(alone or bool(self.norms and self.norms.alone and command in ("run", "holdout"))):
+            return self._evaluate(build, tree, seed, command)
+
+    def seed_of_outputs(self, tree: str) -> int | None:
+        """The seed of the tree's last run, if what that wrote is still at hand."""
+        with self._quiet.hold():
+            return self._build(tree).seed
+
+    def forget_builds(self) -> None:
+        for tree in list(self._builds):
+            self._forget(tree)
+
+    def _evaluate(self, build: Build, tree: str, seed: int, command: Command) -> Evaluation:
         started = time.monotonic()
         details = {"build": build.execution.details} if build.execution else {}
         if build.execution and build.execution.failure:
@@ -85,7 +107,7 @@ class Evaluator:
         layers = build.layers + (build.outputs if command == "check" else [])
         warming = self.norms is None and command != "holdout"  # What the holdout downloads is no less secret.
         with self.sandbox.room(layers, holdout=command == "holdout", warming=warming) as room:
-            execution = self._execute(room, name, variables)
+            execution = self._execute(room, name, tree, variables)
             evaluation = self._evaluation(command, tree, seed, name, execution, details | execution.details)
             if command == "profile":
                 hot = profile.hot_spots(self._project, tree, execution.outcome.stderr)
@@ -98,33 +120,25 @@ class Evaluator:
                 build.seed = seed
         return replace(evaluation, details={**evaluation.details, "elapsed": time.monotonic() - started})
 
-    def seed_of_outputs(self, tree: str) -> int | None:
-        """The seed of the tree's last run, if what that wrote is still at hand."""
-        return self._build(tree).seed
-
-    def forget_builds(self) -> None:
-        for tree in list(self._builds):
-            self._forget(tree)
-
     def _build(self, tree: str) -> Build:
         """A candidate's build starts from the original's, so it redoes only what its edits require."""
         if self._original is None:
-            self._original = self._built([], warming=self.norms is None)
+            self._original = self._built(self._project.original, [], warming=self.norms is None)
             for layer in self._original.layers:
                 self.sandbox.build_on(layer)
         if tree == self._project.original:
             return self._original
         build = self._builds.pop(tree, None)
-        self._builds[tree] = build or self._built([*self._original.layers, self.sandbox.layer_of(tree)])
+        self._builds[tree] = build or self._built(tree, [*self._original.layers, self.sandbox.layer_of(tree)])
         if len(self._builds) > _BUILDS_KEPT:
             self._forget(next(iter(self._builds)))
         return self._builds[tree]
 
-    def _built(self, layers: list[Path], warming: bool = False) -> Build:
+    def _built(self, tree: str, layers: list[Path], warming: bool = False) -> Build:
         if self.settings.build is None:
             return Build(layers)
         with self.sandbox.room(layers, warming=warming) as room:
-            execution = self._execute(room, "build", {})
+            execution = self._execute(room, "build", tree, {})
             return Build([*layers, room.keep()], execution)
 
     def _forget(self, tree: str) -> None:
@@ -134,10 +148,11 @@ class Evaluator:
         for layer in {*build.layers, *build.outputs} - set(self._original.layers if self._original else ()):
             remove(layer)
 
-    def _execute(self, room: Room, name: str, variables: dict[str, str]) -> Execution:
+    def _execute(self, room: Room, name: str, tree: str, variables: dict[str, str]) -> Execution:
         caps = self.norms.caps[name] if self.norms else self.sandbox.widest_caps(self.settings.timeout or math.inf)
+        command = filled(getattr(self.settings, name), point_of(self._project, self.settings.params, tree))
         with self.sandbox.watching() as outside:
-            outcome = room.run(getattr(self.settings, name), caps, variables)
+            outcome = room.run(command, caps, variables | {"ONWARD_SCRIPTS": str(SCRIPTS)})
         written = room.written()
         touched = {path for path in written if not _is_cache(path)}
         printed = bool(outcome.stdout.strip() or outcome.stderr.strip())

@@ -1,25 +1,14 @@
-"""One experiment, from edits to a verdict."""
+"""One experiment, from a proposal to a verdict. It runs on one worker, and changes nothing in the run's state."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from onward.agent.session import Session
 from onward.errors import Paused
 from onward.formats.figures import duration, figure
-from onward.formats.text import clip
-from onward.jobs.finder import Finder
-from onward.jobs.optimize.keep_rule import Decision, judge, judge_provisionally
+from onward.jobs.optimize.keep_rule import Decision, Evidence, beats, judge, judge_provisionally
+from onward.jobs.optimize.lab import Lab
 from onward.jobs.optimize.measure import Failed, Measurer, value_of
-from onward.jobs.optimize.plan import Plan
-from onward.jobs.optimize.refusals import refusal
-from onward.jobs.optimize.state import State
-from onward.journal.records import Experiment
-from onward.librarian.pointers import Pointer
-from onward.workspace.edits import Edit, EditRefused, apply_edits, targets
-from onward.workspace.project import Project
+from onward.journal.records import Experiment, Proposal
 
-_PATCH_CHARS = 4000
-_CONSIDERED, _LEADS = 30, 5
 _FAILURES_BEFORE_DOUBT = 3
 
 
@@ -27,77 +16,49 @@ class OutOfBudget(Exception):
     """What is left is needed for the closing measurement."""
 
 
-@dataclass(frozen=True)
-class Lab:
-    """Everything that experiments are made with."""
-
-    project: Project
-    measurer: Measurer
-    plan: Plan
-    state: State
-    session: Session
-    finder: Finder | None
-
-    def leads(self) -> list[Pointer]:
-        """The editable code that the goal speaks of, where no profile says where to look."""
-        goal = "\n".join([self.plan.settings.goal, *self.session.transcript.instructions()]).strip()
-        if not self.finder or not goal or self.state.hot:
-            return []
-        found = self.finder.suggest(self.state.incumbent, goal, _CONSIDERED)
-        return [each for each in found if each.path in self.project.editable][:_LEADS]
-
-    def short_of(self, evaluations: int, seconds: float = 0) -> str | None:
-        """The limit that would leave too little for the closing measurement after so many evaluations and seconds."""
-        budget, plan, noisy = self.session.budget, self.plan, self.state.evidence.noisy
-        if seconds + evaluations * plan.seconds + plan.closing_seconds(noisy) > budget.seconds_left:
-            return "--max-time"
-        cost = evaluations * plan.dollars + plan.closing_dollars(noisy)
-        return "--max-cost" if cost and cost > budget.dollars_left else None
+class Outdated(Exception):
+    """The incumbent that it was to beat has been replaced."""
 
 
-def conduct(lab: Lab, hypothesis: str, edits: Sequence[Edit]) -> Experiment:
-    project, state = lab.project, lab.state
-    experiment = Experiment(
-        number=len(state.experiments) + 1,
-        hypothesis=hypothesis,
-        verdict="refused",
-        reason="",
-        parent=state.kept[-1].number if state.kept else None,
-        targets=targets(project, edits),
-    )
+def conduct(lab: Lab, proposal: Proposal, evidence: Evidence, measurer: Measurer) -> Experiment:
+    """`kept` means only that it has not lost to its rival. If that is outdated, the schedule gives it another."""
+    trial = _Trial(lab, measurer, proposal)
     try:
-        tree = apply_edits(project, state.incumbent, edits)
-    except EditRefused as error:
-        return replace(experiment, reason=str(error))
-    diff = project.diff(state.incumbent, tree)
-    experiment = replace(experiment, tree=tree, patch=clip(diff, _PATCH_CHARS))
-    if reason := refusal(state, project.original, tree, diff, lab.plan.settings.metric):
-        return replace(experiment, reason=reason)
-
-    trial = _Trial(lab, experiment.number, tree)
-    try:
-        decision = _decide(lab, trial)
+        decision = _decide(lab, trial, evidence)
+        promising = not decision.kept and _is_promising(lab, trial, decision, evidence)
     except Failed as failure:
         trial.rule_out_an_outage()
-        return replace(experiment, verdict="failed", reason=str(failure), tested=trial.tested)
+        return replace(trial.so_far(), verdict="failed", reason=str(failure), value=None)
     except OutOfBudget:
-        reason = "the budget ended before it could be confirmed"
-        return replace(experiment, verdict="discarded", reason=reason, value=trial.value, tested=trial.tested)
+        return replace(trial.so_far(), verdict="discarded", reason="the budget ended before it could be confirmed")
+    except Outdated:
+        return replace(trial.so_far(), verdict="kept")
+    on_its_branch = "; the best of its branch" if promising and proposal.draft.source == "branch" else ""
     return replace(
-        experiment,
+        trial.so_far(),
         verdict="kept" if decision.kept else "discarded",
-        reason=_reason(decision, lab),
-        value=decision.score * state.sign,
-        tested=trial.tested,
+        reason=_reason(decision, lab) + on_its_branch,
+        value=decision.score * lab.state.sign,
+        promising=promising,
     )
 
 
-def _decide(lab: Lab, trial: "_Trial") -> Decision:
-    settings, evidence = lab.plan.settings, lab.state.evidence
+def _decide(lab: Lab, trial: "_Trial", evidence: Evidence) -> Decision:
+    settings = lab.plan.settings
     min_gain = settings.min_gain_at(evidence.level)
     if lab.plan.provisional:
         return judge_provisionally(evidence, trial, lab.plan.evidence.noise, min_gain)
     return judge(evidence, trial, settings.error_rate, min_gain)
+
+
+def _is_promising(lab: Lab, trial: "_Trial", decision: Decision, evidence: Evidence) -> bool:
+    """On a branch it will be built on, so it must pass the check as well."""
+    draft, state = trial.proposal.draft, lab.state
+    if draft.source != "branch" or draft.parent is None:
+        return decision.gain > evidence.noise / 2 and beats(decision.score, decision.score - decision.gain)
+    if better := beats(decision.score, (state.experiments[draft.parent - 1].value or 0) * state.sign, evidence.noise):
+        trial.qualify()
+    return better
 
 
 def _reason(decision: Decision, lab: Lab) -> str:
@@ -120,51 +81,75 @@ class _Trial:
     """The keep rule's view of an experiment."""
 
     lab: Lab
-    number: int
-    tree: str
+    measurer: Measurer
+    proposal: Proposal
     value: float | None = None
     tested: bool = False
 
+    def so_far(self) -> Experiment:
+        draft = self.proposal.draft
+        return replace(draft, value=self.value, tested=draft.tested + self.tested)
+
     def candidate(self) -> float:
         self._doing("evaluating")
-        self.value = value_of(self.lab.measurer.once(f"{self.number}/first", self.number, self.tree))
+        self.value = value_of(self.measurer.once(self._own("first"), None, self._tree))
         return self.value * self.lab.state.sign
 
     def incumbent(self) -> float:
-        state = self.lab.state
-        return self.lab.measurer.trusted(f"{self.number}/incumbent", self.number, state.incumbent) * state.sign
+        return self.measurer.trusted(self._joint("incumbent"), None, self.proposal.rival) * self.lab.state.sign
 
     def qualify(self) -> None:
-        measurer, plan = self.lab.measurer, self.lab.plan
-        evaluation = measurer.once(f"{self.number}/first", self.number, self.tree)
-        measurer.require(evaluation)
-        if evaluation.seconds > plan.longest_seconds and not plan.provisional:  # Perhaps the machine was busy.
-            evaluation = measurer.once(f"{self.number}/again", self.number, self.tree)
-            measurer.require(evaluation)
+        measurer, plan = self.measurer, self.lab.plan
+        evaluation = measurer.require(measurer.once(self._own("first"), None, self._tree))
+        if evaluation.seconds > plan.longest_seconds and (plan.crowd > 1 or not plan.provisional):
+            # Perhaps the machine was busy.
+            evaluation = measurer.require(measurer.once(self._own("again"), None, self._tree, alone=True))
         if evaluation.seconds > plan.longest_seconds:
             times = f"took {duration(evaluation.seconds)}, and may take {duration(plan.longest_seconds)}"
             raise Failed(replace(evaluation, failure=f"--run {times} (--max-slowdown)"))
         if plan.settings.check:
             self._doing("checking")
-            measurer.require(measurer.check(f"{self.number}/check", self.number, self.tree))
+            measurer.require(measurer.check(self._own("check"), None, self._tree))
 
     def pair(self, number: int) -> tuple[float, float]:
-        state, measurer, label = self.lab.state, self.lab.measurer, f"{self.number}/pair {number}"
-        if self.lab.short_of(2) and not measurer.has_begun(label):
+        state, label = self.lab.state, self._joint(f"pair {number}")
+        begun = self.measurer.has_begun(label)
+        self.tested |= begun
+        if state.incumbent != self.proposal.rival:
+            raise Outdated
+        if self.lab.short_of(2, beside=len(state.pending) - 1) and not begun:
             raise OutOfBudget
         self._doing(f"confirming, pair {number}")
         self.tested = True
-        ours, theirs = measurer.pair(label, self.number, self.tree, state.incumbent)
+        ours, theirs = self.measurer.pair(label, None, self._tree, self.proposal.rival)
         return ours * state.sign, theirs * state.sign
 
     def rule_out_an_outage(self) -> None:
         """After several failures in a row, see that the incumbent still works. If not, this one is not charged."""
-        if self.value is None and (self.lab.state.streak("failed") + 1) % _FAILURES_BEFORE_DOUBT == 0:
+        state = self.lab.state
+        earlier = state.streak("failed") + sum(number < self.proposal.number for number in list(state.pending))
+        if self.value is None and (earlier + 1 >= _FAILURES_BEFORE_DOUBT) and self._is_due(earlier + 1):
             try:
                 self.incumbent()
             except Paused:
-                self.lab.measurer.ledger.set_aside(f"{self.number}/first")
+                self.measurer.ledger.set_aside(self._own("first"))
                 raise
 
+    def _is_due(self, failures: int) -> bool:
+        return (failures if self.lab.plan.settings.workers == 1 else self.proposal.number) % _FAILURES_BEFORE_DOUBT == 0
+
+    @property
+    def _tree(self) -> str:
+        return self.proposal.draft.tree or ""
+
+    def _own(self, name: str) -> str:
+        """The label of what holds for its tree against any rival."""
+        return f"{self.proposal.number}/{f'as {self._tree[:12]}/' * self.proposal.rebased}{name}"
+
+    def _joint(self, name: str) -> str:
+        return f"{self.proposal.number}/{f'against {self.proposal.rival[:12]}/' * self.proposal.repeated}{name}"
+
     def _doing(self, what: str) -> None:
-        self.lab.session.progress.doing(f"Experiment {self.number}: {what}")
+        state = self.lab.state
+        others = f" ({len(state.pending)} under way)" if len(state.pending) > 1 else ""
+        self.lab.session.progress.doing(f"Experiment {len(state.experiments) + 1}: {what}{others}")

@@ -60,10 +60,16 @@ class Evidence:
         ceiling = _SPIKE * median(abs(score - middle) for score in self.scores) or math.inf
         return min(fmean(steps) * math.sqrt(math.pi) / 2, ceiling)
 
-    def after(self, incumbent: Sequence[float], candidate: Sequence[float], kept: bool, tested: bool) -> "Evidence":
+    @property
+    def is_stale(self) -> bool:
+        return self.noisy and self.idle >= _STALE_AFTER
+
+    def after(self, incumbent: Sequence[float], candidate: Sequence[float], kept: bool, tested: int) -> "Evidence":
         noisy = self.noisy or varies([*self.scores, *incumbent]) or varies(candidate)
         if kept:  # The first score is the one that got it noticed, so it flatters.
-            return Evidence(tuple(candidate[1:] or candidate)[-_REMEMBERED:], noisy, self.lost_tests)
+            return Evidence(
+                tuple(candidate[1:] or candidate)[-_REMEMBERED:], noisy, self.lost_tests + max(tested - 1, 0)
+            )
         idle = 0 if incumbent else self.idle + bool(candidate)
         return Evidence((*self.scores, *incumbent)[-_REMEMBERED:], noisy, self.lost_tests + tested, idle)
 
@@ -93,8 +99,8 @@ class Decision:
 
 def judge(evidence: Evidence, trial: Trial, error_rate: float, min_gain: float) -> Decision:
     first = trial.candidate()
-    if evidence.noisy and evidence.idle >= _STALE_AFTER:
-        evidence = evidence.after([trial.incumbent()], [], kept=False, tested=False)
+    if evidence.is_stale:
+        evidence = evidence.after([trial.incumbent()], [], kept=False, tested=0)
     if not beats(first, evidence.level, min_gain + _SCREEN * evidence.noise):
         return Decision(False, first, first - evidence.level)
     trial.qualify()

@@ -2,14 +2,17 @@
 
 import hashlib
 import re
+import uuid
 from dataclasses import replace
 from time import sleep
+from typing import Protocol
 
 from onward.agent.session import Session
 from onward.errors import Paused
 from onward.formats.figures import figure
 from onward.formats.text import one_line
-from onward.jobs.optimize.evaluate import TRY_LATER, Evaluator
+from onward.jobs.optimize.evaluate import TRY_LATER, Norms
+from onward.jobs.optimize.settings import OptimizeSettings
 from onward.journal.ledger import Ledger
 from onward.journal.records import Command, Evaluation
 
@@ -30,34 +33,62 @@ class Failed(Exception):
         self.evaluation = evaluation
 
 
+class Worker(Protocol):
+    """An `Evaluator`, here or on a node."""
+
+    norms: Norms | None
+    unit: str
+    is_cold: bool
+    """Whether it lacks the caches that the baseline has filled."""
+
+    def evaluate(self, tree: str, seed: int, command: Command, alone: bool = False) -> Evaluation: ...
+
+    def seed_of_outputs(self, tree: str) -> int | None: ...
+
+    def forget_builds(self) -> None: ...
+
+
+def seed_for(run_id: str, label: str) -> int:
+    return int.from_bytes(hashlib.sha256(f"{run_id} {label}".encode()).digest()[:4]) >> 1
+
+
 class Measurer:
-    def __init__(self, evaluator: Evaluator, session: Session) -> None:
-        self.evaluator = evaluator
+    """`experiment` is 0 for the baseline. The evaluations of a proposal get theirs with its verdict."""
+
+    def __init__(self, worker: Worker, norms: Norms | None, settings: OptimizeSettings, session: Session) -> None:
+        self.worker = worker
+        worker.norms, worker.unit = norms, norms.unit if norms else ""
         self.ledger = Ledger(session.journal.database, session.run.id)
+        self._settings = settings
         self._session = session
-        session.budget.other_cost = self.ledger.cost_usd()
+        self._original = session.run.facts["original"]
 
     def seed(self, label: str) -> int:
-        return int.from_bytes(hashlib.sha256(f"{self._session.run.id} {label}".encode()).digest()[:4]) >> 1
+        return seed_for(self._session.run.id, label)
 
     def once(
-        self, label: str, experiment: int | None, tree: str, command: Command = "run", seed: int | None = None
+        self,
+        label: str,
+        experiment: int | None,
+        tree: str,
+        command: Command = "run",
+        seed: int | None = None,
+        alone: bool = False,
     ) -> Evaluation:
         if recorded := self.ledger.evaluation(label):
             return recorded
+        if self.worker.is_cold and self.worker.norms:
+            self._warm_up()
         seed = self.seed(label) if seed is None else seed
         for wait in (*_WAITS, None):
-            evaluation = self._evaluate(label, experiment, tree, command, seed)
+            evaluation = self._evaluate(label, experiment, tree, command, seed, alone)
             if not _asks_to_wait(evaluation):
                 return evaluation
             if wait is not None:
                 self._session.progress.warn(f"The command asks to be tried later. Waiting {wait} s.")
                 sleep(wait)
-        original = self.evaluator.sandbox.project.original
-        if tree != original:
-            self.ledger.set_aside("outage")
-            if not _asks_to_wait(self._evaluate("outage", None, original, command, seed)):
-                return self._evaluate(label, experiment, tree, command, seed, final=True)  # The fault is its own.
+        if tree != self._original and not _asks_to_wait(self._probe(f"{label}/outage", command, seed)):
+            return self._evaluate(label, experiment, tree, command, seed, alone, final=True)  # The fault is its own.
         raise Paused(f"The command keeps exiting with {TRY_LATER}, which means 'try again later'.")
 
     def patiently(
@@ -73,21 +104,21 @@ class Measurer:
     def check(self, label: str, experiment: int | None, tree: str, tries: int = 1) -> Evaluation:
         """The check may read what the run writes, and then has its seed. If that is gone, the run is made again."""
         seed = None
-        run_writes = self.evaluator.settings.output or any(
+        run_writes = self._settings.output or any(
             each.command == "run" and each.details.get("writes") for each in self.ledger.evaluations(0)
         )
         if run_writes and self.ledger.evaluation(label) is None:
-            if self.evaluator.seed_of_outputs(tree) is None:
+            if self.worker.seed_of_outputs(tree) is None:
                 self.ledger.set_aside(f"{label}/outputs")
                 self.once(f"{label}/outputs", None, tree)
-            seed = self.evaluator.seed_of_outputs(tree)
+            seed = self.worker.seed_of_outputs(tree)
         return self.patiently(label, experiment, tree, "check", seed, tries)
 
     def require(self, evaluation: Evaluation) -> Evaluation:
         """Raise `Failed` unless the evaluation succeeded within every --require."""
         if evaluation.failure:
             raise Failed(evaluation)
-        for requirement in self.evaluator.settings.requirements if evaluation.command == "run" else ():
+        for requirement in self._settings.requirements if evaluation.command == "run" else ():
             if not requirement.is_met(value := evaluation.metrics[requirement.name]):
                 failure = f"{requirement.name} is {figure(value)}, against {requirement}"
                 raise Failed(replace(evaluation, failure=failure))
@@ -110,7 +141,7 @@ class Measurer:
             name = f"{label}/{attempt}"
             order = [("candidate", candidate), ("trusted", trusted)][:: 1 if self.seed(f"{name}/coin") % 2 else -1]
             used += [f"{name}/{half}" for half, _ in order]
-            halves = {half: self.once(f"{name}/{half}", experiment, tree, seed=self.seed(name)) for half, tree in order}
+            halves = self._halves(name, experiment, order)
             if not halves["trusted"].failure:
                 ours = self.patiently(f"{name}/candidate", experiment, candidate, "run", None, tries)
                 return value_of(self.require(ours)), value_of(halves["trusted"])
@@ -119,17 +150,48 @@ class Measurer:
     def has_begun(self, pair: str) -> bool:
         return any(self.ledger.evaluation(f"{pair}/0/{half}") for half in ("candidate", "trusted"))
 
+    def _halves(self, name: str, experiment: int | None, order: list[tuple[str, str]]) -> dict[str, Evaluation]:
+        """If the worker was lost between them, both are made again, so that they meet one node."""
+        while True:
+            halves = {half: self.once(f"{name}/{half}", experiment, tree, seed=self.seed(name)) for half, tree in order}
+            if len({each.details.get("node") for each in halves.values()}) == 1:
+                return halves
+            for half in halves:
+                self.ledger.set_aside(f"{name}/{half}")
+
+    def _probe(self, label: str, command: Command, seed: int) -> Evaluation:
+        """A look at the original that is always taken anew."""
+        self.ledger.set_aside(label)
+        evaluation = self._evaluate(label, None, self._original, command, seed)
+        self.ledger.set_aside(label)
+        return evaluation
+
+    def _warm_up(self) -> None:
+        norms, self.worker.norms = self.worker.norms, None
+        evaluation = self._probe(f"warm-up {uuid.uuid4().hex}", "run", self.seed("warm-up"))
+        self.worker.norms = norms
+        if evaluation.failure and not _asks_to_wait(evaluation):
+            node = evaluation.details["node"][:8]
+            raise Paused(f"The original fails on node {node} ({Failed(evaluation)}). Give that node what it needs.")
+
     def _outage(self, evaluation: Evaluation, labels: list[str]) -> Paused:
         for label in labels:
             self.ledger.set_aside(label)
         return Paused(f"Code that used to work now fails ({Failed(evaluation)}), so something it needs is down.")
 
     def _evaluate(
-        self, label: str, experiment: int | None, tree: str, command: Command, seed: int, final: bool = False
+        self,
+        label: str,
+        experiment: int | None,
+        tree: str,
+        command: Command,
+        seed: int,
+        alone: bool = False,
+        final: bool = False,
     ) -> Evaluation:
         session = self._session
         session.require_disk_space()
-        evaluation = self.evaluator.evaluate(tree, seed, command)
+        evaluation = self.worker.evaluate(tree, seed, command, alone)
         if "No space left on device" in evaluation.log and evaluation.failure:
             session.require_disk_space()  # A full disk is not the candidate's fault.
         with session.transcript.transaction():
@@ -137,7 +199,7 @@ class Measurer:
             if _asks_to_wait(evaluation) and not final:
                 self.ledger.set_aside(label)
             session.save_time()
-        session.budget.other_cost += evaluation.cost_usd
+            session.budget.other_cost += evaluation.cost_usd  # Here, one thread at a time.
         return evaluation
 
 

@@ -74,7 +74,8 @@ class Plan:
         """A run that was given a budget uses it up. One with none, or with one that nothing draws on, must end."""
         settings = self.settings
         dollars = settings.max_cost if self.priced or self.dollars else None
-        budgets = (settings.experiments, settings.max_time, dollars, settings.token_budget, settings.max_steps)
+        budgets = [settings.experiments, settings.max_time, dollars]
+        budgets += [settings.token_budget, settings.max_steps] if settings.has_model else []
         return DEFAULT_EXPERIMENTS if all(each is None for each in budgets) else settings.experiments
 
     @property
@@ -93,7 +94,19 @@ class Plan:
     @property
     def longest_seconds(self) -> float:
         """A candidate that takes longer has bought its gain with time."""
-        return max(each.seconds for each in self.baseline.runs) * self.settings.max_slowdown + _SLACK_SECONDS
+        longest = max(each.seconds for each in self.baseline.runs) * self.settings.max_slowdown + _SLACK_SECONDS
+        return min(longest, self.settings.timeout or math.inf)
+
+    @property
+    def alone(self) -> bool:
+        """Whether the metric is measured with nothing else going on."""
+        is_timed = self.settings.is_about_speed or bool(self.baseline.runs[0].details["unit"])
+        return is_timed if self.settings.alone is None else self.settings.alone
+
+    @property
+    def crowd(self) -> int:
+        """How many evaluations may share a machine."""
+        return 1 if self.alone else self.settings.workers
 
     @property
     def other_seconds(self) -> float:
@@ -133,9 +146,10 @@ class Plan:
         default_seconds = {name: 3 * details["seconds"] + 30 for name, details in habits.items()}
         default_seconds["run"] = max(1.3 * self.longest_seconds, self.longest_seconds + 5)
         default_seconds["build"] = max(default_seconds.get("build", 0), 120)
+        crowds = {name: self.crowd if name == "run" else settings.workers for name in habits}
         caps = {
             name: Caps(
-                settings.timeout or math.ceil(default_seconds[name]),
+                settings.timeout or math.ceil(default_seconds[name] * crowds[name]),
                 settings.max_memory or max(_LEAST_CAP_MB, 4 * details["peak_mb"]),
                 settings.max_disk or max(_LEAST_CAP_MB, 4 * details["disk_mb"]),
             )
@@ -143,7 +157,9 @@ class Plan:
         }
         writes = {name: frozenset(details["writes"]) for name, details in habits.items()}
         check = habits.get("check", {"printed": False, "gives_metric": False})
-        return Norms(caps, writes, self.baseline.runs[0].details["form"], check["printed"], check["gives_metric"])
+        first = (self.baseline.warm_up or self.baseline.runs[0]).details
+        form = self.baseline.runs[0].details["form"]
+        return Norms(caps, writes, form, check["printed"], check["gives_metric"], first["unit"], self.alone)
 
     def describe(self, seconds_left: float) -> list[str]:
         settings, evidence = self.settings, self.evidence
@@ -153,6 +169,7 @@ class Plan:
         if seconds_left < math.inf:
             each = self.seconds * (_EVALUATIONS_PER_IDEA if evidence.noisy and not self.provisional else 1)
             ideas = (seconds_left - self.closing_seconds(evidence.noisy)) / (each + self._build_seconds())
+            ideas *= self.crowd
             limits.append(f"time for {max(int(ideas), 0)} ideas if the model were instant")
         smallest = settings.min_gain_at(level) + 3 * evidence.noise
         share = f" ({smallest / abs(level):.1%})" if level else ""
@@ -165,6 +182,11 @@ class Plan:
         ]
         if level and evidence.noise > _VERY_NOISY * abs(level):
             lines.append("That is a lot of noise. A quieter machine or a longer measurement would find smaller gains.")
+        if settings.workers > 1 and self.alone:
+            lines.append(
+                "The metric is measured with nothing else running on its machine, so there the workers overlap only "
+                "builds, checks and model calls. If they cannot disturb each other, pass --no-alone."
+            )
         if self.provisional:
             why = "You chose --confirm end" if settings.confirm == "end" else "Evaluations are costly for this budget"
             lines.append(

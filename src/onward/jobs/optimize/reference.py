@@ -8,7 +8,7 @@ from onward.agent.tools import function_tool
 from onward.errors import ToolError
 from onward.formats.templates import fenced
 from onward.jobs.commands import words
-from onward.jobs.optimize.experiment import Lab
+from onward.jobs.optimize.lab import Lab
 from onward.jobs.reading import Reader
 from onward.journal.records import ToolCall
 from onward.memory.tokens import fit, text_tokens
@@ -23,7 +23,7 @@ _LONGEST_NAMED = 3000
 
 
 def reference(lab: Lab, reader: Reader, tokens: int) -> str:
-    project, tree = lab.project, lab.state.incumbent
+    project, tree = lab.project, lab.state.base
     editable = project.editable_paths(tree)
     wanted = Globs(lab.plan.settings.read, project.root)
     context = (
@@ -84,6 +84,6 @@ def _excerpts(lab: Lab, reader: Reader) -> Iterator[str]:
 
 
 def _outline(lab: Lab, path: str) -> str:
-    text = lab.project.text(lab.state.incumbent, path) or ""
+    text = lab.project.text(lab.state.base, path) or ""
     names = (each.name for each in symbols(path, text) if "." not in each.name)
     return f"{path} ({text.count(chr(10))} lines) {', '.join(islice(names, 8))}"

@@ -5,7 +5,9 @@ import re
 from onward.formats.figures import figure
 from onward.formats.text import one_line
 from onward.jobs.cheats import ends_early
-from onward.jobs.optimize.state import State
+from onward.jobs.optimize.foreign import blocks
+from onward.jobs.optimize.lab import Lab
+from onward.journal.records import Experiment
 
 _SEED_VALUE = re.compile(
     r"""((?:seed|random_state|RandomState|default_rng|PRNGKey|(?-i:\bRandom)|srand)["']?"""
@@ -15,15 +17,24 @@ _SEED_VALUE = re.compile(
 _SEED_STATEMENT = re.compile(r"[\w.:]*(seed|srand)\(N\);?|import random", re.I)
 
 
-def refusal(state: State, original: str, tree: str, diff: str, metric: str) -> str | None:
-    if tree == state.incumbent:
-        return "The edits change nothing."
-    if tree == original:
+def refusal(lab: Lab, draft: Experiment, diff: str, tuned: bool) -> str | None:
+    """`diff` has its edits, and `tuned` says whether it changes a parameter too."""
+    state, project, metric, tree = lab.state, lab.project, lab.plan.settings.metric, draft.tree or ""
+    before = state.tree_of(draft.parent)
+    if tree == before:
+        return "The edits change nothing." if draft.targets else "These are the best values already."
+    if tree == project.original:
         return "This is the original code again."
+    if any(each.tree == tree for each in state.under_way):
+        return "The same is being evaluated already."
     if earlier := state.by_tree.get(tree):
         result = f"{earlier.verdict} at {figure(earlier.value)}" if earlier.value is not None else earlier.verdict
         return f"The same code as experiment {earlier.number}, which was {result}: {one_line(earlier.reason, 120)}"
-    if only_changes_a_seed(diff):
+    for path in project.changes(tree) if diff else ():
+        changed = project.entry(tree, path) != project.entry(before, path)
+        if changed and not blocks.stays_within(project.text(before, path) or "", project.text(tree, path) or ""):
+            return f"In {path}, only the lines between {blocks.START} and {blocks.END} may change."
+    if only_changes_a_seed(diff) and not tuned:
         return "It only changes a random seed, and luck is no gain."
     printing = [line[:1] for line in diff.split("\n") if f"METRIC {metric}=" in line]
     if printing.count("+") > printing.count("-"):

@@ -1,11 +1,14 @@
 """What a run has come to, read from the journal alone, so it serves finished and unfinished runs alike."""
 
+import json
 from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
 from onward.formats.figures import figure
 from onward.formats.text import one_line
+from onward.jobs.optimize.lineage import changes_in
+from onward.jobs.optimize.tuning.params import FILE_NAME, Point
 from onward.jobs.patch import Patched
 from onward.journal.ledger import Ledger
 from onward.journal.records import Experiment, Run
@@ -36,6 +39,8 @@ class Report(Patched):
     """Whether keeps waited for the end to be confirmed."""
     closing: dict[str, Any]
     """The fields of `Closing`, once the run has finished."""
+    rules: list[str]
+    """The regions of the parameters in which everything failed."""
 
     @classmethod
     def of(cls, journal: Journal, run: Run) -> "Report":
@@ -58,16 +63,25 @@ class Report(Patched):
             evaluation_cost_usd=ledger.cost_usd(),
             provisional=bool(run.facts.get("provisional")),
             closing=closing,
+            rules=run.facts.get("rules", []),
         )
 
     @property
     def kept(self) -> list[Experiment]:
         """The experiments that make up the patch."""
         dropped = {each["experiment"] for each in self.closing.get("ablation", ()) if each["dropped"]}
-        return [each for each in self.experiments if each.verdict == "kept" and each.number not in dropped]
+        return [each for each in changes_in(self.experiments) if each.number not in dropped]
+
+    @property
+    def params(self) -> Point:
+        """The value of each --param with the patch. Empty if the patch leaves them as they were."""
+        if not (tree := self._final_tree()) or not self._original:
+            return {}
+        changed = self._store.changes(self._original, tree)
+        return json.loads(dict(self._store.load(changed))[FILE_NAME].data) if FILE_NAME in changed else {}
 
     def as_json(self) -> dict[str, Any]:
-        shown = ("number", "verdict", "value", "reason", "hypothesis", "parent")
+        shown = ("number", "verdict", "value", "reason", "hypothesis", "parent", "source", "params")
         return {
             **{
                 key: getattr(self, key)
@@ -77,6 +91,8 @@ class Report(Patched):
             "path": str(self.path),
             **{key: self.closing.get(key) for key in ("gain", "holdout", "ablation", "rejection")},
             "provisional": self.provisional,
+            "params": self.params,
+            "rules": self.rules,
             "evaluations": self.evaluations,
             "experiments": [{key: getattr(each, key) for key in shown} for each in self.experiments],
             "usage": self.usage.as_json() | {"evaluation_cost_usd": self.evaluation_cost_usd},

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from onward.formats.templates import render
 from onward.formats.text import one_line
-from onward.jobs.optimize.experiment import Lab
+from onward.jobs.optimize.foreign.blocks import blocks
+from onward.jobs.optimize.lab import Lab
 from onward.jobs.rewriting import edits_for, functions, longest_piece, source
 from onward.journal.records import ToolCall
 from onward.models.protocol import Rewrite
@@ -31,10 +32,10 @@ def next_rewrite(lab: Lab) -> Rewrite | None:
     if not pieces:
         return None
     path, symbol, code = max(pieces, key=promise)
-    text = lab.project.text(state.incumbent, path) or ""
+    text = lab.project.text(state.base, path) or ""
 
     def as_call(new: str) -> ToolCall:
-        edits = edits_for(path, text, symbol, new)
+        edits = edits_for(path, text, symbol, new, hoists=not blocks(text))
         return ToolCall("run_experiment", {"hypothesis": f"Rewrite {symbol.name if symbol else path}", "edits": edits})
 
     instruction = render(
@@ -50,7 +51,7 @@ def next_rewrite(lab: Lab) -> Rewrite | None:
 
 
 def _pieces(lab: Lab) -> Iterator[tuple[str, Symbol | None, str]]:
-    tree = lab.state.incumbent
+    tree = lab.state.base
     for path in dict.fromkeys(
         [
             *(each.path for each in lab.state.hot),
@@ -60,8 +61,9 @@ def _pieces(lab: Lab) -> Iterator[tuple[str, Symbol | None, str]]:
     ):
         if not (text := lab.project.text(tree, path)):
             continue
-        found = functions(path, text)
+        marked = blocks(text)
+        found = [each for each in functions(path, text) if not marked or any(each.start in one for one in marked)]
         for each in found:
             yield path, each, source(text, each)
-        if not found or not lab.plan.settings.is_about_speed:  # Settings often stand outside functions.
+        if not found or not (marked or lab.plan.settings.is_about_speed):  # Settings often stand outside functions.
             yield path, None, text

@@ -2,26 +2,36 @@
 
 import os
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from onward.agent.loop import NO_TOOL_CALLS, run_job
 from onward.errors import BudgetReached, OnwardError, UsageError
-from onward.formats.configuration import storable
+from onward.formats.configuration import Layer, storable
+from onward.formats.templates import render
 from onward.jobs import project_file
 from onward.jobs.amend import amended
 from onward.jobs.commands import words
 from onward.jobs.optimize.baseline import measure_baseline
 from onward.jobs.optimize.closing import close
-from onward.jobs.optimize.evaluate import Evaluator
-from onward.jobs.optimize.experiment import Lab
+from onward.jobs.optimize.foreign import recognise
 from onward.jobs.optimize.job import FIXED_TOKENS, NO_EXPERIMENTS, OptimizeJob
-from onward.jobs.optimize.measure import Measurer
+from onward.jobs.optimize.lab import Lab
 from onward.jobs.optimize.metric import json_path
 from onward.jobs.optimize.report import Report, settled
+from onward.jobs.optimize.schedule import Schedule
 from onward.jobs.optimize.self_check import self_check
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.jobs.optimize.state import State
+from onward.jobs.optimize.tuning.trials import Trials
+from onward.jobs.optimize.tuning.values import start_of
+from onward.jobs.optimize.turns import Turns
+from onward.jobs.optimize.workers.crew import Crew
+from onward.jobs.optimize.workers.hiring import check_equipment, opened_crew
+from onward.jobs.optimize.workers.quiet import Quiet
 from onward.jobs.project_file import Consent
 from onward.jobs.workplace import Workplace, at_work, folder_of, project_folder, take_snapshot, text_or_file
 from onward.journal.ledger import Ledger
@@ -29,12 +39,14 @@ from onward.journal.records import Run
 from onward.journal.runs import Journal
 from onward.memory.room import LEAST_ROOM
 from onward.memory.tokens import text_tokens
-from onward.models.providers import Given, ModelLike, separate
+from onward.models.protocol import ModelInfo
+from onward.models.providers import Absent, Given, ModelLike, separate
 from onward.progress import Progress
 from onward.settings import SandboxSettings
 from onward.workspace.globs import Globs
 
 _CHANGEABLE = {*SandboxSettings.model_fields, "experiments", "target", "timeout", "self_check", "librarian_model"}
+_CHANGEABLE |= {"workers", "cluster", "gpus", "cpus", "alone"}
 
 
 def optimize(
@@ -52,10 +64,7 @@ def optimize(
     """
     root = project_folder(path)
     settings, given = separate(settings | {"model": model})
-    chosen = project_file.load(OptimizeSettings, "optimize", root, settings, project_file.as_consent(trust))
-    chosen = chosen.model_copy(update={"goal": text_or_file(chosen.goal, root)})
-    if chosen.metric_file:
-        json_path(chosen.metric)
+    chosen = _settings(root, settings, project_file.as_consent(trust), progress or Progress())
 
     with Journal() as journal, journal.start("optimize", storable(chosen), root) as run:
         (progress or Progress()).doing("Taking a snapshot")
@@ -71,6 +80,7 @@ def resume(
         return Report.of(journal, run)
     folder_of(run)
     chosen = amended(OptimizeSettings, run, changes, given, consent, _CHANGEABLE)
+    check_equipment(chosen)
     with journal.claim(run.id):
         if "original" not in journal.find(run.id).facts:
             chosen = _snapshot(journal, run, chosen)
@@ -81,43 +91,80 @@ def resume(
 
 
 def _drive(journal: Journal, run_id: str, settings: OptimizeSettings, given: Given, progress: Progress) -> Report:
-    with at_work(journal, run_id, settings, given, progress, timed=True) as place:
-        _work(place, settings)
+    given = given if settings.has_model else given | {"model": Absent(ModelInfo("no model"))}
+    with (
+        closing(Quiet(run_id, settings.workers)) as quiet,
+        at_work(journal, run_id, settings, given, progress, timed=True, while_thinking=quiet.hold) as place,
+        opened_crew(place, settings, quiet) as crew,
+    ):
+        _work(place, crew, settings)
     return Report.of(journal, journal.find(run_id))
 
 
-def _work(place: Workplace, settings: OptimizeSettings) -> None:
-    session, sandbox = place.session, place.sandbox
-    if (needed := FIXED_TOKENS + text_tokens(settings.goal) + LEAST_ROOM) > session.budget.ceiling:
+def _work(place: Workplace, crew: Crew, settings: OptimizeSettings) -> None:
+    session, project = place.session, place.sandbox.project
+    needed = FIXED_TOKENS + text_tokens(" ".join([settings.goal, *settings.param])) + LEAST_ROOM
+    if needed > session.budget.ceiling and settings.has_model:
         raise UsageError(f"A prompt needs at least {needed:,} tokens. Raise --context-tokens, or shorten the goal.")
-    measurer = Measurer(Evaluator(sandbox, settings), session)
+    start = start_of(project, settings.params)
     try:
-        plan = measure_baseline(measurer, settings, session)
+        plan = crew.run(partial(measure_baseline, place.sandbox, settings, session))
     except BudgetReached as reached:
         session.finish(str(reached))
         return
-    measurer.evaluator.norms = plan.norms()
-    if not session.transcript.steps_so_far():
-        self_check(measurer, plan, session.progress)
+    crew.norms = plan.norms()
+    experiments = settled(crew.ledger, session.run)
+    if not session.transcript.steps_so_far() and not experiments:
+        crew.run(partial(self_check, project, plan, session.progress))
     for line in plan.describe(session.budget.seconds_left):
         session.progress.note(line)
 
-    state = State(sandbox.project.original, plan.evidence, settings.sign)
-    for experiment in settled(measurer.ledger, session.run):
-        state.absorb(experiment, measurer.ledger.evaluations(experiment.number))
+    trials = Trials.starting_at(settings.params, start, plan.evidence.level)
+    state = State(project.original, plan.evidence, settings.sign, trials, settings.plateau)
+    for experiment in experiments:
+        state.absorb(experiment, crew.ledger.evaluations(experiment.number))
     state.allow_retries(session.run.facts.get("limits_changed_after", 0))
-    lab = Lab(sandbox.project, measurer, plan, state, session, place.finder)
-    job = OptimizeJob(lab)
-    job.profile()
-    reason = run_job(job, session)
+    lab = Lab(project, crew.ledger, plan, state, session, place.finder)
+    reason = _experiment(lab, crew)
     if reason in (NO_TOOL_CALLS, NO_EXPERIMENTS) and not state.experiments:
         raise OnwardError(f"No experiment was made: {reason}. Try --tool-calls prompted, or a stronger model.")
 
-    outcome = asdict(close(lab)) | {"after": len(state.experiments)}
+    outcome = asdict(crew.run(partial(close, lab))) | {"after": len(state.experiments)}
     rejections = [*session.run.facts.get("rejections", ()), *([outcome] if outcome["rejection"] else ())]
+    rules = list(map(str, trials.regions))
     with session.transcript.transaction():
-        session.journal.add_facts(session.run.id, closing=outcome, rejections=rejections)
+        session.journal.add_facts(session.run.id, closing=outcome, rejections=rejections, rules=rules)
         session.finish(reason)
+
+
+def _experiment(lab: Lab, crew: Crew) -> str:
+    """Returns the reason why they ended."""
+    with closing(Schedule(lab, crew)) as schedule:
+        turns = Turns(lab, schedule)
+        schedule.resume()
+        reason = turns.play_on()
+        if lab.plan.settings.has_model:
+            job = OptimizeJob(lab, crew, schedule, turns)
+            job.profile()
+            reason = run_job(job, lab.session)
+        schedule.finish()
+    return reason
+
+
+def _settings(root: Path, given: dict[str, Any], consent: Consent, progress: Progress) -> OptimizeSettings:
+    def implied() -> Layer | None:
+        if layer := recognise.implied(root):
+            progress.note(f"This is {layer.source}, so its settings follow from its files. Flags outrank them.")
+        return layer
+
+    chosen = project_file.load(OptimizeSettings, "optimize", root, given, consent, implied)
+    goal = text_or_file(chosen.goal, root)
+    if chosen.goal.startswith("@") and Path(chosen.goal[1:]).name == recognise.AGENT_BRIEF:
+        goal = render(__package__, "brief", brief=goal)
+    if chosen.metric_file:
+        json_path(chosen.metric)
+    check_equipment(chosen)
+    return chosen.model_copy(update={"goal": goal})
 
 
 def _snapshot(journal: Journal, run: Run, settings: OptimizeSettings) -> OptimizeSettings:

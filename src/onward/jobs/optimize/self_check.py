@@ -8,6 +8,7 @@ from onward.jobs.commands import words
 from onward.jobs.optimize.keep_rule import beats
 from onward.jobs.optimize.measure import Measurer
 from onward.jobs.optimize.plan import Plan
+from onward.jobs.optimize.tuning.params import FILE_NAME
 from onward.progress import Progress
 from onward.syntax.languages import language_name
 from onward.syntax.symbols import symbols
@@ -23,13 +24,13 @@ _QUICK_CHECK_SECONDS = 30
 _NOISE_BAND = 6
 
 
-def self_check(measurer: Measurer, plan: Plan, progress: Progress) -> None:
-    project, settings = measurer.evaluator.sandbox.project, plan.settings
+def self_check(project: Project, plan: Plan, progress: Progress, measurer: Measurer) -> None:
+    settings = plan.settings
     texts = {path: project.text(project.original, path) for path in project.editable_paths(project.original)}
     editable = {path: text for path, text in texts.items() if text is not None}
     for warning in _warnings(project, editable, plan):
         progress.warn(warning)
-    if not settings.self_check:
+    if not settings.self_check or not editable or not settings.has_model:
         return
 
     def complain(problem: str) -> None:
@@ -65,7 +66,11 @@ def self_check(measurer: Measurer, plan: Plan, progress: Progress) -> None:
 
 def _warnings(project: Project, editable: dict[str, str], plan: Plan) -> list[str]:
     settings, warnings = plan.settings, []
-    if settings.check is None:
+    for name in settings.params:
+        mentions = rf"\b{name}\b"
+        if not re.search(mentions, " ".join(settings.commands)) and not _is_read(project, name):
+            warnings.append(f"Nothing seems to use --param {name}. Put {{{name}}} in the command, or read ${name}.")
+    if settings.check is None and settings.edit:
         warnings.append("There is no --check, so code that is wrong but scores well will be kept.")
     if settings.metric not in ("wall_seconds", "peak_mb"):
         mention = re.compile(rf"""(?<!\w){re.escape(settings.metric_file or settings.metric)}(["']|\s*[:=])""")
@@ -88,6 +93,10 @@ def _warnings(project: Project, editable: dict[str, str], plan: Plan) -> list[st
             "confirmed; take the seed from this variable instead."
         )
     return warnings
+
+
+def _is_read(project: Project, name: str) -> bool:
+    return any(path != FILE_NAME for path, _, _ in project.grep(project.original, name, 2))
 
 
 def _tree(project: Project, contents: dict[str, bytes]) -> str:

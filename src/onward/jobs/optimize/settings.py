@@ -4,13 +4,16 @@ import math
 import operator
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from onward.settings import CodeSettings, Text, Texts
+from onward.jobs.optimize.tuning.params import FILE_NAME, Param, parse
+from onward.settings import NO_MODEL, CodeSettings, Text, Texts
 
+_TUNING_SLOWDOWN = 10
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
 _TIMING = re.compile(
     r"(?<![a-z])(sec(ond)?s?|(run|wall)?time|elapsed|duration|latency|[mnu]s|ops|throughput|speed)(?![a-z])"
@@ -43,7 +46,8 @@ class OptimizeSettings(CodeSettings):
     run: Text
     metric: Text
     direction: Literal["minimize", "maximize"]
-    edit: Annotated[Texts, Field(min_length=1)]
+    edit: Texts
+    param: Texts = ()
     metric_regex: Text | None = None
     metric_file: Text | None = None
     """A JSON file that the command writes. `metric` is then a JMESPath into it."""
@@ -63,6 +67,44 @@ class OptimizeSettings(CodeSettings):
     confirm: Literal["auto", "each", "end"] = "auto"
     max_slowdown: float = Field(1.5, ge=1)
     self_check: bool = True
+    plateau: int = Field(10, ge=0)
+    workers: int = Field(1, ge=1, le=256)
+    alone: bool | None = None
+    """Whether an evaluation has its machine to itself. By default, if the metric is a time."""
+    gpus: int = Field(0, ge=0, le=64)
+    cpus: int = Field(1, ge=1, le=1024)
+    """Both are for each worker."""
+    cluster: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_for_tuning(cls, values: Any) -> Any:
+        """Parameters such as a number of trees are meant to change the time."""
+        return {"edit": (), "max_slowdown": _TUNING_SLOWDOWN} | values if values.get("param") else values
+
+    @field_validator("param")
+    @classmethod
+    def _parse_params(cls, specs: tuple[str, ...]) -> tuple[str, ...]:
+        parse(specs)
+        return specs
+
+    @field_validator("cluster")
+    @classmethod
+    def _parse_address(cls, address: str | None) -> str | None:
+        found = re.fullmatch(
+            r"|local|auto|(?:ray://)?(?:[\w-]+(?:\.[\w-]+)*|\[[\da-f:]+\]):(\d{1,5})", address or "local"
+        )
+        if not found or int(found[1] or 0) >= 1 << 16:
+            raise ValueError("write it like head.example.com:6379, or auto, or local")
+        return address
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not self.has_model and not self.param:
+            raise ValueError("With --model none, only parameters can change. Declare one with --param.")
+        if not self.edit and not self.param:
+            raise ValueError("Nothing may change. Give --edit or --param.")
+        return self
 
     @field_validator("require")
     @classmethod
@@ -103,6 +145,18 @@ class OptimizeSettings(CodeSettings):
         if self.metric_regex and self.metric_file:
             raise ValueError("--metric-regex and --metric-file conflict. Choose one.")
         return self
+
+    @cached_property
+    def params(self) -> dict[str, Param]:
+        return parse(self.param)
+
+    @property
+    def has_model(self) -> bool:
+        return self.model != NO_MODEL
+
+    @property
+    def editable(self) -> tuple[str, ...]:
+        return (*self.edit, f"!{FILE_NAME}") if self.param else self.edit
 
     @property
     def commands(self) -> list[str]:

@@ -6,24 +6,41 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from onward.jobs.optimize.keep_rule import Evidence
+from onward.jobs.optimize.lineage import branch_point
 from onward.jobs.optimize.profile import HotSpot
-from onward.journal.records import Evaluation, Experiment
+from onward.jobs.optimize.tuning.trials import Trials
+from onward.journal.records import Evaluation, Experiment, Proposal
 
 _AT_A_LIMIT = re.compile(r"\(--(timeout|max-memory|max-disk)\)$|^the budget ended")
 
 
 @dataclass
 class State:
-    incumbent: str
-    """The tree of the best candidate so far."""
+    original: str
     evidence: Evidence
     sign: int
+    trials: Trials
+    plateau: int
+    """So many ideas in a row that gain nothing. With 0, there is none."""
     experiments: list[Experiment] = field(default_factory=list)
+    pending: dict[int, Proposal] = field(default_factory=dict)
+    """Those that have no verdict yet."""
+    ideas: list[Experiment] = field(default_factory=list)
+    """The experiments that are not the sampler's."""
     kept: list[Experiment] = field(default_factory=list)
     verdicts: Counter[str] = field(default_factory=Counter)
     by_tree: dict[str, Experiment] = field(default_factory=dict)
+    by_call: dict[int | None, Experiment] = field(default_factory=dict)
     misses: Counter[str] = field(default_factory=Counter)
     """For each file and symbol, the experiments on it since the last that was kept."""
+    stalled: int = 0
+    """Edits since the last gain, or since the last branch began or ended."""
+    branch: Experiment | None = None
+    """The candidate that the model builds on for now, in place of the incumbent."""
+    plateaus: int = 0
+    """How many have been met since the last gain."""
+    branched: set[int] = field(default_factory=set)
+    combined: set[int] = field(default_factory=set)
     notes: str = ""
     hot: list[HotSpot] = field(default_factory=list)
 
@@ -31,30 +48,78 @@ class State:
     def best(self) -> float:
         return self.evidence.level * self.sign
 
+    @property
+    def leader(self) -> int | None:
+        """The number of the experiment that gave the incumbent."""
+        return self.kept[-1].number if self.kept else None
+
+    @property
+    def incumbent(self) -> str:
+        """The tree of the best candidate so far."""
+        return self.tree_of(self.leader)
+
+    @property
+    def base(self) -> str:
+        """The tree that the model sees and edits."""
+        return self.tree_of(self.branch.number) if self.branch else self.incumbent
+
+    @property
+    def proposed(self) -> int:
+        return len(self.experiments) + len(self.pending)
+
+    @property
+    def under_way(self) -> list[Experiment]:
+        return [each.draft for each in self.pending.values()]
+
+    def tree_of(self, number: int | None) -> str:
+        return (number and self.experiments[number - 1].tree) or self.original
+
     def absorb(self, experiment: Experiment, evaluations: Sequence[Evaluation]) -> None:
         def scores(tree: str | None) -> list[float]:
             return [each.value * self.sign for each in evaluations if each.tree == tree and each.value is not None]
 
-        kept = experiment.verdict == "kept"
-        self.evidence = self.evidence.after(scores(self.incumbent), scores(experiment.tree), kept, experiment.tested)
+        kept, before = experiment.verdict == "kept", self.evidence
+        self.evidence = before.after(scores(self.incumbent), scores(experiment.tree), kept, experiment.tested)
+        score = None if experiment.value is None else experiment.value * self.sign
+        self.trials.absorb(experiment, score, self.evidence.level - before.level)
         self.experiments.append(experiment)
         self.verdicts[experiment.verdict] += 1
         self.notes = experiment.notes or self.notes
+        self.combined.update(experiment.combines)
+        if experiment.source != "sampler":
+            self.ideas.append(experiment)
+            self.by_call[experiment.tool_call_id] = experiment
         if experiment.tree and experiment.verdict != "refused":
             self.by_tree[experiment.tree] = experiment
         for target in experiment.targets:
             self.misses[target] = 0 if kept else self.misses[target] + 1
-        if kept and experiment.tree:
+        if kept:
             self.kept.append(experiment)
-            self.incumbent = experiment.tree
+        if experiment.targets and experiment.verdict != "refused":
+            self._steer(experiment)
 
     def allow_retries(self, through: int) -> None:
         """Limits have changed since these experiments, so one that ran into a limit may be tried again."""
-        for tree, experiment in list(self.by_tree.items()):
-            if experiment.number <= through and _AT_A_LIMIT.search(experiment.reason):
-                del self.by_tree[tree]
+        limited = {each.number for each in self.experiments[:through] if _AT_A_LIMIT.search(each.reason)}
+        self.by_tree = {tree: each for tree, each in self.by_tree.items() if each.number not in limited}
+        self.trials.forget(limited)
 
     def streak(self, verdict: str) -> int:
         """How many of the latest experiments in a row have this verdict."""
         others = (position for position, each in enumerate(reversed(self.experiments)) if each.verdict != verdict)
         return next(others, len(self.experiments))
+
+    def _steer(self, edit: Experiment) -> None:
+        """A plateau opens a branch. That lasts while it gains, and has half the patience."""
+        self.stalled += 1
+        if edit.verdict == "kept":
+            self.branch, self.stalled, self.plateaus = None, 0, 0
+        elif self.branch and edit.promising and edit.parent == self.branch.number:
+            self.branch, self.stalled = edit, 0
+        elif self.branch and 2 * self.stalled >= self.plateau:
+            self.branched.add(self.branch.number)
+            self.branch, self.stalled = None, 0
+        elif not self.branch and self.stalled == self.plateau:
+            self.branch = branch_point(self.experiments, self.leader, self.sign, self.branched)
+            self.stalled, self.plateaus = 0, self.plateaus + 1
+            self.branched |= {self.branch.number} if self.branch else set()

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 
 import psutil
 
@@ -21,6 +22,10 @@ PYTHON = Path(sys.executable).resolve()
 _MB = 1 << 20
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 2
+
+
+class Stopped(Exception):
+    """Another thread is ending the run, so the command was cut short."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ def execute(
     env: dict[str, str],
     caps: Caps,
     written_mb: Callable[[], float],
+    stopping: Event | None = None,
 ) -> Outcome:
     """Run `command` in a shell, behind the sandbox's `prefix`. No process of it is left on return."""
     shell = shutil.which("bash") or "/bin/sh"
@@ -70,7 +76,7 @@ def execute(
         watch = _Watch(process.pid, 2 if prefix else 1, caps, folder, written_mb)
         with process:
             try:
-                stdout, stderr, breach = _collect(process, watch)
+                stdout, stderr, breach = _collect(process, watch, stopping)
             finally:
                 _stop(process, watch)
         figures = reported.read().split()
@@ -148,7 +154,9 @@ def _sum_mb(processes: list[psutil.Process], size: Callable[[psutil.Process], in
     return total / _MB
 
 
-def _collect(process: subprocess.Popen[bytes], watch: _Watch) -> tuple[bytearray, bytearray, str | None]:
+def _collect(
+    process: subprocess.Popen[bytes], watch: _Watch, stopping: Event | None
+) -> tuple[bytearray, bytearray, str | None]:
     assert process.stdout
     assert process.stderr
     stdout, stderr, breach = bytearray(), bytearray(), None
@@ -156,6 +164,8 @@ def _collect(process: subprocess.Popen[bytes], watch: _Watch) -> tuple[bytearray
         selector.register(process.stdout, selectors.EVENT_READ, stdout)
         selector.register(process.stderr, selectors.EVENT_READ, stderr)
         while selector.get_map() and not breach:
+            if stopping and stopping.is_set():
+                raise Stopped
             ready = selector.select(_POLL_SECONDS)
             if not ready and process.poll() is not None:
                 break  # Something that escaped the supervisor holds the pipes open.

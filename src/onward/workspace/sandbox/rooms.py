@@ -1,11 +1,13 @@
 """The sandbox of one run. It hands out rooms: disposable places in which a command meets a candidate."""
 
+import copy
 import itertools
 import os
 import re
 import shlex
 import shutil
 import stat
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -16,6 +18,7 @@ import psutil
 
 from onward import settings as folders
 from onward.formats.folders import megabytes, remove, signature, walk
+from onward.formats.shell import substitute
 from onward.formats.text import one_line
 from onward.settings import SandboxSettings
 from onward.workspace.project import Project
@@ -29,6 +32,7 @@ from onward.workspace.store import SYMLINK, write_file
 
 Kind = Literal["overlay", "bind", "plain"]
 STARTUP = Path(__file__).resolve().parents[1] / "startup"
+SCRIPTS = STARTUP.with_name("scripts")
 _PROBE = Caps(seconds=30, memory_mb=1024, disk_mb=1024)
 
 
@@ -55,11 +59,17 @@ class Sandbox:
         self._used_seconds: set[int] = set()
         self._host = survey(project.root, settings, self.env, commands, [folders.home(), *history_outside(project)])
         granted = [project.root / name for name in settings.readable]
-        self._outside = survey_outside(project, granted, folders.home())
-        remove(self.scratch)
-        self._base = self.scratch / "base"
-        self._export_snapshot()
-        self._choose(settings.sandbox)
+        self.outside = survey_outside(project, granted, folders.home())
+        self.stopping = threading.Event()
+        """Once it is set, commands here and in every twin raise `Stopped`."""
+        self._set_up()
+
+    def twin(self, name: str) -> "Sandbox":
+        """One that can run a command at the same time. It shares the caches, and is closed with this one."""
+        twin = copy.copy(self)
+        twin.scratch, twin.env, twin._used_seconds = self.scratch / name, dict(self.env), set()
+        twin._set_up()
+        return twin
 
     def close(self) -> None:
         remove(self.scratch)
@@ -105,7 +115,7 @@ class Sandbox:
         """With `holdout`, hidden files are there. With `warming`, what is added to caches stays for the run."""
         folder = self.scratch / "room"
         (folder / "tmp").mkdir(parents=True)
-        hidden = self._outside.secret | (set() if holdout else self._outside.held_out)
+        hidden = self.outside.secret | (set() if holdout else self.outside.held_out)
         try:
             yield Room(self, folder, self.layout.lay([self._base, self._bytecode, *layers], hidden), warming)
             if warming:  # Or each evaluation would compile the project again.
@@ -128,6 +138,12 @@ class Sandbox:
         changed |= {path for path in before.keys() | after.keys() if before.get(path) != after.get(path)}
         if any(path.startswith(str(self._base)) for path in changed):
             self._export_snapshot()
+
+    def _set_up(self) -> None:
+        remove(self.scratch)
+        self._base = self.scratch / "base"
+        self._export_snapshot()
+        self._choose(self._settings.sandbox)
 
     def _exposed(self) -> dict[str, tuple[int, ...]]:
         if self.bubblewrap:
@@ -185,12 +201,12 @@ class Sandbox:
             if self._works():
                 return
             self.kind, self.bubblewrap = "bind", Bubblewrap(program, self._host, None)
-            self.layout = Copy(root, self.scratch, self._outside, mounted=True)
+            self.layout = Copy(root, self.scratch, self.outside, mounted=True)
             if self._works():
                 return
             remove(self.scratch / "copy")
         self.kind, self.bubblewrap = "plain", None
-        self.layout = Copy(root, self.scratch, self._outside, mounted=False)
+        self.layout = Copy(root, self.scratch, self.outside, mounted=False)
 
     def _works(self) -> bool:
         """Tried with the real folders, since overlays depend on their file systems and mounts."""
@@ -220,14 +236,21 @@ class Room:
             prefix = sandbox.bubblewrap.arguments(root, self._mounts, self._folder, self._warming, caps.memory_mb)
         else:
             # What names the user's folder must reach the copy instead, and no bytecode may land in a lent one.
-            copy = str(self._layout.folder)
-            command = _redirected(command, str(root), copy)
+            command = redirected(command, str(root), str(self._layout.folder))
             env |= {"TMPDIR": str(self._folder / "tmp"), "PYTHONDONTWRITEBYTECODE": "1", "ONWARD_ORIGINAL": str(root)}
-            env["ONWARD_COPY"] = copy
+            env["ONWARD_COPY"] = str(self._layout.folder)
         if env.keys() & {"ONWARD_COPY", "ONWARD_PROFILE"}:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), env.get("PYTHONPATH")]))
         folder = self._folder if prefix else self._layout.folder
-        return execute(command, prefix=prefix, folder=folder, env=env, caps=caps, written_mb=self.written_mb)
+        return execute(
+            command,
+            prefix=prefix,
+            folder=folder,
+            env=env,
+            caps=caps,
+            written_mb=self.written_mb,
+            stopping=sandbox.stopping,
+        )
 
     def written(self) -> set[str]:
         """The files of the project that commands have made, changed or deleted."""
@@ -262,13 +285,6 @@ def _holds(path: Path, data: bytes) -> bool:
     return os.path.isfile(path) and path.stat().st_size == len(data) and path.read_bytes() == data
 
 
-def _redirected(command: str, original: str, copy: str) -> str:
+def redirected(command: str, original: str, other: str) -> str:
     """`command` with one folder in place of the other, quoted to suit the place where it stands."""
-
-    def quoted(mention: re.Match[str]) -> str:
-        before = command[: mention.start()]
-        quote = next((mark for mark in "'\"" if before.count(mark) % 2), "")
-        plain = shlex.quote(copy)
-        return copy if plain == copy else f"{quote}{plain}{quote}"
-
-    return re.sub(rf"(?<![\w./-]){re.escape(original)}(?![\w.-])", quoted, command)
+    return substitute(command, rf"(?<![\w./-]){re.escape(original)}(?![\w.-])", lambda _: other)

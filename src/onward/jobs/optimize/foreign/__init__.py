@@ -1,0 +1,1 @@
+"""Projects that were written for other tools, and run here as they are."""

@@ -1,0 +1,71 @@
+"""The settings that an OpenEvolve or an autoresearch project implies. Any that the user gives outrank them."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+
+from onward.formats.configuration import Layer
+from onward.formats.text import read_text
+from onward.formats.yaml import read_yaml
+
+AGENT_BRIEF = "program.md"
+_OPENEVOLVE_SECONDS, _AUTORESEARCH_SECONDS = 300, 600
+_ANY_SLOWDOWN = 1e6
+"""Both hold a candidate only to a time-out."""
+
+
+def implied(root: Path) -> Layer | None:
+    return _openevolve(root) or _autoresearch(root)
+
+
+def _openevolve(root: Path) -> Layer | None:
+    programs = sorted(each.name for each in root.glob("initial_program.*") if _is_plain(each))
+    if len(programs) != 1 or not _is_plain(root / "evaluator.py"):
+        return None
+    config = read_yaml(root / "config.yaml").value if _is_plain(root / "config.yaml") else None
+    goal, seconds = _at(config, "prompt", "system_message"), _at(config, "evaluator", "timeout")
+    features = _at(config, "database", "feature_dimensions")
+    python = next(filter(shutil.which, ("python", "python3")), "python3")
+    python = ".venv/bin/python" if os.path.exists(root / ".venv/bin/python") else python
+    arguments = shlex.join(["evaluator.py", *programs, *map(str, features if isinstance(features, list) else ())])
+    values = {
+        "run": f'{python} "$ONWARD_SCRIPTS/evaluate_program.py" {arguments}',
+        "metric": "combined_score",
+        "maximize": True,
+        "edit": programs,
+        # A single word names one of its templates.
+        "goal": goal.lstrip("@") if isinstance(goal, str) and len(goal.split()) > 1 else None,
+        "timeout": seconds or _OPENEVOLVE_SECONDS,
+        "max_slowdown": _ANY_SLOWDOWN,
+    }
+    return Layer(values, "an OpenEvolve project")
+
+
+def _autoresearch(root: Path) -> Layer | None:
+    if not all(_is_plain(root / name) for name in (AGENT_BRIEF, "train.py")):
+        return None
+    if "val_bpb" not in read_text(root / "train.py"):
+        return None
+    values = {
+        "run": "uv run train.py" if shutil.which("uv") else "python3 train.py",
+        "metric": "val_bpb",
+        "minimize": True,
+        "edit": ["train.py"],
+        "read": [name for name in ["prepare.py"] if _is_plain(root / name)],
+        "goal": f"@{root / AGENT_BRIEF}",
+        "timeout": _AUTORESEARCH_SECONDS,
+        "max_slowdown": _ANY_SLOWDOWN,
+    }
+    return Layer(values, "an autoresearch project")
+
+
+def _is_plain(path: Path) -> bool:
+    """A link could bring a private file into the prompt."""
+    return path.is_file() and not path.is_symlink()
+
+
+def _at(config: Any, table: str, key: str) -> Any:
+    inner = config.get(table) if isinstance(config, dict) else None
+    return inner.get(key) if isinstance(inner, dict) else None

@@ -1,0 +1,1 @@
+"""Numbers by a sampler: the declared ranges, what trials have shown, and the next point to try."""

@@ -1,0 +1,133 @@
+"""A worker as it runs on a node of the cluster: the same evaluator and sandbox, on the node's copy of the project."""
+
+import os
+import socket
+import uuid
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from onward.errors import UsageError
+from onward.formats.folders import remove
+from onward.jobs.optimize.evaluate import Evaluator, Norms
+from onward.jobs.optimize.settings import OptimizeSettings
+from onward.jobs.optimize.workers.parcels import PACK, PROJECT, Piece, unpack
+from onward.jobs.optimize.workers.quiet import Quiet
+from onward.journal.records import Evaluation
+from onward.settings import home
+from onward.workspace.globs import Globs
+from onward.workspace.project import Project
+from onward.workspace.sandbox.rooms import Sandbox, redirected
+from onward.workspace.store import File, Store
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a node must know of the run. The settings have nothing of its models."""
+
+    run: str
+    version: str
+    settings: OptimizeSettings
+    root: Path
+    inode: int
+    """By which the node knows the very same folder, if it has one at that path."""
+    original: str
+    since: float
+    variables: dict[str, str]
+
+
+class Node:
+    """The workers on one node share one copy. The last to leave removes it, or else the next to come."""
+
+    def __init__(self, order: Order, number: int) -> None:
+        self._order, self._number, self._held = order, number, ExitStack()
+
+    def arrive(self, node: str) -> str:
+        order = self._order
+        if order.version != version("onward"):
+            raise UsageError(f"{socket.gethostname()} has Onward {version('onward')}. Install {order.version} there.")
+        os.environ.update(order.variables)
+        self._node, self._folder = node, home() / "nodes" / f"{order.run}-{node[:12]}"
+        self._own = self._folder / f"worker-{uuid.uuid4().hex[:8]}"
+        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _turn():
+            _remove_abandoned()
+            self._own.mkdir(parents=True)
+            self._held.enter_context(FileLock(self._own / "in-use"))
+        self._shipping = FileLock(self._folder / "shipping")
+        self._store = Store(self._folder / "store.git")
+        self._is_shared = os.path.isdir(order.root) and order.root.stat().st_ino == order.inode
+        return f"{socket.gethostname()} ({node[:8]})"
+
+    def wants(self) -> tuple[bool, bool]:
+        """The snapshot, and the data beside it. Until `open`, the node's other workers wait here."""
+        self._shipping.acquire()
+        if missing := not (self._folder / "complete").exists():
+            remove(self._folder / PACK)
+            remove(self._folder / PROJECT)
+        return missing, not self._is_shared
+
+    def receive(self, parcel: list[Piece]) -> None:
+        unpack(parcel, self._folder)
+
+    def open(self) -> str | None:
+        """Returns the reason if there is no sandbox."""
+        order, settings = self._order, self._order.settings
+        root = order.root if self._is_shared else self._folder / PROJECT
+        if (pack := self._folder / PACK).exists():
+            self._store.create()
+            self._store.git("index-pack", "--stdin", stdin=pack.read_bytes())
+            (self._folder / PROJECT).mkdir(exist_ok=True)
+            pack.unlink()
+            (self._folder / "complete").touch()
+        self._shipping.release()
+
+        commands = {name: getattr(settings, name) for name in ("build", "run", "check", "holdout")}
+        settings = settings.model_copy(
+            update={name: redirected(text, str(order.root), str(root)) for name, text in commands.items() if text}
+        )
+        project = Project(root, self._store, order.original, Globs(settings.editable, root), Globs(settings.hide, root))
+        sandbox = Sandbox(project, settings, self._own, settings.commands, order.since)
+        sandbox.env["ONWARD_WORKER"] = str(self._number)
+        quiet = Quiet(order.run, settings.workers)
+        self._held.callback(quiet.close)
+        self._evaluator = Evaluator(sandbox, settings, quiet)
+        return sandbox.why_plain if sandbox.kind == "plain" else None
+
+    def learn(self, changes: dict[str, File]) -> None:
+        """A tree is named by its content, so it gets the name that it has in the run's own store."""
+        self._store.write(changes.items(), on_top_of=self._order.original)
+
+    def call(self, norms: Norms | None, unit: str, method: str, *arguments: Any) -> Any:
+        self._evaluator.norms, self._evaluator.unit = norms, unit
+        result = getattr(self._evaluator, method)(*arguments)
+        return (
+            replace(result, details={**result.details, "node": self._node})
+            if isinstance(result, Evaluation)
+            else result
+        )
+
+    def ping(self) -> None:
+        pass
+
+    def leave(self) -> None:
+        self._held.close()
+        with _turn():
+            _remove_abandoned()
+
+
+def _turn() -> FileLock:
+    return FileLock(home() / "nodes" / "turn")
+
+
+def _remove_abandoned() -> None:
+    for folder in filter(Path.is_dir, (home() / "nodes").iterdir()):
+        with suppress(Timeout):
+            for mark in folder.glob("worker-*/in-use"):
+                with FileLock(mark, blocking=False):
+                    pass
+            remove(folder)
