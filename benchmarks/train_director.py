@@ -8,9 +8,11 @@ python -m benchmarks.train_director DATA FOLDER [--arms ARM ...] [--steps 12] [-
 
 import argparse
 import os
+import threading
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from unittest.mock import patch
 
 import onward
@@ -19,13 +21,36 @@ from benchmarks.simulated_executor import simulated
 from onward.flows import operator, rewards
 from onward.flows.operators import OPERATORS
 from onward.flows.statistics import change
+from onward.flows.workshop import Workshop
 from onward.journal.records import Choice
 from onward.journal.runs import Journal
+from onward.training import director
 from onward.training.grpo import Grpo
 
-SETTINGS = {"reward": "flowsteer", "layers": 8, "learning_rate": 1.5e-3, "workers": 24}
+SETTINGS = {"reward": "flowsteer", "layers": 8, "learning_rate": 5e-4, "workers": 24}
 WARM_START, REAL_EXAMPLES = {"warm_start": 14, "group": 2, "examples": 6}, 8
+DRAWS = 16
 ARMS = ["seed 0", "seed 1", "no token mask", "no conditional release", "new task", "new operator", "real"]
+
+
+def with_mean_scores():
+    """A flow's score is its mean over several draws of the simulated executor, whose luck would drown small runs."""
+    run, latest = director.run, threading.local()
+
+    def remembered(graph, question):
+        latest.graph = graph
+        return run(graph, question)
+
+    def score(_, scorer, answer, example):
+        again = (replace(example.question, text=f"{example.question.text}\n({draw})") for draw in range(1, DRAWS))
+        return fmean(
+            scorer(each, example) for each in [answer, *(run(latest.graph, each).work.answer for each in again)]
+        )
+
+    stack = ExitStack()
+    stack.enter_context(patch.object(director, "run", remembered))
+    stack.enter_context(patch.object(Workshop, "score", score))
+    return stack
 
 
 def without_the_mask():
@@ -85,9 +110,10 @@ def main(data, folder, arms, steps, examples):
             earlier = [run.id for run in journal.runs() if run.facts["plan"]["out"] == str(folder / name)]
             if earlier and journal.find(earlier[0]).status == "finished":
                 return onward.resume(earlier[0])
-        if earlier:
-            return onward.resume(earlier[0], model=settings["model"])
-        return onward.train("director", data=rows, out=folder / name, **settings)
+        with with_mean_scores() if settings["model"] else nullcontext():
+            if earlier:
+                return onward.resume(earlier[0], model=settings["model"])
+            return onward.train("director", data=rows, out=folder / name, **settings)
 
     def grpo(name, seed):
         warm = trained(f"warm {seed}", seed=seed, **WARM_START)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from onward.formats.text import printable
 
-_FORMULA = re.compile("""(^|[;,])(?=[\\s"]*[=+\\-@＝＋－＠])""")
+_FORMULA = re.compile("""(^|[;,])(?=[\\s"\ufeff\u200b]*[=+\\-@＝＋－＠])""")
 """Also after a separator, since a spreadsheet may cut the line at another one than ours."""
 
 

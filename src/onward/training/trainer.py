@@ -80,7 +80,9 @@ class Trainer:
             self._save()
         phase = self._points[-1].phase if self._points else UNTRAINED
         point = self._measured(self._step, True, phase, lambda: self._room.team.together(self._course.evaluate))
-        self._session.progress.note(f"Held out, {f'after {phase}' if self._step else phase}: {in_words(point.means)}")
+        self._session.progress.note(
+            f"Held out, {f'after {phase}' if self._step else 'before training'}: {in_words(point.means)}"
+        )
 
     def _measured(self, step: int, held_out: bool, phase: str, work: Callable[[], list[Figures]]) -> Point:
         budget = self._session.budget

@@ -21,7 +21,20 @@ from onward.journal.ledger import Ledger
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 from onward.testing import ScriptedModel
-from tests.projects import PYTHON, SETTINGS, TOY, as_flags, cli, optimize, solver, start, survivors, verdicts, write
+from tests.projects import (
+    PYTHON,
+    SETTINGS,
+    TOY,
+    as_flags,
+    cli,
+    optimize,
+    solver,
+    start,
+    survivors,
+    verdicts,
+    wait_until,
+    write,
+)
 from tests.provider import Refusal
 
 IDEAS = [solver(80), solver(90), solver(5, "double = abs\n"), solver(90), solver(40), solver("1 / 0")]
@@ -31,13 +44,6 @@ VERDICTS = ["kept", "discarded", "failed", "refused", "kept", "failed"]
 def by_card(request):
     """Replies by the experiment's number, as a model with no memory of its own would."""
     return IDEAS[int(re.search(r"Next is experiment (\d+)", str(request))[1]) - 1]
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def count(home, table):
@@ -64,7 +70,7 @@ def test_an_interruption_after_any_write_to_the_journal_resumes_with_nothing_pai
         monkeypatch.setattr(owner, name, interrupted)
 
     writes = ("add_model_call", "add_step", "answer")
-    for target in [*((Transcript, name) for name in writes), (Ledger, "add_experiment"), (Measurer, "_evaluate")]:
+    for target in [*((Transcript, name) for name in writes), (Ledger, "settle"), (Measurer, "_evaluate")]:
         then_interrupt(target)
     model = ScriptedModel(by_card)
     with pytest.raises(KeyboardInterrupt) as first:

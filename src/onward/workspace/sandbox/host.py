@@ -86,7 +86,7 @@ def survey(
     secrets = [cache / name for cache in caches for name in _CREDENTIALS_IN_CACHES]
     secrets += [*map(Path, _SYSTEM_CREDENTIALS), *private, *_sockets(), *_env_files_above(root)]
     shown = [*readable, *caches]
-    granted = _granted("--readable", settings.readable, root)
+    granted, writable = _granted("--readable", settings.readable, root), _granted("--writable", settings.writable, root)
     covered = [
         each
         for each in secrets
@@ -96,13 +96,14 @@ def survey(
     return Host(
         home=home if home in homes else None,
         emptied=emptied,
-        readable=_outermost(readable),
+        # A file that a command names would otherwise be mounted read-only on top of its writable folder.
+        readable=_outermost(each for each in readable if not any(map(each.is_relative_to, writable))),
         caches=caches,
         locking={cache / name for cache in caches for name in _LOCKING}
         | {Path(env[name]) for name in _LOCKING_VARIABLES if name in env},
         covered=_outermost(each for each in covered if each not in granted and not each.is_symlink()),
         granted=[each for each in granted if not each.is_relative_to(root)],
-        writable=_granted("--writable", settings.writable, root),
+        writable=writable,
         devices=[device for pattern in _GPUS for device in Path("/dev").glob(pattern)],
         network=settings.network,
     )

@@ -52,8 +52,8 @@ def main(evaluator: str, program: str, *features: str) -> None:
         scores[_SCORE] = sum(counted) / len(counted)
     print()
     for name, value in {**metrics, **getattr(result, "artifacts", {})}.items():
-        if name not in scores:  # On one line, where it cannot pass for a metric.
-            print(f"{name}: {' '.join(str(value).split())[-1000:]}")
+        if name not in scores:  # It may quote the candidate, and must not pass for a metric.
+            print(f"{name}: {' '.join(str(value).split())[-1000:]}".replace("METRIC", "metric"))
     for name, value in scores.items():
         print(f"METRIC {'_'.join(str(name).split())}={value!r}")
 

@@ -43,7 +43,7 @@ class Remote:
         self.actor: Any = cast(Any, ray.remote(_Actor)).options(**options).remote(order, number)
         self.number, self.arrival, self.name = number, self.actor.start.remote(), "a node"
         self.norms: Norms | None = None
-        self.unit, self.is_cold, self.is_open = "", True, False
+        self.unit, self.is_cold, self.is_open, self.is_busy = "", True, False, False
         self._sandbox, self._trees = sandbox, {order.original}
 
     def prepare(self) -> str | None:
@@ -80,9 +80,11 @@ class Remote:
         return self._get(self.actor.call.remote(self.norms, self.unit, method, *arguments))
 
     def _get(self, answer: Any) -> Any:
+        self.is_busy = True
         while not ray.wait([answer], timeout=_POLL_SECONDS)[0]:
             if self._sandbox.stopping.is_set():
                 raise Stopped
+        self.is_busy = False
         try:
             return ray.get(answer)
         except RayTaskError as error:
@@ -132,8 +134,9 @@ class ClusterPool:
         self._sandbox.stopping.set()
 
     def close(self) -> None:
-        idle = [] if self._sandbox.stopping.is_set() else [each for each in self._workers if each.is_open]
+        """A busy one is only killed. What it leaves on its node, the next run there removes."""
         with suppress(RayError):
+            idle = [each for each in self._workers if each.is_open and not each.is_busy]
             if leaving := [each.actor.leave.remote() for each in idle]:
                 ray.wait(leaving, num_returns=len(leaving), timeout=_LEAVING_SECONDS)
             for worker in self._workers:

@@ -53,11 +53,6 @@ class Node:
         os.environ.update(order.variables)
         self._node, self._folder = node, home() / "nodes" / f"{order.run}-{node[:12]}"
         self._own = self._folder / f"worker-{uuid.uuid4().hex[:8]}"
-        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _turn():
-            _remove_abandoned()
-            self._own.mkdir(parents=True)
-            self._held.enter_context(FileLock(self._own / "in-use"))
         self._shipping = FileLock(self._folder / "shipping")
         self._store = Store(self._folder / "store.git")
         self._is_shared = os.path.isdir(order.root) and order.root.stat().st_ino == order.inode
@@ -65,6 +60,11 @@ class Node:
 
     def wants(self) -> tuple[bool, bool]:
         """The snapshot, and the data beside it. Until `open`, the node's other workers wait here."""
+        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _turn():
+            _remove_abandoned()
+            self._own.mkdir(parents=True)
+            self._held.enter_context(FileLock(self._own / "in-use"))
         self._shipping.acquire()
         if missing := not (self._folder / "complete").exists():
             remove(self._folder / PACK)

@@ -1,0 +1,1 @@
+"""Onward beside a stateless loop, OpenEvolve, GEPA and Optuna."""

@@ -1,0 +1,72 @@
+"""The real embedded model on the aggregation, with the same wall time for each. The result is checked and timed anew."""
+
+import re
+import subprocess
+import time
+from contextlib import closing
+from statistics import median
+
+from benchmarks.peers.arena import RIVALS, Task
+from benchmarks.peers.tokens import GOAL
+from onward.errors import OnwardError
+from onward.journal.records import Message
+from onward.models.protocol import Request
+from onward.models.providers import EMBEDDED, open_model
+from onward.progress import Progress
+from onward.settings import ModelSettings
+from tests.provider import Provider, Refusal
+
+SECONDS, WINDOW = 240, 8192
+
+
+def relay(model):
+    def reply(body):
+        messages = tuple(Message(each["role"], each["content"]) for each in body["messages"])
+        most = min(body.get("max_tokens") or body.get("max_completion_tokens") or 2048, 2048)
+        try:
+            return (
+                model.reply(Request(messages, max_tokens=most, stop=tuple(body.get("stop") or ()))).message.text or " "
+            )
+        except OnwardError as error:
+            return Refusal(400, str(error))
+
+    return reply
+
+
+def best_of(arena, contender):
+    """The folder with its best program, and how many replies it got."""
+    root = arena.copy("aggregation")
+    with (
+        open_model(ModelSettings(model=EMBEDDED), WINDOW, Progress()) as model,
+        closing(Provider(relay(model))) as server,
+    ):
+        if contender == "Onward":
+            started = time.monotonic()
+            arena.onward(root, server, goal=GOAL, max_time=SECONDS, tool_calls="prompted", self_check=True).apply()
+            print(f"Onward took {time.monotonic() - started:.0f} s.")
+        else:
+            # OpenEvolve's docs advise whole rewrites where a model cannot write diffs.
+            task, config = Task(root, "aggregate.py", GOAL), {"diff_based_evolution": False}
+            _, evaluations = arena.rival(contender, task, server, 1000, SECONDS, config=config)
+            (root / "aggregate.py").write_text(max(evaluations, key=lambda each: each["combined_score"])["code"])
+        return root, len(server.counts)
+
+
+def speed_up(root, original):
+    def seconds(folder):
+        return float(
+            re.search(r"=(\S+)", subprocess.check_output(["python3", "-B", "bench.py"], cwd=folder, text=True))[1]
+        )
+
+    subprocess.run(["python3", "-B", "check.py"], cwd=root, check=True, capture_output=True)
+    return median(seconds(original) / seconds(root) for _ in range(3))
+
+
+def measure(arena):
+    original, found = arena.copy("aggregation"), {each: best_of(arena, each) for each in ["Onward", *RIVALS]}
+    return {
+        f"Checked speed-up with the real model, in {SECONDS} s": {
+            name: f"{speed_up(root, original):.1f}×" for name, (root, _) in found.items()
+        },
+        "Replies that it got in that time": {name: str(replies) for name, (_, replies) in found.items()},
+    }

@@ -1,0 +1,122 @@
+"""The XGBoost example against Optuna's TPE, which gets as many evaluations as Onward made in all.
+
+Each seed splits the data anew. The scripted model takes its turns and leaves each choice to the sampler, so it adds
+tokens and no knowledge. Evaluations are served by this process, which saves importing XGBoost for each.
+"""
+
+import json
+import runpy
+import socketserver
+import threading
+import tomllib
+from contextlib import closing, contextmanager
+from functools import cache
+from statistics import fmean, stdev
+
+import httpx2
+import optuna
+from scipy import stats
+
+from benchmarks.peers.arena import EXAMPLES, tokens
+from onward.jobs.optimize.tuning.params import Choice, in_words, parse
+from onward.testing import call
+from tests.provider import Provider
+
+SEEDS, EXPERIMENTS = 10, 60
+SPECS = tomllib.loads((EXAMPLES / "tuning/onward.toml").read_text())["optimize"]["param"]
+PARAMS = parse(SPECS)
+SCORE = runpy.run_path(EXAMPLES / "tuning/train.py")["score"]
+START = {name: each.start for name, each in PARAMS.items()}
+
+
+@cache
+def score(values, split, holdout=False):
+    """It has no noise, so a repeat is counted and not computed."""
+    return SCORE(dict(zip(PARAMS, values, strict=True)), holdout, split)
+
+
+@contextmanager
+def served(split):
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(
+                f"METRIC log_loss={score(tuple(self.rfile.readline().decode().split()), split)}\n".encode()
+            )
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        variables = " ".join(f"${name}" for name in PARAMS)
+        yield f"exec 3<>/dev/tcp/127.0.0.1/{server.server_address[1]}; echo {variables} >&3; cat <&3 # train.py"
+        server.shutdown()
+
+
+def by_onward(arena, split):
+    turn = call(
+        "run_experiment",
+        hypothesis="The trials do not yet show where the best rate lies, so keep its range wide",
+        ranges={"eta": str(PARAMS["eta"].domain)},
+        notes="Shallow trees with few columns look best so far. Narrow depth and columns if that holds.",
+    )
+    with served(split) as run, closing(Provider(lambda _: turn)) as server:
+        return arena.onward(
+            arena.copy("tuning"), server, run=run, holdout="true", network=True, experiments=EXPERIMENTS
+        ), server.totals
+
+
+def by_tpe(split, evaluations):
+    def suggested(trial, name, domain):
+        if isinstance(domain, Choice):
+            return trial.suggest_categorical(name, domain.values)
+        return (trial.suggest_int if domain.whole else trial.suggest_float)(
+            name, domain.low, domain.high, log=domain.log
+        )
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=split))
+    study.enqueue_trial(START)
+    study.optimize(
+        lambda trial: score(tuple(suggested(trial, name, each.domain) for name, each in PARAMS.items()), split),
+        evaluations,
+    )
+    return study.best_params
+
+
+def stateless_totals(experiments):
+    """A loop in which the model proposes the same trials, and sees each earlier one once, on one line."""
+    lines = [f"Minimize log_loss. Reply with the next values as JSON. The ranges: {' '.join(SPECS)}"]
+    with closing(Provider([json.dumps(each.params) for each in experiments])) as server, httpx2.Client() as client:
+        for each in experiments:
+            body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "\n".join(lines)}]}
+            client.post(f"{server.flags()['base_url']}/chat/completions", json=body).raise_for_status()
+            lines.append(f"{in_words(each.params)}: {each.value or 0:.5g}")
+    return server.totals
+
+
+def measure(arena):
+    ours, theirs, start, evaluations, spent = [], [], [], [], {"Onward": 0, "Stateless loop": 0}
+    for split in range(SEEDS):
+        report, totals = by_onward(arena, split)
+        for losses, point in (
+            (ours, report.params or START),
+            (theirs, by_tpe(split, report.evaluations)),
+            (start, START),
+        ):
+            losses.append(score(tuple(point[name] for name in PARAMS), split, holdout=True))
+        evaluations.append(report.evaluations)
+        spent["Onward"] += tokens(totals)
+        spent["Stateless loop"] += tokens(stateless_totals(report.experiments))
+    gaps = [one - other for one, other in zip(ours, theirs, strict=True)]
+    margin = stats.t.ppf(0.975, SEEDS - 1) * stdev(gaps) / SEEDS**0.5
+    return {
+        f"Held-out log loss from {fmean(start):.4f}, after {fmean(evaluations):.0f} evaluations": {
+            "Onward": f"{fmean(ours):.4f}",
+            "Optuna": f"{fmean(theirs):.4f}",
+        },
+        f"Onward's less Optuna's, with its 95% interval over {SEEDS} seeds": {
+            "Onward": f"{fmean(gaps):+.4f} ± {margin:.4f}"
+        },
+        "Tokens for one of those runs": {
+            "Onward": f"{spent['Onward'] / SEEDS / 1000:.0f}k",
+            "Stateless loop": f"{spent['Stateless loop'] / SEEDS / 1000:.0f}k ({spent['Stateless loop'] / spent['Onward']:.1f}×)",
+        },
+    }

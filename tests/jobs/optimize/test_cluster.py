@@ -1,0 +1,40 @@
+import json
+import socket
+
+import pytest
+
+from onward.errors import Paused, UsageError
+from tests.cluster import in_a_namespace
+from tests.projects import optimize, write
+
+
+@pytest.mark.slow
+def test_a_cluster_gets_the_project_and_loses_no_experiment_with_a_node(bubblewrap, tmp_path):
+    found = json.loads(in_a_namespace("tests.cluster", "two-nodes", tmp_path))
+
+    assert (found["experiments"], found["distinct"], found["failed"]) == (24, 24, 0)
+    assert found["nodes"] == 2
+    assert found["lost"] >= 1
+    assert found["pairs"] > 0
+    assert found["split_pairs"] == 0
+    assert found["shipped"] == ["data.bin"]
+
+
+@pytest.mark.slow
+def test_a_local_cluster_is_started_and_leaves_nothing_behind(bubblewrap, tmp_path):
+    found = json.loads(in_a_namespace("tests.cluster", "local", tmp_path))
+    assert found == {"best": 50, "processes": [], "copies": [], "listening": ["127.0.0.1"]}
+
+
+def test_an_address_that_is_wrong_or_dead_is_named(toy):
+    with pytest.raises(UsageError, match=r"--cluster cannot be 'head'.*head\.example\.com:6379"):
+        optimize(toy, cluster="head")
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        with pytest.raises((Paused, UsageError), match=r"Nothing answers at|ray extra"):
+            optimize(toy, cluster=f"127.0.0.1:{unheard.getsockname()[1]}")
+
+
+def test_a_projects_file_alone_cannot_send_it_to_a_cluster(toy):
+    with pytest.raises(UsageError, match="--trust"):
+        optimize(write(toy, {"onward.toml": '[optimize]\ncluster = "127.0.0.1:1"\n'}))
