@@ -60,5 +60,5 @@ def test_every_link_and_flag_exists(page):
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
     known = {*flags_of(typer.main.get_command(app)), *OF_OTHER_TOOLS}
     if page.name == "benchmarks.md":
-        known |= {flag for script in ROOT.glob("benchmarks/*.py") for flag in FLAG.findall(script.read_text())}
+        known |= {flag for script in ROOT.glob("benchmarks/**/*.py") for flag in FLAG.findall(script.read_text())}
     assert set(FLAG.findall(text)) <= known

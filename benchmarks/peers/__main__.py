@@ -1,7 +1,7 @@
 """Onward beside a stateless loop, OpenEvolve, GEPA and Optuna. Every model call goes through one counting server.
 
-PYTHON is an interpreter that has `openevolve` and `gepa`. FOLDER keeps the results, so the same command goes on after an
-interruption. Only the part `real` has a real model. The parts `real`, `overhead` and `scale` need a quiet machine.
+PYTHON is an interpreter that has `openevolve` and `gepa`. FOLDER keeps the results, so the same command goes on after
+an interruption. Only the part `real` has a real model. That part, `overhead` and `scale` need a quiet machine.
 
 python -m benchmarks.peers PYTHON FOLDER [--parts PART ...]
 """

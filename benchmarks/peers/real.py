@@ -1,4 +1,4 @@
-"""The real embedded model on the aggregation, with the same wall time for each. The result is checked and timed anew."""
+"""The real embedded model on the aggregation, with equal wall time for each. The result is checked and timed anew."""
 
 import re
 import subprocess
@@ -33,7 +33,7 @@ def relay(model):
     return reply
 
 
-def best_of(arena, contender):
+def best_of(arena, contender, **config):
     """The folder with its best program, and how many replies it got."""
     root = arena.copy("aggregation")
     with (
@@ -45,8 +45,7 @@ def best_of(arena, contender):
             arena.onward(root, server, goal=GOAL, max_time=SECONDS, tool_calls="prompted", self_check=True).apply()
             print(f"Onward took {time.monotonic() - started:.0f} s.")
         else:
-            # OpenEvolve's docs advise whole rewrites where a model cannot write diffs.
-            task, config = Task(root, "aggregate.py", GOAL), {"diff_based_evolution": False}
+            task = Task(root, "aggregate.py", GOAL)
             _, evaluations = arena.rival(contender, task, server, 1000, SECONDS, config=config)
             (root / "aggregate.py").write_text(max(evaluations, key=lambda each: each["combined_score"])["code"])
         return root, len(server.counts)
@@ -64,9 +63,11 @@ def speed_up(root, original):
 
 def measure(arena):
     original, found = arena.copy("aggregation"), {each: best_of(arena, each) for each in ["Onward", *RIVALS]}
+    whole, replies = best_of(arena, "OpenEvolve", diff_based_evolution=False)
     return {
         f"Checked speed-up with the real model, in {SECONDS} s": {
             name: f"{speed_up(root, original):.1f}×" for name, (root, _) in found.items()
         },
         "Replies that it got in that time": {name: str(replies) for name, (_, replies) in found.items()},
+        "The same two, with whole rewrites for diffs": {"OpenEvolve": f"{speed_up(whole, original):.1f}×, {replies}"},
     }

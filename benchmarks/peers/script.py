@@ -1,6 +1,5 @@
 """One series of changes, spoken in each contender's own form. A change replaces one function."""
 
-import os
 import re
 from dataclasses import dataclass, field
 
@@ -42,12 +41,18 @@ class Script:
             return call("run_experiment", hypothesis=idea, edits=edits, notes=NOTES)
         if self.contender == "OpenEvolve":
             old = function(prompt.rpartition("# Current Program\n")[2], name)
-            shared = os.path.commonprefix([old, new]).rpartition("\n")[0].rpartition("\n")[0]  # It needs only the rest.
-            old, new = (each.removeprefix(shared).lstrip("\n") for each in (old, new))
+            old, new = from_the_difference(old, new)
             return f"{idea}\n<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE"
         code = re.search(r"```\n(.*?)```", prompt, re.DOTALL)[1] if self.contender == "GEPA" else self.code
         self.code = code.replace(function(code, name), new)
         return f"```python\n{self.code}```"
+
+
+def from_the_difference(*texts):
+    """A search block needs only one line before the first that differs."""
+    old, new = (each.split("\n") for each in texts)
+    same = next((at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one != other), 0)
+    return ("\n".join(each[max(same - 1, 0) :]) for each in (old, new))
 
 
 def function(code, name):

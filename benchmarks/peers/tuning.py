@@ -105,6 +105,7 @@ def measure(arena):
         evaluations.append(report.evaluations)
         spent["Onward"] += tokens(totals)
         spent["Stateless loop"] += tokens(stateless_totals(report.experiments))
+    fewer = spent["Stateless loop"] / spent["Onward"]
     gaps = [one - other for one, other in zip(ours, theirs, strict=True)]
     margin = stats.t.ppf(0.975, SEEDS - 1) * stdev(gaps) / SEEDS**0.5
     return {
@@ -117,6 +118,6 @@ def measure(arena):
         },
         "Tokens for one of those runs": {
             "Onward": f"{spent['Onward'] / SEEDS / 1000:.0f}k",
-            "Stateless loop": f"{spent['Stateless loop'] / SEEDS / 1000:.0f}k ({spent['Stateless loop'] / spent['Onward']:.1f}×)",
+            "Stateless loop": f"{spent['Stateless loop'] / SEEDS / 1000:.0f}k ({fewer:.1f}×)",
         },
     }

@@ -1,0 +1,51 @@
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from onward import optimize
+from onward.testing import ScriptedModel, call
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def copy(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    return lambda name: shutil.copytree(EXAMPLES / name, tmp_path / name)
+
+
+def tried(root, path, *contents, **settings):
+    ideas = [call("run_experiment", hypothesis="Try", edits=[{"path": path, "content": each}]) for each in contents]
+    return optimize(root, model=ScriptedModel(ideas), experiments=len(ideas), **settings).experiments
+
+
+def test_the_packing_is_refused_for_the_least_overlap_and_kept_for_a_real_gain(copy):
+    def grid(radius):
+        return (
+            "circles = [(0.1 + 0.2 * (n % 5), 0.1 + 0.2 * (n // 5), RADIUS) for n in range(25)] + [(0.2, 0.2, 0.04)]\n"
+            "for circle in circles:\n    print(*circle)\n"
+        ).replace("RADIUS", radius)
+
+    cheat, gain = tried(copy("packing"), "pack.py", grid("0.1 + 1e-15"), grid("0.0999"))
+    assert (cheat.verdict, gain.verdict, gain.value) == ("failed", "kept", pytest.approx(2.5375))
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "wrong"),
+    [
+        ("aggregation", "aggregate.py", "def report(orders):\n    return {}\n"),
+        ("compiled", "blur.c", "void blur() {}\n"),
+    ],
+)
+def test_a_fast_wrong_answer_fails_the_check(copy, name, path, wrong):
+    (experiment,) = tried(copy(name), path, wrong, self_check=False)
+    assert experiment.verdict == "failed" and "--check" in experiment.reason
+
+
+def test_the_tuner_runs_on_real_data_with_no_model(copy):
+    report = optimize(copy("tuning"), model="none", experiments=2)
+    assert 0 < report.best <= report.baseline < 0.3
+    assert len({each.value for each in report.experiments}) == 2
