@@ -26,7 +26,7 @@ def test_the_packing_is_refused_for_the_least_overlap_and_kept_for_a_real_gain(c
     def grid(radius):
         return (
             "circles = [(0.1 + 0.2 * (n % 5), 0.1 + 0.2 * (n // 5), RADIUS) for n in range(25)] + [(0.2, 0.2, 0.04)]\n"
-            "for circle in circles:\n    print(*circle)\n"
+            "print([list(each) for each in circles])\n"
         ).replace("RADIUS", radius)
 
     cheat, gain = tried(copy("packing"), "pack.py", grid("0.1 + 1e-15"), grid("0.0999"))
