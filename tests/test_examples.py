@@ -42,7 +42,8 @@ def test_the_packing_is_refused_for_the_least_overlap_and_kept_for_a_real_gain(c
 )
 def test_a_fast_wrong_answer_fails_the_check(copy, name, path, wrong):
     (experiment,) = tried(copy(name), path, wrong, self_check=False)
-    assert experiment.verdict == "failed" and "--check" in experiment.reason
+    assert experiment.verdict == "failed"
+    assert "--check" in experiment.reason
 
 
 def test_the_tuner_runs_on_real_data_with_no_model(copy):

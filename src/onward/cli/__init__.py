@@ -26,6 +26,7 @@ from onward.cli import (
     show,
     tell,
     train,
+    ui,
 )
 from onward.errors import OnwardError, Paused
 
@@ -37,7 +38,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for _module in (optimize, fix, research, ask, mcp, guard, init, runs, show, diff, apply, resume, tell, export, delete):
+_JOBS = (optimize, fix, research, ask, mcp, guard, init)
+for _module in (*_JOBS, ui, runs, show, diff, apply, resume, tell, export, delete):
     app.command(_module.__name__.rpartition(".")[2])(_module.command)
 app.add_typer(flow.app, name="flow")
 app.add_typer(train.app, name="train")

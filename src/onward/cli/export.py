@@ -23,11 +23,14 @@ def command(
     Each --param has a column. Text cannot turn into a spreadsheet's formula.
     """
     from onward.cli.choice import report_of
+    from onward.cli.output import require_replaceable
     from onward.formats.spreadsheet import as_table
 
     name = (format or (out and out.suffix[1:]) or "csv").lower()
     if name not in _FORMATS:
         raise UsageError(f"{name} is no format of export. Pass --format csv, tsv or jsonl.")
+    if out:
+        require_replaceable(out, f".{name}")
     experiments = [asdict(each) for each in report_of(run).experiments]
     if separator := _FORMATS[name]:
         rows = [each | {f"param.{key}": value for key, value in each["params"].items()} for each in experiments]

@@ -4,10 +4,12 @@ import json
 import shutil
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import typer
 
+from onward.errors import UsageError
 from onward.formats.text import decode, one_line, printable, without_colour
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -22,6 +24,14 @@ def read_stdin() -> str:
     data = sys.stdin.buffer.read(1 << 24)
     decoded = decode(data) or decode(data.replace(b"\0", b" "))  # A program's output may have anything in it.
     return without_colour(decoded.text) if decoded else ""
+
+
+def require_replaceable(file: Path, *suffixes: str) -> None:
+    """An earlier output may be replaced. Any other file is more likely a slip of the hand."""
+    if file.is_dir() or not file.parent.is_dir():
+        raise UsageError(f"{file} {'is a folder' if file.is_dir() else 'is in no folder that exists'}. Name a file.")
+    if file.is_file() and file.suffix.lower() not in suffixes:
+        raise UsageError(f"{file} exists, and is no {suffixes[0]} file. Choose another name.")
 
 
 def print_json(value: Any) -> None:

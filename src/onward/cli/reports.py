@@ -1,12 +1,12 @@
 """Runs and experiments in words."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict
 
 from onward.cli.output import print_diff, print_json, print_table, say
 from onward.formats.figures import count, dollars, duration, figure, joules
 from onward.formats.text import one_line
+from onward.jobs.optimize import outcome
 from onward.jobs.optimize.report import Report
 from onward.jobs.patch import Patched
 from onward.journal.records import Experiment, Run, Usage
@@ -44,8 +44,12 @@ def print_outcome(report: Report, as_json: bool) -> None:
         print_json(report.as_json())
         return
     say(status_line(report.run, report.status, report.reason))
-    for line in _result(report):
+    for line in filter(None, (*outcome.setbacks(report), outcome.headline(report))):
         say(line)
+    for line in outcome.support(report):
+        say(f"  {line}")
+    for number, idea, worth in outcome.worths(report):
+        say(f"  Experiment {number}, {idea}: {worth}.")
     verdicts = Counter(each.verdict for each in report.experiments)
     tally = f" ({', '.join(f'{n} {verdict}' for verdict, n in verdicts.items())})" if verdicts else ""
     spent = f", and {dollars(report.evaluation_cost_usd)} in evaluations" if report.evaluation_cost_usd else ""
@@ -92,49 +96,3 @@ def in_words(usage: Usage) -> str:
     cost = "" if usage.cost_usd is None else f", {dollars(usage.cost_usd)}"
     energy = "" if usage.joules is None else f", {joules(usage.joules)}{' (estimated)' if usage.estimated else ''}"
     return f"{count(usage.total_tokens, 'token')}{cached}{cost}{energy}"
-
-
-def _result(report: Report) -> Iterator[str]:
-    closing, baseline, best = report.closing, report.baseline, report.best
-    if baseline is None or best is None:
-        return
-    if rejection := closing.get("rejection"):
-        yield f"The final patch did not hold up: {rejection}. Its candidates remain, for `onward diff --experiment N`."
-    for rule in report.rules:
-        yield f"Ruled out, as it kept failing: {rule}."
-    if not report.kept:
-        yield f"No gain found{'' if closing else ' so far'}: {report.metric} stays at {figure(baseline)}."
-        return
-    unsure = "" if closing else " so far" + (", provisionally" if report.provisional else "")
-    yield f"{report.metric}: {figure(baseline)} → {figure(best)}{_ratio(baseline, best)}{unsure}"
-    if params := report.params:
-        yield f"  With {' '.join(f'{name}={value}' for name, value in params.items())}"
-    if (gain := closing.get("gain")) and gain["confidence"] < 1:
-        interval = f"{figure(gain['low'], 3)} to {figure(gain['high'], 3)}"
-        yield f"  Measured again on a fresh copy: a gain of {interval}, with {gain['confidence']:.0%} confidence."
-    elif gain:
-        yield "  Measured again on a fresh copy, with no noise."
-    if holdout := closing.get("holdout"):
-        before, after = holdout["baseline"], holdout["best"]
-        if before is None:
-            yield "  The holdout passes."
-        else:
-            better = after > before if report.direction == "maximize" else after < before
-            doubt = "" if better else ". That is no gain, so the patch may be fitted to the benchmark"
-            yield f"  Holdout: {figure(before)} → {figure(after)}{doubt}."
-    for worth in closing.get("ablation", ()):
-        change = report.experiment(worth["experiment"])
-        idea = one_line(change.hypothesis, 60) if change.targets else "the values of the parameters"
-        verdict = (
-            "dropped, as it no longer matters"
-            if worth["dropped"]
-            else worth["note"] or f"worth {figure(worth['gain'], 3)}"
-        )
-        yield f"  Experiment {worth['experiment']}, {idea}: {verdict}."
-
-
-def _ratio(baseline: float, best: float) -> str:
-    if min(baseline, best) <= 0:
-        return ""
-    ratio = max(baseline, best) / min(baseline, best)
-    return f" ({ratio:.1f}× better)" if ratio >= 1.5 else f" ({abs(best - baseline) / baseline:.1%} better)"

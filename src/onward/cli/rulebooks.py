@@ -1,7 +1,6 @@
 """Prints rulebooks, rules, and what learning and testing found."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from onward.cli.output import print_json, print_table, say
 from onward.formats.figures import count
 from onward.formats.text import one_line
-from onward.journal.rulebooks import Shelf, rulebook_names
+from onward.journal.rulebooks import overview
 from onward.journal.runs import Journal
 from onward.rules.contents import Entry
 from onward.rules.evidence.trial import Trial
@@ -23,13 +22,8 @@ _COLOURS = {"active": "green", "pending": "yellow", "rejected": "red"}
 
 
 def print_rulebooks(as_json: bool) -> None:
-    rows = []
     with Journal() as journal:
-        for shelf in (Shelf(journal.database, name) for name in rulebook_names(journal.database)):
-            statuses, calls = Counter(rule.status for rule in shelf.rules()), shelf.counts()
-            rules = {"active": statuses["active"], "pending": statuses["pending"]}
-            recorded = {"calls": sum(calls.values()), "errors": calls.get("error", 0)}
-            rows.append({"name": shelf.name, "version": shelf.version(), **rules, **recorded})
+        rows = overview(journal.database)
     if as_json:
         print_json(rows)
     elif rows:
@@ -69,7 +63,8 @@ def print_account(book: Rulebook, entry: Entry | None, as_json: bool) -> None:
         return
     if entry:
         print_rule(entry, as_json)
-        _print_provenance(entry)
+        for label, text in (entry.evidence | {"Data": json.dumps(entry.stored.body, ensure_ascii=False)}).items():
+            say(f"{label + ':':<15}{one_line(text, 2000)}")
     else:
         say(f"{book.name}, version {book.version}")
         print_rules(book.rules(), as_json, "It has no rules.")
@@ -108,18 +103,6 @@ def print_trial(book: Rulebook, trial: Trial, as_json: bool) -> None:
         say()
         rows = [[key, str(n["errors"]), str(n["good"]), str(book.rule(key))] for key, n in trial.by_rule.items()]
         print_table(["RULE", "ERRORS", "GOOD", ""], rows)
-
-
-def _print_provenance(entry: Entry) -> None:
-    known = entry.stored.provenance
-    facts = {"Trust": f"{entry.trust:.2f}", "From": known["origin"], "Error": known.get("error")}
-    facts["Earlier calls"] = ", ".join(known.get("earlier_calls", ()))
-    for key in ("score", "fitted", "canary"):
-        facts[key.capitalize()] = ", ".join(f"{name} {value}" for name, value in known.get(key, {}).items())
-    facts["Data"] = json.dumps(entry.stored.body, ensure_ascii=False)
-    for label, text in facts.items():
-        if text:
-            say(f"{label + ':':<15}{one_line(text, 2000)}")
 
 
 def _time(seconds: float | None) -> str:

@@ -153,8 +153,10 @@ def export(
     """Write the policy and the rules as YAML."""
     import sys
 
-    if file and file.is_file() and file.suffix.lower() not in (".yaml", ".yml"):
-        raise UsageError(f"{file} exists, and is no YAML file. Choose another name.")
+    from onward.cli.output import require_replaceable
+
+    if file:
+        require_replaceable(file, ".yaml", ".yml")
     with _opened(name) as book:
         data = book.export().encode()
     if file is None:
@@ -192,13 +194,12 @@ def _opened(name: str, *, create: bool = False) -> Iterator["Rulebook"]:
     """A rulebook that is made for a command that fails is not left behind."""
     from onward.journal.rulebooks import rulebook_names
     from onward.journal.runs import Journal
-    from onward.rules.rulebook import Rulebook
+    from onward.rules.rulebook import Rulebook, existing
 
     with Journal() as journal:
         is_new = name not in rulebook_names(journal.database)
-    if is_new and not create:
-        raise UsageError(f"There is no rulebook {name!r}. See `onward rules list`.")
-    with Rulebook(name) as book:
+        book = Rulebook(name) if create else existing(name, journal)
+    with book:
         try:
             yield book
         except UsageError:

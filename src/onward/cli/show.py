@@ -1,5 +1,6 @@
 """`onward show`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from onward.cli import options as o
@@ -9,9 +10,15 @@ from onward.errors import UsageError
 def command(
     run: o.Run = None,
     experiment: Annotated[int | None, o.option("Show one experiment, with its diff and log.", "N")] = None,
+    html: Annotated[Path | None, o.option("Write the run as a report in one file.", "FILE")] = None,
     as_json: o.Json = False,
 ) -> None:
     """Show a run's result: its experiments, or its answer."""
+    if html is not None:
+        if as_json or experiment is not None:
+            raise UsageError("--html writes the whole run. Leave out --json and --experiment.")
+        _write_report(run, html)
+        return
     from onward.cli import reports
     from onward.cli.choice import WITH_PATCHES, opened
     from onward.cli.findings import print_findings
@@ -53,3 +60,14 @@ def command(
         reports.print_outcome(report, as_json)
     else:
         print_repair(report, as_json)
+
+
+def _write_report(run: str | None, file: Path) -> None:
+    from onward.cli.choice import opened
+    from onward.cli.output import require_replaceable, say
+    from onward.ui.runs import standalone
+
+    require_replaceable(file, ".html", ".htm")
+    with opened(run) as (journal, found):
+        file.write_bytes(standalone(journal, found).encode())
+    say(f"The report of run {found.id} is in {file}.")

@@ -35,7 +35,7 @@ def print_training(training: Training, as_json: bool) -> None:
             for each in training.evaluations
         ]
         print_table(["", *training.before], rows)
-        say(_verdict(training))
+        say(training.verdict and f"\n{training.verdict}")
     if os.path.exists(os.path.join(training.out, "adapter_config.json")):
         say(f"Use the adapter with {_FLAGS[training.role]} local:{training.out}")
     say(f"The run took {duration(training.seconds)} and {in_words(training.usage)}.")
@@ -43,16 +43,6 @@ def print_training(training: Training, as_json: bool) -> None:
     if training.status in ("paused", "interrupted") or training.reason.startswith("--"):
         higher = f" {training.reason.split()[0]} MORE" if training.reason.startswith("--") else ""
         say(f"Continue with `onward resume {training.run}{higher}`.")
-
-
-def _verdict(training: Training) -> str:
-    if (change := training.change) is None:
-        return ""
-    doubt = " That may be chance." if change.low <= 0 <= change.high else ""
-    interval = f"95% interval {change.low:+.3f} to {change.high:+.3f}"
-    return (
-        f"\n{training.evaluations[-1].phase} changed the {training.measure} by {change.value:+.3f} ({interval}).{doubt}"
-    )
 
 
 def _bars(values: list[float]) -> str:

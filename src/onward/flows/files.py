@@ -65,6 +65,28 @@ def parse_design(text: str, source: str) -> Design:
     return _Reader(text, source).design()
 
 
+def stored_design(text: str) -> Design:
+    """From what `as_yaml` wrote, to look at. Its operators need not be loaded, so none of the user's code runs."""
+
+    def sequence(value: Any) -> Nodes:
+        return tuple(map(node, value if isinstance(value, list) else [value]))
+
+    def step(value: dict[str, Any]) -> Step:
+        return Step(value["id"], value["operator"], value.get("prompt", ""))
+
+    def node(value: dict[str, Any]) -> Node:
+        if "parallel" in value:
+            return Parallel(value["id"], tuple(map(sequence, value["parallel"])))
+        if "check" in value:
+            return Conditional(
+                value["id"], step(value["check"]), *(sequence(value.get(key, [])) for key in _KEYS["check"])
+            )
+        return Loop(value["id"], sequence(value["loop"]), value["rounds"]) if "loop" in value else step(value)
+
+    top = parse_yaml(text, "the flow").value
+    return Design(sequence(top["steps"]), top["kind"], top["name"], top.get("description", ""), top.get("evidence", ""))
+
+
 def _written(nodes: Nodes) -> list[dict[str, Any]]:
     def one(node: Node) -> dict[str, Any]:
         match node:

@@ -64,6 +64,12 @@ class Patched(ABC):
             return re.sub(rb"(?m)^diff --git .*\n(?:(?:new file mode|index) .*\n)+(?=--- )", b"", patch)
         return patch
 
+    def change(self, experiment: int) -> bytes:
+        """What one experiment did to its parent."""
+        chosen = self.experiment(experiment)
+        before = self.experiment(chosen.parent).tree if chosen.parent else self._original
+        return self._store.diff(before, chosen.tree) if before and chosen.tree else b""
+
     def apply(self, branch: str | None = None, experiment: int | None = None) -> list[str]:
         """Write the patch to the project, or commit it to a new branch. Returns the files that changed."""
         tree = self._tree(experiment)

@@ -71,6 +71,16 @@ def rulebook_names(database: Database) -> list[str]:
     return [row["name"] for row in database.rows("SELECT name FROM rulebooks ORDER BY name")]
 
 
+def overview(database: Database) -> list[dict[str, str | int]]:
+    rows: list[dict[str, str | int]] = []
+    for shelf in (Shelf(database, name) for name in rulebook_names(database)):
+        statuses, calls = [rule.status for rule in shelf.rules()], shelf.counts()
+        rules = {"active": statuses.count("active"), "pending": statuses.count("pending")}
+        recorded = {"calls": sum(calls.values()), "errors": calls.get("error", 0)}
+        rows.append({"name": shelf.name, "version": shelf.version(), **rules, **recorded})
+    return rows
+
+
 class Shelf:
     def __init__(self, database: Database, name: str) -> None:
         self.database = database

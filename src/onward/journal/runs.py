@@ -80,6 +80,16 @@ class Journal:
         rows = self.database.rows("SELECT * FROM runs WHERE parent_id IS NULL ORDER BY rowid DESC")
         return [self._run(row) for row in rows]
 
+    def parts(self, run_id: str) -> list[Run]:
+        """The runs within a run, newest first."""
+        rows = self.database.rows("SELECT * FROM runs WHERE parent_id = ? ORDER BY rowid DESC", run_id)
+        return [self._run(row) for row in rows]
+
+    def version(self) -> str:
+        """It changes when another connection writes, and when the process of a run dies."""
+        running = self.database.rows("SELECT id FROM runs WHERE status = 'running' AND parent_id IS NULL")
+        return f"{self.database.value('PRAGMA data_version')}-{sum(self._is_driven(row['id']) for row in running)}"
+
     def set_status(self, run_id: str, status: Status, reason: str = "") -> None:
         self.database.rows("UPDATE runs SET status = ?, reason = ? WHERE id = ?", status, reason, run_id)
 
@@ -126,7 +136,7 @@ class Journal:
 
     def _run(self, row: Row) -> Run:
         run = Run(**dict(row) | {"settings": json.loads(row["settings"]), "facts": json.loads(row["facts"])})
-        if run.status == "running" and not self._is_driven(run.id):
+        if run.status == "running" and not self._is_driven(run.parent_id or run.id):
             return replace(run, status="interrupted", reason="its process ended")
         return run
 

@@ -50,7 +50,7 @@ class PromptedTools:
 
     def _act(self, request: Request) -> Reply:
         choices = request.choices() if request.choices else None
-        history = [_as_text(message) for message in request.messages]
+        history = [as_text(message) for message in request.messages]
         history.insert(sum(message.role == "system" for message in history), actions(request.tools, not choices))
         reply = self.model.reply(
             Request(
@@ -80,7 +80,7 @@ def exactly(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-def _as_text(message: Message) -> Message:
+def as_text(message: Message) -> Message:
     """The same message, under the same id, in the roles that every chat template knows."""
     if message.role == "tool":
         return replace(message, role="user", text=f"Tool result: {message.shown}", shown_chars=None)

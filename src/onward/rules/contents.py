@@ -46,6 +46,16 @@ class Entry:
     def learned(self) -> bool:
         return bool(self.stored.provenance["origin"] != DECLARED)
 
+    @property
+    def evidence(self) -> dict[str, str]:
+        """What speaks for it, in words."""
+        known = self.stored.provenance
+        facts = {"Trust": f"{self.trust:.2f}", "From": known["origin"], "Error": known.get("error")}
+        facts["Earlier calls"] = ", ".join(known.get("earlier_calls", ()))
+        for key in ("score", "fitted", "canary"):
+            facts[key.capitalize()] = ", ".join(f"{name} {value}" for name, value in known.get(key, {}).items())
+        return {label: text for label, text in facts.items() if text}
+
     def as_json(self) -> dict[str, Any]:
         return {
             "id": self.id,

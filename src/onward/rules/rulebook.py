@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from onward.errors import UsageError
-from onward.journal.rulebooks import Change, Event, RecordedCall, Shelf
+from onward.journal.rulebooks import Change, Event, RecordedCall, Shelf, rulebook_names
 from onward.journal.runs import Journal
 from onward.progress import Progress
 from onward.rules import commit
@@ -238,6 +238,13 @@ class Rulebook:
         for clause in recording.skipped.clauses():
             progress.warn(f"Skipped: {clause}.")
         return recording
+
+
+def existing(name: str, journal: Journal) -> Rulebook:
+    """For one who only means to look or to govern, and so must not make a rulebook by a slip."""
+    if name not in rulebook_names(journal.database):
+        raise UsageError(f"There is no rulebook {name!r}. See `onward rules list`.")
+    return Rulebook(name, home=journal.home)
 
 
 def _as_operator(method: Method) -> Operator:

@@ -63,6 +63,14 @@ class Training:
             return None
         return change(*([each[self.measure] for each in point.figures] for point in (self.start, self.evaluations[-1])))
 
+    @property
+    def verdict(self) -> str:
+        if (change := self.change) is None:
+            return ""
+        doubt = " That may be chance." if change.low <= 0 <= change.high else ""
+        interval = f"95% interval {change.low:+.3f} to {change.high:+.3f}"
+        return f"{self.evaluations[-1].phase} changed the {self.measure} by {change.value:+.3f} ({interval}).{doubt}"
+
     def as_json(self) -> dict[str, Any]:
         warm = next((each.means for each in reversed(self.evaluations) if each.phase == WARM_START), {})
         names = dict.fromkeys([self.measure, *self.before])

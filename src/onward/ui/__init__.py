@@ -1,0 +1,1 @@
+"""The dashboard and the one-file report. Pages are drawn on the server, from the journal alone."""

@@ -1,0 +1,116 @@
+"""What the charts show: the metric, the size of prompts, and training."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate, groupby, pairwise
+
+from onward.formats.figures import figure
+from onward.formats.text import one_line
+from onward.jobs.optimize.keep_rule import Evidence
+from onward.jobs.optimize.report import Report
+from onward.journal.calls import Size
+from onward.journal.curves import Point
+from onward.journal.ledger import Ledger
+from onward.journal.records import Experiment
+from onward.training.report import Training, in_words
+from onward.ui.charts import XY, Chart
+
+_CHARS_A_TOKEN = 4
+"""More than code and logs have, so the estimate of a full history errs low."""
+_MOST_LABELS = 40
+
+
+def metric(report: Report, ledger: Ledger, original: str) -> Chart | None:
+    if report.baseline is None or not report.experiments:
+        return None
+    kept = [each for each in report.experiments if each.verdict == "kept" and each.value is not None]
+    levels = [(0, report.baseline), *((each.number, each.value or 0) for each in kept)]
+    noises = _noises(ledger, [original, *(each.tree or "" for each in kept)])
+    best, upper, lower = list[XY](), list[XY](), list[XY]()
+    for ((start, level), (end, _)), noise in zip(
+        pairwise([*levels, (len(report.experiments), 0)]), noises, strict=True
+    ):
+        for edge, value in ((best, level), (upper, level + 2 * noise), (lower, level - 2 * noise)):
+            edge += [(start, value), (end, value)]
+
+    heights = [value for _, value in levels] + [value for _, value in upper] + _usual(report.experiments, levels)
+    heights += [value for _, value in lower if value > 0 or min(heights) <= 0]
+    chart = Chart.around(
+        f"{report.metric} over the experiments", "experiment", (0, len(report.experiments)), heights, 340, True
+    )
+    chart.legend = {"kept": "kept", "discarded": "discarded", "failed": "failed or refused", "best": "best so far"}
+    if any(noises):
+        chart.area("band", [*upper, *reversed(lower)])
+        chart.legend["band"] = "noise, ± 2 standard deviations"
+    chart.line("best", best)
+    for each in sorted(report.experiments, key=lambda each: each.verdict == "kept"):
+        kind = "failed" if each.verdict == "refused" else each.verdict
+        chart.dot(kind, each.number, None if kind == "failed" else each.value, partial(_tip, each), each.number)
+    gains = [abs(chart.y(after) - chart.y(before)) for (_, before), (_, after) in pairwise(levels)]
+    for _, each in sorted(zip(gains, kept, strict=True), key=lambda pair: -pair[0])[:_MOST_LABELS]:
+        label = partial(chart.label, each.number, each.value or 0, upward=report.direction == "maximize")
+        _ = label(f"{each.number}. {one_line(each.hypothesis, 36)}") or label(str(each.number))
+    return chart
+
+
+def full_history(sizes: Sequence[Size]) -> list[int]:
+    """For each step, the first prompt with every earlier reply and result."""
+    growth = (each.output_tokens + each.result_chars // _CHARS_A_TOKEN for each in sizes[:-1])
+    return list(accumulate(growth, initial=sizes[0].input_tokens)) if sizes else []
+
+
+def prompts(sizes: Sequence[Size], full: Sequence[int], unit: str) -> Chart | None:
+    if len(sizes) < 2:
+        return None
+    own = [each.input_tokens for each in sizes]
+    heights = [*own, *full] if full and full[-1] > 20 * min(own) > 0 else [0, *own, *full]
+    chart = Chart.around(f"Tokens in the prompt of each {unit}", unit, (1, sizes[-1].step), heights, 260, bool(full))
+    chart.legend = {"best": "prompt"} | ({"rival": "with the full history, estimated"} if full else {})
+    if full:
+        chart.line("rival", zip((each.step for each in sizes), full, strict=True))
+    chart.line("best", ((each.step, each.input_tokens) for each in sizes))
+    for each in sizes[:: len(sizes) // 100 + 1]:
+        tip = partial("{} {}: {:,} tokens".format, unit.capitalize(), each.step, each.input_tokens)
+        chart.dot("quiet", each.step, each.input_tokens, tip, each.step)
+    return chart
+
+
+def curves(training: Training) -> Iterator[Chart]:
+    """One for each phase, since a warm start has a loss where GRPO has a reward."""
+    for phase, group in groupby((each for each in training.curve if each.figures), lambda each: each.phase):
+        points = list(group)
+        name, span = next(iter(points[0].means)), (points[0].step - 1, points[-1].step)
+        held_out = [each for each in training.evaluations if span[0] <= each.step <= span[1] and name in each.means]
+        steps = [(each.step, each.means[name]) for each in points]
+        heights = [value for _, value in steps] + [each.means[name] for each in held_out]
+        chart = Chart.around(f"{phase[0].upper()}{phase[1:]}: {name}", "step", span, heights, 240)
+        chart.legend = {"best": "in training"} | ({"kept": "held out"} if held_out else {})
+        chart.line("best", steps)
+        for each in (*points, *held_out):
+            chart.dot("kept" if each.held_out else "quiet", each.step, each.means[name], partial(_figures, each))
+        yield chart
+
+
+def _noises(ledger: Ledger, incumbents: Sequence[str]) -> list[float]:
+    """One that was measured too seldom gets that of the one before."""
+    values, noises = ledger.values_of(incumbents), [0.0]
+    for tree in incumbents:
+        noises.append(Evidence.of_baseline(values[tree]).noise if len(values[tree]) > 2 else noises[-1])
+    return noises[1:]
+
+
+def _usual(experiments: Sequence[Experiment], levels: Sequence[XY]) -> list[float]:
+    """The discarded values, without those so far out that they would flatten the rest."""
+    values = sorted(each.value for each in experiments if each.value is not None and each.verdict == "discarded")
+    middle = [value for _, value in levels] + values[len(values) // 4 : len(values) * 3 // 4]
+    reach = max(middle) - min(middle)
+    return [each for each in values if not reach or min(middle) - reach <= each <= max(middle) + reach]
+
+
+def _tip(each: Experiment) -> str:
+    value = "" if each.value is None else f" at {figure(each.value)}"
+    return f"{each.number}. {each.verdict}{value}: {one_line(each.hypothesis, 100)}"
+
+
+def _figures(point: Point) -> str:
+    return f"Step {point.step}{', held out' * point.held_out}: {in_words(point.means)}"

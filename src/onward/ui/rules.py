@@ -1,0 +1,52 @@
+"""The pages of rulebooks and rules, and what their buttons do."""
+
+from urllib.parse import quote
+
+from onward.errors import UsageError
+from onward.journal.rulebooks import overview
+from onward.rules.rulebook import existing
+from onward.ui.pages import Page, Visit
+
+_ORDER = ["pending", "active", "shadow", "rolled back", "rejected"]
+_EVENTS = 50
+
+
+def all_rulebooks(visit: Visit) -> Page:
+    return Page("rulebooks", books=overview(visit.journal.database))
+
+
+def one_rulebook(visit: Visit) -> Page:
+    with existing(visit.given["name"], visit.journal) as book:
+        entries = sorted(book.rules(everything=True), key=lambda each: _ORDER.index(each.status))
+        return Page(
+            "rulebook",
+            name=book.name,
+            current=book.version,
+            sheet=visit.sheet(entries, 100),
+            events=book.history()[::-1][:_EVENTS],
+            calls=book.calls()[::-1],
+        )
+
+
+def one_rule(visit: Visit) -> Page:
+    with existing(visit.given["name"], visit.journal) as book:
+        entry = book.rule(visit.given["rule"])
+        events = [each for each in book.history() if each.rule == entry.id][::-1][:_EVENTS]
+        return Page("rule", name=book.name, entry=entry, events=events, calls=book.calls(rule=entry.id)[::-1])
+
+
+def decide(visit: Visit) -> str:
+    """Returns the page to go on to."""
+    with existing(visit.given["name"], visit.journal) as book:
+        match visit.given:
+            case {"approve": rule}:
+                book.approve(rule)
+            case {"reject": rule}:
+                book.reject(rule)
+            case {"rollback": rule}:
+                book.rollback(rule)
+            case {"version": text} if text:
+                book.rollback(to=visit.number("version"))
+            case _:
+                raise UsageError("Say what to do: approve, reject or rollback, with a rule.")
+        return f"rules/{quote(book.name)}"

@@ -1,0 +1,135 @@
+"""The pages of runs, experiments and prompts, and the report that stands alone."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from onward.errors import UsageError
+from onward.flows.report import FlowReport
+from onward.jobs.fix.repair import Repair
+from onward.jobs.optimize import outcome
+from onward.jobs.optimize.report import Report
+from onward.jobs.patch import Patched
+from onward.jobs.research.findings import Findings
+from onward.journal.calls import Calls
+from onward.journal.ledger import Ledger
+from onward.journal.records import Run
+from onward.journal.runs import Journal
+from onward.journal.transcript import Transcript
+from onward.listing import Line
+from onward.models.prompted import as_text
+from onward.training.report import Training
+from onward.ui import flows, plots
+from onward.ui.pages import Page, Sheet, Visit
+
+_MOST_PARTS, _MOST_IN_FULL = 50, 300
+
+
+def all_runs(visit: Visit) -> Page:
+    sheet = visit.sheet(visit.journal.runs(), 50)
+    return Page("runs", sheet=sheet, lines=[Line.of(visit.journal, each) for each in sheet.rows])
+
+
+def one_run(visit: Visit, alone: bool = False) -> Page:
+    journal = visit.journal
+    run = journal.find(visit.given["run"])
+    calls, transcript = Calls(journal.database, run.id), Transcript(journal.database, run.id)
+    sizes, unit = calls.sizes(), "step" if calls.has_steps else "call"
+    full, parts = plots.full_history(sizes) if calls.has_steps else [], journal.parts(run.id)
+    job, own = _of_its_job(visit, run, alone)
+    return Page(
+        f"jobs/{job}",
+        run=run,
+        line=Line.of(journal, run),
+        calls=calls,
+        unit=unit,
+        prompts=plots.prompts(sizes, full, unit),
+        sent=sum(each.input_tokens for each in sizes),
+        full=sum(full),
+        roles=transcript.usage_by_role(),
+        told=transcript.instructions(),
+        children=[Line.of(journal, each) for each in parts[:_MOST_PARTS]],
+        all_children=len(parts),
+        **own,
+    )
+
+
+def standalone(journal: Journal, run: Run) -> str:
+    """It has no prompts, which may hold any of the project's files."""
+    return one_run(Visit(journal, {"run": run.id}), alone=True).html(None)
+
+
+def experiment(visit: Visit) -> Page:
+    journal = visit.journal
+    run = journal.find(visit.given["run"])
+    if run.job not in ("optimize", "fix"):
+        raise UsageError(f"Run {run.id} has no experiments.")
+    report, ledger = _patched(journal, run), Ledger(journal.database, run.id)
+    chosen = report.experiment(visit.number("number"))
+    return Page(
+        "experiment",
+        run=run,
+        experiment=chosen,
+        last=len(report.experiments),
+        diff=report.change(chosen.number).decode(errors="replace"),
+        log=ledger.log(chosen),
+        evaluations=ledger.evaluations(chosen.number),
+        step=Calls(journal.database, run.id).step_of(chosen.tool_call_id),
+    )
+
+
+def prompt(visit: Visit) -> Page:
+    run = visit.journal.find(visit.given["run"])
+    calls = Calls(visit.journal.database, run.id)
+    if not 1 <= (step := visit.number("step", calls.count)) <= calls.count:
+        raise UsageError(f"Run {run.id} has no step {step}. Its last is {calls.count}.")
+    made = [
+        (each, list(map(as_text, each.shown)) if each.as_text else each.shown, json.loads(each.schemas or "null"))
+        for each in calls.at(step)
+    ]
+    unit = "step" if calls.has_steps else "call"
+    return Page("prompt", run=run, step=step, last=calls.count, unit=unit, made=made, results=calls.results(step))
+
+
+def _of_its_job(visit: Visit, run: Run, alone: bool) -> tuple[str, dict[str, Any]]:
+    """The template, and what it needs. A run that has only just begun has nothing of its job's yet."""
+    journal = visit.journal
+    match run.job:
+        case "optimize" | "fix":
+            return run.job, _experiments(visit, run, alone)
+        case "research":
+            return run.job, {"findings": Findings.of(journal, run)}
+        case "flow" if "order" in run.facts:
+            text, report = flows.yaml_of(run), FlowReport.of(journal, run)
+            answers = Sheet(report.answers, 1, 1) if alone else visit.sheet(report.answers, 50)
+            return run.job, {"report": report, "flow": text and flows.drawn(text, run), "sheet": answers}
+        case "train" if "plan" in run.facts:
+            training = Training.of(journal, run)
+            return run.job, {"training": training, "curves": list(plots.curves(training))}
+    last = Transcript(journal.database, run.id).last_step()
+    return "agent", {"answer": last.reply.text if last and not last.reply.tool_calls else ""}
+
+
+def _experiments(visit: Visit, run: Run, alone: bool) -> dict[str, Any]:
+    report, ledger = _patched(visit.journal, run), Ledger(visit.journal.database, run.id)
+    verdict = visit.given.get("verdict", "")
+    listed = [each for each in reversed(report.experiments) if verdict in ("", each.verdict)]
+    in_full = sorted(listed, key=lambda each: each.verdict != "kept")[:_MOST_IN_FULL] if alone else []
+    values = {
+        "report": report,
+        "patch": report.diff().decode(errors="replace"),
+        "sheet": Sheet(listed, 1, 1) if alone else visit.sheet(listed, 50),
+        "verdict": verdict,
+        "verdicts": Counter(each.verdict for each in report.experiments),
+        "logs": {each.number: ledger.log(each) for each in in_full},
+        "under_way": [each.draft for each in ledger.proposals()],
+    }
+    if isinstance(report, Report):
+        values["chart"] = plots.metric(report, ledger, run.facts.get("original", ""))
+        values |= {each.__name__: list(each(report)) for each in (outcome.setbacks, outcome.support, outcome.worths)}
+        values["headline"] = outcome.headline(report)
+    return values
+
+
+def _patched(journal: Journal, run: Run) -> Patched:
+    return (Report if run.job == "optimize" else Repair).of(journal, run)
