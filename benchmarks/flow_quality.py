@@ -120,7 +120,10 @@ def main(task, data, folder, designs, examples, **server):
     rows = [(arm.name, arm.score, arm.tokens) for arm in report.arms]
     rows.append(("DSPy", mean_of(scores), fmean(each["tokens"] for each in theirs)))
     print(
-        *designed.designs, report.verdict, "| | Score | 95% interval | Tokens a question |\n|---|---|---|---|", sep="\n"
+        *designed.designs,
+        report.conclusion,
+        "| | Score | 95% interval | Tokens a question |\n|---|---|---|---|",
+        sep="\n",
     )
     for name, estimate, tokens in rows:
         print(f"| {name} | {estimate.value:.0%} | {estimate.low:.0%} to {estimate.high:.0%} | {tokens:,.0f} |")

@@ -72,7 +72,7 @@ class Provider:
         """
         digest, tokens, ends = hashlib.sha256(), 0, []
         for piece in pieces:
-            text = json.dumps(piece, sort_keys=True, ensure_ascii=False)
+            text = piece if isinstance(piece, str) else json.dumps(piece, sort_keys=True, ensure_ascii=False)
             digest.update(text.encode())
             tokens += self.tokenize(text)
             ends.append((digest.digest(), tokens))

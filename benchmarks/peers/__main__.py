@@ -2,12 +2,14 @@
 
 PYTHON is an interpreter that has `openevolve` and `gepa`. FOLDER keeps the results, so the same command goes on after
 an interruption. Only the part `real` has a real model. That part, `overhead` and `scale` need a quiet machine.
+The rivals run their candidates outside any sandbox, as they do by default.
 
 python -m benchmarks.peers PYTHON FOLDER [--parts PART ...]
 """
 
 import argparse
 import os
+import shutil
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -25,7 +27,9 @@ def main(python, folder, parts):
     for part in (each for each in parts if each not in [done["part"] for done in read(results)]):
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["ONWARD_HOME"] = f"{scratch}/onward"
-            rows = import_module(f"benchmarks.peers.{part}").measure(Arena(python, Path(scratch)))
+            rows = import_module(f"benchmarks.peers.{part}").measure(
+                Arena(os.path.abspath(shutil.which(python) or python), Path(scratch))
+            )
         add(results, {"part": part, "rows": rows})
     print(f"| | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 1)}|")
     for result in sorted(read(results), key=lambda each: PARTS.index(each["part"])):

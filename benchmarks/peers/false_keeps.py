@@ -20,24 +20,26 @@ def change(number):
 
 
 def one_run(arena, contender):
-    """How often it named a new best, and the seconds that it reports for the last."""
+    """How often it named a new best, the seconds that it reports for the last, and its evaluations."""
     root = write(arena.folder(), FILES)
     with closing(Provider(Script(contender, "work.py", change, code=FILES["work.py"]))) as server:
         if contender != "Onward":
-            result, _ = arena.rival(contender, Task(root, "work.py", "Make it faster."), server, CANDIDATES)
-            return result["keeps"], 1 / result["score"]
+            result, evaluations = arena.rival(contender, Task(root, "work.py", "Make it faster."), server, CANDIDATES)
+            return result["keeps"], 1 / result["score"], len(evaluations)
         settings = {"run": f"{PYTHON} bench.py", "metric": "seconds", "minimize": True, "edit": ["work.py"]}
         report = arena.onward(root, server, experiments=CANDIDATES, **settings)
-        return sum(each.verdict == "kept" or "kept at first" in each.reason for each in report.experiments), report.best
+        keeps = sum(each.verdict == "kept" or "kept at first" in each.reason for each in report.experiments)
+        return keeps, report.best, report.evaluations
 
 
 def measure(arena):
     runs = {name: [one_run(arena, name) for _ in range(RUNS)] for name in ["Onward", *RIVALS]}
     return {
         f"False keeps in {RUNS} runs of {CANDIDATES} useless candidates": {
-            name: str(sum(keeps for keeps, _ in its)) for name, its in runs.items()
+            name: str(sum(keeps for keeps, _, _ in its)) for name, its in runs.items()
         },
         "Reported best against the true value, on average": {
-            name: f"{fmean(best for _, best in its) - 1:+.1%}" for name, its in runs.items()
+            name: f"{fmean(best for _, best, _ in its) - 1:+.1%}" for name, its in runs.items()
         },
+        "Evaluations in one of those runs": {name: f"{fmean(n for *_, n in its):.0f}" for name, its in runs.items()},
     }

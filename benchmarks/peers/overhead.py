@@ -13,6 +13,7 @@ from tests.provider import Provider
 FILES = {"cost.sh": "cost=1000\n", "bench.sh": ". ./cost.sh\necho METRIC cost=$cost\n"}
 SETTINGS = {"run": "sh bench.sh", "metric": "cost", "minimize": True, "edit": ["cost.sh"]}
 PARAMS = [f"p{number}=0.0..1.0" for number in range(9)]
+FAILING = "case $p1 in *[37]) exit 1;; esac"
 
 
 class Clock(Progress):
@@ -56,6 +57,9 @@ def measure(arena):
         ),
         "The same for the sampler, with nine parameters": milliseconds(
             arena, write(arena.folder(), FILES), windows, **tuned
+        ),
+        "And when a fifth of those fail, at random": milliseconds(
+            arena, write(arena.folder(), FILES), windows, **tuned | {"run": f"{FAILING}; {tuned['run']}"}
         ),
         "Overhead in a repository of 20,000 files": milliseconds(
             arena, commit(write(arena.folder(), FILES | many)), [(10, 100)]

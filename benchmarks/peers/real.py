@@ -20,6 +20,8 @@ SECONDS, WINDOW = 240, 8192
 
 
 def relay(model):
+    """Every contender gets the model's own temperature, and the same bound on a reply."""
+
     def reply(body):
         messages = tuple(Message(each["role"], each["content"]) for each in body["messages"])
         most = min(body.get("max_tokens") or body.get("max_completion_tokens") or 2048, 2048)
@@ -34,21 +36,20 @@ def relay(model):
 
 
 def best_of(arena, contender, **config):
-    """The folder with its best program, and how many replies it got."""
+    """The folder with its best program, and the replies that it got in the time that it took."""
     root = arena.copy("aggregation")
     with (
         open_model(ModelSettings(model=EMBEDDED), WINDOW, Progress()) as model,
         closing(Provider(relay(model))) as server,
     ):
+        started = time.monotonic()
         if contender == "Onward":
-            started = time.monotonic()
             arena.onward(root, server, goal=GOAL, max_time=SECONDS, tool_calls="prompted", self_check=True).apply()
-            print(f"Onward took {time.monotonic() - started:.0f} s.")
         else:
             task = Task(root, "aggregate.py", GOAL)
             _, evaluations = arena.rival(contender, task, server, 1000, SECONDS, config=config)
             (root / "aggregate.py").write_text(max(evaluations, key=lambda each: each["combined_score"])["code"])
-        return root, len(server.counts)
+        return root, f"{len(server.counts)} in {time.monotonic() - started:.0f} s"
 
 
 def speed_up(root, original):
@@ -68,6 +69,6 @@ def measure(arena):
         f"Checked speed-up with the real model, in {SECONDS} s": {
             name: f"{speed_up(root, original):.1f}×" for name, (root, _) in found.items()
         },
-        "Replies that it got in that time": {name: str(replies) for name, (_, replies) in found.items()},
+        "Replies that it got": {name: str(replies) for name, (_, replies) in found.items()},
         "The same two, with whole rewrites for diffs": {"OpenEvolve": f"{speed_up(whole, original):.1f}×, {replies}"},
     }

@@ -11,7 +11,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from openai import OpenAI
+from openai import BadRequestError, OpenAI
 
 EVALUATOR = Path(__file__).with_name("evaluator.py")
 ORDER = json.loads(Path("order.json").read_text())
@@ -25,6 +25,15 @@ def ask(prompt):
     return client.chat.completions.create(model="gpt-4o", messages=messages).choices[0].message.content
 
 
+def ask_about(history, request):
+    """When the model's window is full, the oldest attempt goes."""
+    while True:
+        try:
+            return ask("\n\n".join([*history, request]))
+        except BadRequestError:
+            del history[1]
+
+
 def stateless():
     """Each prompt has the goal, every attempt so far once with its result, and nothing else."""
     evaluate = runpy.run_path(EVALUATOR)["evaluate_code"]
@@ -32,7 +41,7 @@ def stateless():
     history = [f"{ORDER['goal']}\n\nThe original, with {json.dumps(result)}:\n```python\n{CODE}```"]
     for number in range(1, ORDER["proposals"] + 1):
         current = f"The best so far:\n```python\n{best}```\n" if ORDER.get("diffs") else ""
-        reply = ask("\n\n".join([*history, f"{current}Reply with a better version of the whole file, in one block."]))
+        reply = ask_about(history, f"{current}Reply with a better version of the whole file, in one block.")
         code = next(iter(re.findall(r"```\w*\n(.*?)(?:```|\Z)", reply, re.DOTALL)), reply)
         its = evaluate(code)
         diff = "".join(difflib.unified_diff(best.splitlines(True), code.splitlines(True), n=1))

@@ -18,7 +18,7 @@ class Script:
     reads_every: int = 0
     proposals: int = 0
     code: str = ""
-    """For the stateless loop, which builds on its latest attempt."""
+    """For the stateless loop, which builds on its latest attempt unless it is shown the best."""
     on_proposal: object = None
     _read: set = field(default_factory=set)
 
@@ -43,7 +43,9 @@ class Script:
             old = function(prompt.rpartition("# Current Program\n")[2], name)
             old, new = from_the_difference(old, new)
             return f"{idea}\n<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE"
-        code = re.search(r"```\n(.*?)```", prompt, re.DOTALL)[1] if self.contender == "GEPA" else self.code
+        opening = "```\n" if self.contender == "GEPA" else "The best so far:\n```python\n"
+        shown = re.search(f"{opening}(.*?)```", prompt, re.DOTALL)
+        code = shown[1] if shown else self.code
         self.code = code.replace(function(code, name), new)
         return f"```python\n{self.code}```"
 

@@ -18,7 +18,7 @@ import optuna
 from scipy import stats
 
 from benchmarks.peers.arena import EXAMPLES, tokens
-from onward.jobs.optimize.tuning.params import Choice, in_words, parse
+from onward.jobs.optimize.tuning.params import Choice, parse
 from onward.testing import call
 from tests.provider import Provider
 
@@ -82,13 +82,14 @@ def by_tpe(split, evaluations):
 
 
 def stateless_totals(experiments):
-    """A loop in which the model proposes the same trials, and sees each earlier one once, on one line."""
+    """A loop in which the model proposes the same trials, and sees each earlier one once, as a row of a table."""
     lines = [f"Minimize log_loss. Reply with the next values as JSON. The ranges: {' '.join(SPECS)}"]
+    lines.append(" ".join([*PARAMS, "log_loss"]))
     with closing(Provider([json.dumps(each.params) for each in experiments])) as server, httpx2.Client() as client:
         for each in experiments:
             body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "\n".join(lines)}]}
             client.post(f"{server.flags()['base_url']}/chat/completions", json=body).raise_for_status()
-            lines.append(f"{in_words(each.params)}: {each.value or 0:.5g}")
+            lines.append(" ".join([*map(str, each.params.values()), f"{each.value or 0:.5g}"]))
     return server.totals
 
 

@@ -47,27 +47,28 @@ def _subject(run: Run) -> str:
 
 
 def _progress(journal: Journal, run: Run) -> tuple[str, str]:
+    unsure = ""
     if run.status == "finished" and (closing := run.facts.get("closing")):
         baseline, best = closing["baseline"], closing["best"]
     else:
         report = Report.of(journal, run)
-        baseline, best = report.baseline, report.best
+        baseline, best, unsure = report.baseline, report.best, ", provisionally" * report.provisional
     if baseline is None or best is None:
         return "", ""
     if best == baseline:
         return f"stays at {figure(baseline)}", ""
-    return f"{figure(baseline)} → {figure(best)}", improvement(baseline, best)
+    return f"{figure(baseline)} → {figure(best)}{unsure}", improvement(baseline, best, run.settings["direction"])
 
 
 def _result(journal: Journal, run: Run) -> str:
     match run.job:
         case "fix":
             fixed = any(each.verdict == "kept" for each in Ledger(journal.database, run.id).experiments())
-            return "fixed" if fixed else "not fixed"
+            return "fixed" if fixed else "not fixed" if run.status == "finished" else "not fixed so far"
         case "research" if answer := run.facts.get("answer"):
             return count(len(answer.get("citations", ())), "confirmed quotation")
         case "flow" if results := run.facts.get("results"):
-            scores = (f"{arm['score']['value']:.0%} right" for arm in results["arms"])
+            scores = (f"scores {arm['score']['value']:.0%}" for arm in results["arms"])
             return next(scores, count(len(results["answers"]), "answer"))
         case "train" if means := [each.means for each in Curve(journal.database, run.id).points() if each.held_out]:
             name = next(iter(means[0]), "")

@@ -14,9 +14,14 @@ LEAST_CONTEXT_TOKENS = 500
 NO_MODEL = "none"
 
 
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """With ~ expanded. `Path.expanduser` would raise at a file named ~notes."""
+    return Path(os.path.expanduser(text))
+
+
 def home() -> Path:
     """The folder of the journal and of each run's private store."""
-    return Path(os.environ.get("ONWARD_HOME") or platformdirs.user_data_dir("onward")).expanduser().resolve()
+    return user_path(os.environ.get("ONWARD_HOME") or platformdirs.user_data_dir("onward")).resolve()
 
 
 def model_cache() -> Path:

@@ -54,7 +54,7 @@ def test_a_long_run_stays_under_the_ceiling_and_a_conversation_only_grows(home):
     with sqlite3.connect(home / "journal.sqlite") as journal:
         texts = dict(journal.execute("SELECT id, text FROM messages"))
         calls = journal.execute("SELECT role, shown FROM model_calls ORDER BY id").fetchall()
-    for role, its in (("agent", model), ("summariser", writer)):
+    for role, its in (("agent", model), ("summarizer", writer)):
         shown = [[texts[id] for id in json.loads(ids)] for by, ids in calls if by == role]
         assert shown == [[message.text for message in each.messages] for each in its.requests]
     assert len([text for text in texts.values() if text.startswith(("page ", TASK))]) == 121

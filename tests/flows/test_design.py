@@ -60,7 +60,7 @@ def test_an_edit_runs_only_what_it_changed_and_shows_the_output():
 
 def test_it_says_plainly_when_the_single_call_is_the_better_buy():
     report = design(data=SUMS, model=executor(adding), director=director(IN_WORDS), designs=1, examples=10)
-    assert report.verdict.startswith("The single call is the better buy: the flow scores +0 points")
+    assert report.conclusion.startswith("The single call is the better buy: the flow scores +0 points")
 
 
 def test_the_reward_decides_between_a_cheap_design_and_a_complete_one():
@@ -118,7 +118,7 @@ def test_every_style_of_tests_tells_right_code_from_wrong(tmp_path, tests):
 
 def test_a_design_is_saved_even_if_the_budget_ends_before_it_is_tried():
     report = design(data=SUMS, model=executor(adding), director=director(IN_WORDS), max_steps=7)
-    assert (report.designs, Flow.load(report.path).design.evidence) == (
+    assert (report.designs, Flow.load(report.out).design.evidence) == (
         [],
         "It has not been compared with a single call.",
     )
@@ -138,7 +138,7 @@ def test_hidden_tests_reach_neither_an_operator_nor_the_director():
     boss = director([*adds("Programmer"), {"action": "loop", "operators": ["Test", "Revise"], "count": 2}])
     report = design(data=rows, model=model, director=boss, designs=1)
     assert report.arms[0].score.value == 1
-    assert "Name the function `add`. It takes 1 argument(s)." in prompts(model)[0]
+    assert "Name the function `add`. It takes 1 argument." in prompts(model)[0]
     assert ["7001" in everything(boss, model), "SOLUTION" in everything(boss, model)] == [False, False]
 
 

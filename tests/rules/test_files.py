@@ -82,7 +82,7 @@ def test_a_team_learns_reviews_and_undoes_from_the_command_line(tmp_path):
     (pending,) = [each["id"] for each in rules("list", "shop", "--json") if each["status"] == "pending"]
     rules("approve", "shop", pending)
     assert "Caught 18 of 18 errors: 18 by rules" in rules("test", "shop", "--from", log)
-    rules("export", "shop", tmp_path / "shop.yaml")
+    rules("export", "shop", "--out", tmp_path / "shop.yaml")
     assert "rolled back" in rules("rollback", "shop")
     assert [event["status"] for event in rules("show", "shop", pending, "--json")["history"]] == [
         "pending",

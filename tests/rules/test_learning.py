@@ -238,7 +238,7 @@ def test_a_rule_that_fits_its_own_cases_fails_the_canary(book):
     (entry,) = book.learn(recorded, model=proposing(must("to", "equal to", "NL"))).rules
     assert (entry.status, entry.reason) == (
         "rejected",
-        "It is wrong about 1 recorded call(s) that it was not fitted to.",
+        "It is wrong about 1 recorded call that it was not fitted to.",
     )
 
 
@@ -251,7 +251,7 @@ def test_an_mcp_server_can_be_the_sandbox(book, tmp_path):
     repo = str(commit(write(tmp_path / "repo", {"a.txt": "a"})))
     pair = [bad("git_status", "repo_path is required", path=repo), ok("git_status", repo_path=repo)]
     sandbox = served_by(shlex.join([sys.executable, "-m", "mcp_server_git"]))
-    (entry,) = book.learn(episodes(lambda _: pair, 2), sandbox=sandbox).rules
+    (entry,) = book.learn(episodes(lambda _: pair, 2), canary=sandbox).rules
     assert (entry.status, entry.stored.provenance["canary"]["sandboxed"]) == ("active", 1)
 
 
@@ -261,5 +261,5 @@ def test_a_sandbox_has_the_last_word(book, limit, status):
     def sandbox():
         yield lambda tool, arguments: "Error: too many" if arguments["quantity"] > limit else "Done."
 
-    first = book.learn(limited(), sandbox=sandbox).rules[0]
+    first = book.learn(limited(), canary=sandbox).rules[0]
     assert (first.status, first.stored.provenance["canary"]["sandboxed"]) == (status, 2)

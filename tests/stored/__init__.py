@@ -16,7 +16,7 @@ def unpack(archive, folder):
     """To `folder`/onward. Returns what the release that wrote it said of it."""
     with tarfile.open(archive) as packed:
         packed.extractall(folder, filter="data")
-    said = json.loads((folder / "said.json").read_text().replace("/tmp/stored", str(folder)))
+    said = json.loads((folder / "said.json").read_text())
     with Journal(folder / "onward") as journal:
         for column in ("path", "settings", "facts"):
             journal.database.rows(f"UPDATE runs SET {column} = replace({column}, '/tmp/stored', ?)", str(folder))

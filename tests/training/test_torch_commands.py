@@ -152,7 +152,7 @@ def test_a_researcher_trains_on_every_segment_and_then_researches(terse, tmp_pat
     provider.script = lambda body: faithful(body["messages"][-1]["content"])
     flags = researching(terse, tmp_path) | {"out": "out", "export": "all.jsonl"}
     found = command("train", "researcher", steps=2, **flags | provider.flags())
-    assert found["roles"]["summariser"]["output_tokens"] == provider.totals["output"]
+    assert found["roles"]["summarizer"]["output_tokens"] == provider.totals["output"]
     assert found["segments_before"] > 1
     assert weights(tmp_path / "out").abs().max() > 0
 
@@ -189,7 +189,7 @@ def test_a_summariser_is_distilled_and_then_summarises(terse, tmp_path, provider
     result = onward.Agent(moves, tools=[read], summary_model="local:out", summary_every=2, context_tokens=1200).run(
         "Read."
     )
-    assert command("show", result.run, json=True)["roles"]["summariser"]["output_tokens"] > 0
+    assert command("show", result.run, json=True)["roles"]["summarizer"]["output_tokens"] > 0
 
 
 def test_the_summaries_that_runs_hold_need_no_teacher(terse, tmp_path):

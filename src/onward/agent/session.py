@@ -58,7 +58,7 @@ class Session:
 
     def summariser(self) -> Model | None:
         model = self.models.summariser
-        return model and self.metered(model, "summariser")
+        return model and self.metered(model, "summarizer")
 
     def save_time(self) -> None:
         self.journal.set_seconds(self.run.id, self.budget.seconds)

@@ -27,6 +27,7 @@ from onward.cli import (
     tell,
     train,
     ui,
+    usage,
 )
 from onward.errors import OnwardError, Paused
 
@@ -45,6 +46,7 @@ app.add_typer(flow.app, name="flow")
 app.add_typer(train.app, name="train")
 app.add_typer(rules.app, name="rules")
 app.add_typer(energy.app, name="energy")
+usage.use_throughout(app)
 
 
 class Interrupted(BaseException):

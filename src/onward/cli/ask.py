@@ -57,7 +57,7 @@ def command(
     is_list = definitions or references or outline or grep
     if limit is None:
         limit = 100 if is_list else 10
-    with Display() as display, opened(flags, display, is_list) as librarian:
+    with Display() as display, opened(flags, display, is_list, display.agrees) as librarian:
         finders = {definitions: librarian.definitions, references: librarian.references, grep: librarian.grep}
         answer = librarian.outline(question) if outline else finders.get(True, librarian.ask)(question, limit)
     if answer.has_more:

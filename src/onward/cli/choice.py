@@ -5,12 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from onward.errors import UsageError
-from onward.jobs.fix.repair import Repair
-from onward.jobs.optimize.report import Report
+from onward.jobs.patch import Patched
 from onward.journal.records import Run
 from onward.journal.runs import Journal
-
-WITH_PATCHES: dict[str, type[Report | Repair]] = {"optimize": Report, "fix": Repair}
+from onward.results import result_of
 
 
 @contextmanager
@@ -30,10 +28,10 @@ def opened(run: str | None, jobs: Container[str] | None = None) -> Iterator[tupl
         yield journal, latest
 
 
-def report_of(run: str | None) -> Report | Repair:
-    with opened(run, WITH_PATCHES) as (journal, found):
-        if found.job not in WITH_PATCHES:
+def report_of(run: str | None) -> Patched:
+    with opened(run, ("optimize", "fix")) as (journal, found):
+        if not isinstance(result := result_of(journal, found), Patched):
             raise UsageError(
                 f"Run {found.id} has no patch, as its job was {found.job}. See it with `onward show {found.id}`."
             )
-        return WITH_PATCHES[found.job].of(journal, found)
+        return result

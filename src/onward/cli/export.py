@@ -1,6 +1,7 @@
 """`onward export`."""
 
 import json
+import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -31,6 +32,8 @@ def command(
         raise UsageError(f"{name} is no format of export. Pass --format csv, tsv or jsonl.")
     if out:
         require_replaceable(out, f".{name}")
+        if out.is_file() and not _is_an_export(out):
+            raise UsageError(f"{out} exists, and is no earlier export. Choose another name.")
     experiments = [asdict(each) for each in report_of(run).experiments]
     if separator := _FORMATS[name]:
         rows = [each | {f"param.{key}": value for key, value in each["params"].items()} for each in experiments]
@@ -43,3 +46,9 @@ def command(
         out.write_bytes(text.encode())
     else:
         sys.stdout.buffer.write(text.encode())
+
+
+def _is_an_export(file: Path) -> bool:
+    """A project may keep a ledger of its own, as autoresearch does in results.tsv."""
+    with file.open("rb") as stream:
+        return bool(re.match(rb'\Z|number[,\t]verdict[,\t]|\{"number": ', stream.read(20)))

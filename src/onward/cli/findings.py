@@ -1,16 +1,13 @@
 """A research run's answer in words."""
 
-from onward.cli.output import print_json, say
-from onward.cli.reports import in_words, print_roles, status_line
+from onward.cli.output import say
+from onward.cli.reports import how_to_go_on, in_words, print_roles, status_line
 from onward.formats.figures import count, duration
 from onward.formats.text import one_line
 from onward.jobs.research.findings import Citation, Findings
 
 
-def print_findings(findings: Findings, as_json: bool) -> None:
-    if as_json:
-        print_json(findings.as_json())
-        return
+def print_findings(findings: Findings) -> None:
     if findings.answer:
         say(findings.answer)
     else:
@@ -26,10 +23,8 @@ def print_findings(findings: Findings, as_json: bool) -> None:
     say(f"\n{status_line(findings.run, findings.status, findings.reason)}")
     say(f"{count(findings.steps, 'step')}, {duration(findings.seconds)}, {in_words(findings.usage)}.")
     print_roles(findings.roles)
-    if findings.status == "finished" and findings.reason.startswith("--") and not findings.complete:
-        say(f"Continue with `onward resume {findings.run}` and a higher {findings.reason.split()[0]}.")
-    elif findings.status in ("paused", "interrupted"):
-        say(f"Continue with `onward resume {findings.run}`.")
+    if hint := how_to_go_on(findings, wants_more=not findings.complete):
+        say(hint)
 
 
 def _print_citations(heading: str, citations: tuple[Citation, ...], colour: str | None = None) -> None:

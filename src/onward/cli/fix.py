@@ -11,7 +11,7 @@ from onward.errors import UsageError
 
 def command(
     task: Annotated[str, typer.Argument(metavar="TASK", help="What is wrong or wanted; or @FILE, or - for stdin.")],
-    strays: Annotated[list[str] | None, typer.Argument(hidden=True, metavar=" ")] = None,
+    strays: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
     repo: o.Repo = ".",
     check: Annotated[str | None, option("The command that must pass.", "CMD")] = None,
     edit: Annotated[list[str] | None, option("Files that the model may change; repeats. Default: all.", "GLOB")] = None,
@@ -58,7 +58,7 @@ def command(
         raise UsageError(f"{strays[0]!r} is one argument too many. Put the task and the check in quotes.")
     from onward.cli.display import Display
     from onward.cli.output import read_stdin
-    from onward.cli.repairs import print_repair
+    from onward.cli.results import print_result
     from onward.jobs.fix.run import fix
     from onward.jobs.workplace import project_folder, text_or_file
 
@@ -69,4 +69,4 @@ def command(
     with Display() as display:
         settings["trust"] = trust or display.agrees
         repair = fix(progress=display, **settings)
-    print_repair(repair, as_json)
+    print_result(repair, as_json)

@@ -66,13 +66,13 @@ def design(
     """
     flags = o.as_settings(locals())
     from onward.cli.display import Display
-    from onward.cli.flow_reports import print_report
+    from onward.cli.results import print_result
     from onward.flows import design
 
     with Display() as display:
         order, settings = _order_and_settings(flags, display)
         report = design(progress=display, **order, **settings)
-    print_report(report, as_json)
+    print_result(report, as_json)
 
 
 @app.command()
@@ -147,6 +147,8 @@ def show(
     operators: o.Operators = None,
 ) -> None:
     """Show a flow's graph."""
+    if mermaid and yaml:
+        raise UsageError("--mermaid and --yaml conflict. Choose one.")
     from onward.cli.output import say
     from onward.flows import diagram
     from onward.flows.files import as_yaml, read_design
@@ -166,7 +168,7 @@ def _on_flow(method: str, flags: dict[str, Any], as_json: bool) -> None:
     from contextlib import closing
 
     from onward.cli.display import Display
-    from onward.cli.flow_reports import print_report
+    from onward.cli.results import print_result
     from onward.flows import Flow
     from onward.flows.plugins import load_file
 
@@ -177,7 +179,7 @@ def _on_flow(method: str, flags: dict[str, Any], as_json: bool) -> None:
             load_file(path)
         with closing(Flow.load(source, progress=display, **settings)) as flow:
             report = getattr(flow, method)(**order)
-    print_report(report, as_json)
+    print_result(report, as_json)
 
 
 def _order_and_settings(flags: dict[str, Any], display: "Display") -> tuple[dict[str, Any], dict[str, Any]]:

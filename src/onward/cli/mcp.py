@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from onward.cli import options as o
 from onward.cli.options import option
 from onward.errors import UsageError
+from onward.settings import user_path
 
 if TYPE_CHECKING:
     from onward.flows import Flow
@@ -20,7 +21,7 @@ _CLIENTS = {
 
 def command(
     repo: o.Repo = ".",
-    tokens: Annotated[int, option("About the most tokens in a reply. Default: 4,000.", "N")] = 4000,
+    reply_tokens: Annotated[int, option("About the most tokens in a reply. Default: 4,000.", "N")] = 4000,
     config: Annotated[str | None, option(f"Print the set-up for a client: {', '.join(_CLIENTS)}.", "CLIENT")] = None,
     flow: Annotated[list[str] | None, option("Also offer this flow as a tool; repeats.", "FLOW")] = None,
     operators: o.Operators = None,
@@ -38,8 +39,8 @@ def command(
     flags = o.as_settings(locals())
     if config is not None and config not in _CLIENTS:
         raise UsageError(f"--config cannot be {config!r}. Choose from {', '.join(_CLIENTS)}.")
-    if tokens < 500:
-        raise UsageError("--tokens is too small to hold any code. Give 500 or more.")
+    if reply_tokens < 500:
+        raise UsageError("--reply-tokens is too small to hold any code. Give 500 or more.")
     from onward.cli.librarian import opened
     from onward.progress import Progress
 
@@ -60,7 +61,7 @@ def command(
         return
     from onward.servers.mcp import serve
 
-    serve(librarian, tokens, flows)
+    serve(librarian, reply_tokens, flows)
 
 
 def _flows(flags: dict[str, Any]) -> list["Flow"]:
@@ -72,7 +73,7 @@ def _flows(flags: dict[str, Any]) -> list["Flow"]:
     for path in flags.get("operators", ()):
         load_file(path)
     given = {key: value for key, value in flags.items() if key in FlowSettings.model_fields}
-    root, consent = Path(flags["repo"]).expanduser().resolve(), project_file.as_consent(flags["trust"])
+    root, consent = user_path(flags["repo"]).resolve(), project_file.as_consent(flags["trust"])
     first = Flow.load(flags["flow"][0], **project_file.load(FlowSettings, "flow", root, given, consent).model_dump())
     return [first, *map(first.load_another, flags["flow"][1:])]
 

@@ -11,7 +11,7 @@ from onward.errors import UsageError
 
 def command(
     path: Annotated[str, typer.Argument(metavar="[PATH]", help="The project's folder.")] = ".",
-    strays: Annotated[list[str] | None, typer.Argument(hidden=True, metavar=" ")] = None,
+    strays: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
     run: Annotated[str | None, option("The command that gives the metric.", "CMD")] = None,
     metric: Annotated[str | None, option("A name that it prints, or wall_seconds or peak_mb.", "NAME")] = None,
     minimize: Annotated[bool | None, option("Lower is better.", None, "--minimize")] = None,
@@ -26,7 +26,7 @@ def command(
     metric_file: Annotated[str | None, option("Take it from this JSON file, at the path --metric.", "FILE")] = None,
     holdout: Annotated[str | None, option("Runs only on the baseline and the final patch.", "CMD")] = None,
     hide: Annotated[list[str] | None, option("Files that only the holdout sees; repeats.", "GLOB")] = None,
-    output: Annotated[list[str] | None, option("Files that only some runs overwrite; repeats.", "GLOB")] = None,
+    overwrites: Annotated[list[str] | None, option("Files that only some runs overwrite; repeats.", "GLOB")] = None,
     require: Annotated[list[str] | None, option("A limit such as 'peak_mb<=500'; repeats.", "LIMIT")] = None,
     min_gain: Annotated[str | None, option("Ignore smaller gains: in the metric's units, or as 2%.", "X")] = None,
     error_rate: Annotated[float | None, option("The chance of any false keep in a run. Default: 0.05.", "P")] = None,
@@ -82,10 +82,10 @@ def command(
     if strays:
         raise UsageError(f"{strays[0]!r} is one argument too many. Quote globs and commands, as in --edit '*.py'.")
     from onward.cli.display import Display
-    from onward.cli.reports import print_outcome
+    from onward.cli.results import print_result
     from onward.jobs.optimize.run import optimize
 
     with Display() as display:
         settings["trust"] = trust or display.agrees
         report = optimize(progress=display, **settings)
-    print_outcome(report, as_json)
+    print_result(report, as_json)

@@ -1,16 +1,13 @@
 """A fix run's outcome in words."""
 
-from onward.cli.output import print_json, say
-from onward.cli.reports import in_words, print_roles, status_line
+from onward.cli.output import say
+from onward.cli.reports import how_to_go_on, in_words, print_roles, status_line
 from onward.formats.figures import count, duration
 from onward.formats.text import clip, one_line
 from onward.jobs.fix.repair import Repair
 
 
-def print_repair(repair: Repair, as_json: bool) -> None:
-    if as_json:
-        print_json(repair.as_json())
-        return
+def print_repair(repair: Repair) -> None:
     run = repair.run
     say(status_line(run, repair.status, repair.reason))
     if repair.kept:
@@ -29,7 +26,5 @@ def print_repair(repair: Repair, as_json: bool) -> None:
         say(f"See the patch with `onward diff {run}`, and take it with `onward apply {run}`.")
     elif tried:
         say(f"See its last try with `onward show {run} --experiment {tried[-1]}`.")
-    if repair.status in ("paused", "interrupted"):
-        say(f"Continue with `onward resume {run}`.")
-    elif not repair.kept and repair.reason.startswith("--"):
-        say(f"Continue with `onward resume {run}` and a higher {repair.reason.split()[0]}.")
+    if hint := how_to_go_on(repair, wants_more=not repair.kept):
+        say(hint)

@@ -1,7 +1,6 @@
 """Runs and experiments in words."""
 
 from collections import Counter
-from dataclasses import asdict
 
 from onward.cli.output import print_diff, print_json, print_table, say
 from onward.formats.figures import count, dollars, duration, figure, joules
@@ -9,8 +8,8 @@ from onward.formats.text import one_line
 from onward.jobs.optimize import outcome
 from onward.jobs.optimize.report import Report
 from onward.jobs.patch import Patched
-from onward.journal.records import Experiment, Run, Usage
-from onward.journal.transcript import Transcript
+from onward.journal.records import Experiment, Usage
+from onward.journal.results import Plain, Result
 
 
 def print_experiments(report: Patched) -> None:
@@ -19,30 +18,27 @@ def print_experiments(report: Patched) -> None:
             [str(each.number), each.verdict, figure(each.value), f"{one_line(each.hypothesis, 70)} ({each.reason})"]
             for each in report.experiments
         ]
-        table = [["experiment", "verdict", "metric", "idea"], *rows]
+        table = [["experiment", "verdict", "metric", "hypothesis"], *rows]
         header, *rows = table if isinstance(report, Report) else [row[:2] + row[3:] for row in table]
         print_table(header, rows)
         say()
 
 
-def print_experiment(experiment: Experiment, log: str, as_json: bool) -> None:
+def print_experiment(experiment: Experiment, diff: str, log: str, as_json: bool) -> None:
     if as_json:
-        print_json(asdict(experiment) | {"log": log})
+        print_json(experiment.as_json() | {"diff": diff, "log": log})
         return
     value = "" if experiment.value is None else f" at {figure(experiment.value)}"
     say(f"Experiment {experiment.number}: {experiment.hypothesis}")
     say(f"{experiment.verdict.capitalize()}{value}: {experiment.reason}")
-    if experiment.patch:
+    if diff:
         say()
-        print_diff(experiment.patch)
+        print_diff(diff)
     if log:
         say(f"\nLog:\n{log}")
 
 
-def print_outcome(report: Report, as_json: bool) -> None:
-    if as_json:
-        print_json(report.as_json())
-        return
+def print_outcome(report: Report) -> None:
     say(status_line(report.run, report.status, report.reason))
     for line in filter(None, (*outcome.setbacks(report), outcome.headline(report))):
         say(line)
@@ -60,24 +56,25 @@ def print_outcome(report: Report, as_json: bool) -> None:
     print_roles(report.roles)
     if report.kept:
         say(f"See the patch with `onward diff {report.run}`, and take it with `onward apply {report.run}`.")
-    if report.status in ("paused", "interrupted"):
-        say(f"Continue with `onward resume {report.run}`.")
+    if hint := how_to_go_on(report, wants_more=False):
+        say(hint)
 
 
-def print_plain_run(run: Run, transcript: Transcript, as_json: bool) -> None:
-    """A run of a job that has no report of its own."""
-    last, usage, roles = transcript.last_step(), transcript.usage(), transcript.usage_by_role()
-    steps, answer = (last.number, last.reply.text if not last.reply.tool_calls else None) if last else (0, None)
-    if as_json:
-        by_role = {role: each.as_json() for role, each in roles.items()}
-        facts = {"run": run.id, "job": run.job, "status": run.status, "reason": run.reason}
-        print_json(facts | {"steps": steps, "answer": answer, "usage": usage.as_json(), "roles": by_role})
-    else:
-        say(status_line(run.id, run.status, run.reason))
-        say(f"{count(steps, 'step')}, {in_words(usage)}.")
-        print_roles(roles)
-        if answer:
-            say(f"\n{answer}")
+def print_plain(result: Plain) -> None:
+    say(status_line(result.run, result.status, result.reason))
+    say(f"{count(result.steps, 'step')}, {in_words(result.usage)}.")
+    print_roles(result.roles)
+    if result.answer:
+        say(f"\n{result.answer}")
+
+
+def how_to_go_on(result: Result, wants_more: bool) -> str:
+    """With `wants_more`, a run that reached a limit is not done."""
+    if result.status in ("paused", "interrupted"):
+        return f"Continue with `onward resume {result.run}`."
+    if wants_more and result.reason.startswith("--"):
+        return f"Continue with `onward resume {result.run}` and a higher {result.reason.split()[0]}."
+    return ""
 
 
 def print_roles(roles: dict[str, Usage]) -> None:

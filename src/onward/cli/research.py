@@ -11,7 +11,7 @@ from onward.errors import UsageError
 
 def command(
     question: Annotated[str, typer.Argument(metavar="QUESTION", help="What you want to know.")],
-    strays: Annotated[list[str] | None, typer.Argument(hidden=True, metavar=" ")] = None,
+    strays: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
     docs: Annotated[list[str] | None, option("A folder of Markdown, text, HTML, PDF or JSONL files.", "PATH")] = None,
     web: Annotated[bool | None, option("Search the web, and read pages.", None, "--web/--no-web")] = None,
     search: o.Search = None,
@@ -50,10 +50,10 @@ def command(
     if search or search_url:
         settings.setdefault("web", True)
     from onward.cli.display import Display
-    from onward.cli.findings import print_findings
+    from onward.cli.results import print_result
     from onward.jobs.research.run import research
 
     with Display() as display:
         settings["trust"] = trust or display.agrees
         findings = research(progress=display, **settings)
-    print_findings(findings, as_json)
+    print_result(findings, as_json)

@@ -24,6 +24,8 @@ def command(
     model: o.Model = None,
     librarian_model: o.LibrarianModel = None,
     summary_model: o.SummaryModel = None,
+    director: Annotated[str | None, o.option("Designs the flows.", "PROVIDER:NAME")] = None,
+    scorer: Annotated[str | None, o.option("In place of a scorer that came from Python.", "NAME")] = None,
     summary_every: o.SummaryEvery = None,
     base_url: o.BaseUrl = None,
     model_option: o.ModelOption = None,
@@ -50,29 +52,12 @@ def command(
     settings = o.as_settings(locals())
     from onward.cli.choice import opened
     from onward.cli.display import Display
-    from onward.cli.findings import print_findings
-    from onward.cli.flow_reports import print_report
-    from onward.cli.repairs import print_repair
-    from onward.cli.reports import print_outcome
-    from onward.cli.trainings import print_training
-    from onward.flows.report import FlowReport
-    from onward.jobs.fix.repair import Repair
-    from onward.jobs.research.findings import Findings
+    from onward.cli.results import print_result
     from onward.resumption import resume
-    from onward.training.report import Training
 
     with opened(run) as (_, found):
         settings["run"] = found.id
     with Display() as display:
         settings["trust"] = trust or display.agrees
         result = resume(progress=display, **settings)
-    if isinstance(result, Findings):
-        print_findings(result, as_json)
-    elif isinstance(result, FlowReport):
-        print_report(result, as_json)
-    elif isinstance(result, Training):
-        print_training(result, as_json)
-    elif isinstance(result, Repair):
-        print_repair(result, as_json)
-    else:
-        print_outcome(result, as_json)
+    print_result(result, as_json)

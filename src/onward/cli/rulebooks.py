@@ -27,7 +27,7 @@ def print_rulebooks(as_json: bool) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        print_table([key.upper() for key in rows[0]], [list(map(str, row.values())) for row in rows])
+        print_table(list(rows[0]), [list(map(str, row.values())) for row in rows])
     else:
         say("There are no rulebooks yet. `onward guard` makes one, and so does `onward rules learn NAME --from FILE`.")
 
@@ -71,11 +71,11 @@ def print_account(book: Rulebook, entry: Entry | None, as_json: bool) -> None:
     if events:
         say()
         rows = [[_time(e.at), str(e.version), e.rule or "", e.status, e.actor, e.reason] for e in events]
-        print_table(["WHEN", "VERSION", "RULE", "BECAME", "BY", "WHY"], rows)
+        print_table(["when", "version", "rule", "became", "by", "why"], rows)
     if calls:
         say()
         rows = [[_time(c.at), c.tool, c.outcome, c.path, " ".join(c.rules), c.reason] for c in calls]
-        print_table(["WHEN", "CALL", "OUTCOME", "PATH", "RULES", "WHY"], rows)
+        print_table(["when", "call", "outcome", "path", "rules", "why"], rows)
 
 
 def print_learned(name: str, learned: "Learned", as_json: bool) -> None:
@@ -102,7 +102,7 @@ def print_trial(book: Rulebook, trial: Trial, as_json: bool) -> None:
     if trial.by_rule:
         say()
         rows = [[key, str(n["errors"]), str(n["good"]), str(book.rule(key))] for key, n in trial.by_rule.items()]
-        print_table(["RULE", "ERRORS", "GOOD", ""], rows)
+        print_table(["rule", "errors", "good", ""], rows)
 
 
 def _time(seconds: float | None) -> str:

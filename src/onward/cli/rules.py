@@ -52,26 +52,30 @@ def learn(
     name: Name,
     source: Source = None,
     tools: Tools = None,
-    policy: Annotated[Path | None, option("A YAML file that sets the rulebook's policy.", "FILE")] = None,
+    policy_file: Annotated[Path | None, option("A YAML file that sets the rulebook's policy.", "FILE")] = None,
     error_pattern: o.ErrorPattern = None,
-    sandbox: Annotated[
+    canary: Annotated[
         str | None, option("Starts a throwaway MCP server with these tools, on which rules are tried.", "CMD")
     ] = None,
     model: o.Model = None,
     base_url: o.BaseUrl = None,
     model_option: o.ModelOption = None,
+    price: o.Price = None,
+    max_cost: o.MaxCost = None,
+    token_budget: o.TokenBudget = None,
     trust: o.Trust = False,
     as_json: o.Json = False,
 ) -> None:
     """Turn recurring errors into rules. It needs no model; one is asked only about errors that the search leaves."""
-    flags = o.as_settings({"model": model, "base_url": base_url, "model_option": model_option})
+    limits = {"price": price, "max_cost": max_cost, "token_budget": token_budget}
+    flags = o.as_settings({"model": model, "base_url": base_url, "model_option": model_option, **limits})
     if flags and model is None:
-        raise UsageError("--base-url and --model-option are for a model. Name one with --model.")
+        raise UsageError("Flags such as --base-url and --max-cost are for a model. Name one with --model.")
     from onward.cli import rulebooks
     from onward.cli.display import Display
     from onward.rules.canary import served_by
 
-    with _opened(name, create=source is not None or policy is not None) as book, Display() as display:
+    with _opened(name, create=source is not None or policy_file is not None) as book, Display() as display:
         settings = None
         if model not in (None, "none"):
             from onward.jobs import project_file
@@ -79,15 +83,15 @@ def learn(
 
             consent = project_file.as_consent(trust or display.agrees)
             settings = project_file.load(JobSettings, "rules", Path.cwd(), flags, consent)
-        if policy:
-            book.set_policy(policy)
+        if policy_file:
+            book.set_policy(policy_file)
         if error_pattern is not None:
             book.set_policy(book.policy.with_error_pattern(error_pattern))
         learned = book.learn(
             source,
             tools=_read(tools),
             model=settings,
-            sandbox=served_by(sandbox) if sandbox else None,
+            canary=served_by(canary) if canary else None,
             progress=display,
         )
     rulebooks.print_learned(name, learned, as_json)
@@ -147,9 +151,7 @@ def rollback(
 
 
 @app.command()
-def export(
-    name: Name, file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Default: stdout.")] = None
-) -> None:
+def export(name: Name, file: Annotated[Path | None, option("Default: stdout.", "FILE", "--out")] = None) -> None:
     """Write the policy and the rules as YAML."""
     import sys
 
@@ -166,7 +168,9 @@ def export(
 
 
 @app.command("import")
-def import_(name: Name, file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: o.Json = False) -> None:
+def import_(
+    name: Name, file: Annotated[Path, typer.Argument(metavar="FILE", help="A rule file.")], as_json: o.Json = False
+) -> None:
     """Replace the rules with those of a YAML file, as one version. They meet the same gates as learned ones."""
     from onward.cli import rulebooks
 
@@ -180,13 +184,16 @@ def import_(name: Name, file: Annotated[Path, typer.Argument(metavar="FILE")], a
 
 
 @app.command()
-def delete(name: Name) -> None:
+def delete(name: Name, as_json: o.Json = False) -> None:
     """Delete a rulebook, with its history and its recorded calls."""
-    from onward.cli.output import say
+    from onward.cli.output import print_json, say
 
     with _opened(name) as book:
         book.delete()
-    say(f"Deleted {name}.")
+    if as_json:
+        print_json({"rulebook": name})
+    else:
+        say(f"Deleted {name}.")
 
 
 @contextmanager

@@ -20,46 +20,23 @@ def command(
         _write_report(run, html)
         return
     from onward.cli import reports
-    from onward.cli.choice import WITH_PATCHES, opened
-    from onward.cli.findings import print_findings
-    from onward.cli.repairs import print_repair
-    from onward.jobs.optimize.report import Report
-    from onward.jobs.research.findings import Findings
+    from onward.cli.choice import opened
+    from onward.cli.results import print_result
+    from onward.jobs.patch import Patched
     from onward.journal.ledger import Ledger
-    from onward.journal.transcript import Transcript
+    from onward.results import result_of
 
     with opened(run) as (journal, found):
-        if experiment is not None and found.job not in WITH_PATCHES:
-            raise UsageError(f"Run {found.id} has no experiments. Leave out --experiment.")
-        if found.job == "research":
-            print_findings(Findings.of(journal, found), as_json)
-            return
-        if found.job == "flow":
-            from onward.cli.flow_reports import print_report
-            from onward.flows.report import FlowReport
-
-            print_report(FlowReport.of(journal, found), as_json)
-            return
-        if found.job == "train":
-            from onward.cli.trainings import print_training
-            from onward.training.report import Training
-
-            print_training(Training.of(journal, found), as_json)
-            return
-        if found.job not in WITH_PATCHES:
-            reports.print_plain_run(found, Transcript(journal.database, found.id), as_json)
-            return
-        report = WITH_PATCHES[found.job].of(journal, found)
+        result = result_of(journal, found)
         if experiment is not None:
-            chosen = report.experiment(experiment)
-            reports.print_experiment(chosen, Ledger(journal.database, found.id).log(chosen), as_json)
+            if not isinstance(result, Patched):
+                raise UsageError(f"Run {found.id} has no experiments. Leave out --experiment.")
+            chosen, diff = result.experiment(experiment), result.change(experiment).decode(errors="replace")
+            reports.print_experiment(chosen, diff, Ledger(journal.database, found.id).log(chosen), as_json)
             return
-    if not as_json:
-        reports.print_experiments(report)
-    if isinstance(report, Report):
-        reports.print_outcome(report, as_json)
-    else:
-        print_repair(report, as_json)
+    if isinstance(result, Patched) and not as_json:
+        reports.print_experiments(result)
+    print_result(result, as_json)
 
 
 def _write_report(run: str | None, file: Path) -> None:

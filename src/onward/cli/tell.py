@@ -25,6 +25,8 @@ def command(
     if not 0 < len(text.strip()) <= _LONGEST:
         raise UsageError(f"The text must have 1 to {_LONGEST:,} characters, as it goes into every prompt.")
     with opened(run) as (journal, found):
+        if found.parent_id or found.job in ("flow", "train", "librarian"):
+            raise UsageError(f"Run {found.id} takes no instructions. Runs of optimize, fix, research and an Agent do.")
         journal.tell(found.id, text.strip())
     if as_json:
         print_json({"run": found.id, "status": found.status})

@@ -1,5 +1,6 @@
 """`onward train`."""
 
+import os
 from typing import Annotated, Any
 
 import typer
@@ -116,7 +117,7 @@ def researcher(
 @app.command()
 def summarizer(
     out: Out,
-    runs: Annotated[list[str] | None, option("A run to learn from; repeats.", "RUN", "--run")] = None,
+    runs: Annotated[list[str] | None, option("A run to learn from; repeats.", "RUN", "--from-run")] = None,
     data: Annotated[str | None, option("Chats to learn from, as JSON Lines with `messages`.", "FILE")] = None,
     model: Annotated[
         str | None, option("Writes the summaries to imitate.", "PROVIDER:NAME", "--teacher", "--model")
@@ -144,17 +145,18 @@ def summarizer(
 ) -> None:
     """Distil a teacher's summaries of recorded runs into a small model.
 
-    With no --run or --data, it learns from the summaries that your runs already hold.
+    With no --from-run or --data, it learns from the summaries that your runs already hold.
     """
     _train("summarizer", o.as_settings(locals()), as_json)
 
 
 def _train(role: Any, settings: dict[str, Any], as_json: bool) -> None:
     from onward.cli.display import Display
-    from onward.cli.trainings import print_training
+    from onward.cli.results import print_result
     from onward.training import train
 
     with Display() as display:
         settings["trust"] = settings["trust"] or display.agrees
         training = train(role, progress=display, **settings)
-    print_training(training, as_json)
+    if os.environ.get("LOCAL_RANK", "0") in ("0", "-1"):  # Of several processes, one speaks.
+        print_result(training, as_json)

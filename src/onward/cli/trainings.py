@@ -4,8 +4,8 @@ import os
 from itertools import groupby
 from statistics import fmean
 
-from onward.cli.output import print_json, print_table, say
-from onward.cli.reports import in_words, print_roles, status_line
+from onward.cli.output import print_table, say
+from onward.cli.reports import how_to_go_on, in_words, print_roles, status_line
 from onward.formats.figures import count, duration, figure
 from onward.training.report import UNTRAINED, Training
 
@@ -14,12 +14,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _MOST_BARS = 50
 
 
-def print_training(training: Training, as_json: bool) -> None:
-    if os.environ.get("LOCAL_RANK", "0") not in ("0", "-1"):  # Of several processes, one speaks.
-        return
-    if as_json:
-        print_json(training.as_json())
-        return
+def print_training(training: Training) -> None:
     say(status_line(training.run, training.status, training.reason))
     for phase, points in groupby(training.curve, lambda each: each.phase):
         if means := [each.means for each in points if each.figures]:
@@ -35,14 +30,13 @@ def print_training(training: Training, as_json: bool) -> None:
             for each in training.evaluations
         ]
         print_table(["", *training.before], rows)
-        say(training.verdict and f"\n{training.verdict}")
+        say(training.conclusion and f"\n{training.conclusion}")
     if os.path.exists(os.path.join(training.out, "adapter_config.json")):
         say(f"Use the adapter with {_FLAGS[training.role]} local:{training.out}")
     say(f"The run took {duration(training.seconds)} and {in_words(training.usage)}.")
     print_roles(training.roles)
-    if training.status in ("paused", "interrupted") or training.reason.startswith("--"):
-        higher = f" {training.reason.split()[0]} MORE" if training.reason.startswith("--") else ""
-        say(f"Continue with `onward resume {training.run}{higher}`.")
+    if hint := how_to_go_on(training, wants_more=True):
+        say(hint)
 
 
 def _bars(values: list[float]) -> str:

@@ -13,8 +13,6 @@ def command(
     """Watch runs, rules and flows on a local web page."""
     import os
     import sys
-    import threading
-    import webbrowser
 
     from onward.ui.server import opened
 
@@ -25,5 +23,5 @@ def command(
         print("The dashboard is at that address until you press Ctrl-C.", file=sys.stderr)
         has_screen = sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"}
         if browser and has_screen and sys.stdout.isatty():  # Without one, a text browser would take the terminal.
-            threading.Thread(target=webbrowser.open, args=(dashboard.url,), daemon=True).start()
+            dashboard.open_in_browser()
         dashboard.serve()

@@ -14,6 +14,7 @@ from onward.flows import unit_tests
 from onward.flows.answers import marked, number
 from onward.flows.order import Order
 from onward.flows.work import Kind, Question
+from onward.formats.figures import count
 from onward.formats.table import Row, column_name, read_rows
 from onward.formats.text import one_line
 
@@ -95,7 +96,7 @@ def _example(line: int, row: dict[str, Any], asked: str, answered: str | None) -
         text = f"{text}\n\n{_plain(row.get('input'))}".strip()
     public = _code(cell(_PUBLIC))
     if (signature := unit_tests.signature(hidden)) and f"{signature[0]}(" not in text + public:
-        text += f"\nName the function `{signature[0]}`. It takes {signature[1]} argument(s)."
+        text += f"\nName the function `{signature[0]}`. It takes {count(signature[1], 'argument')}."
     if options := _listed(cell(_CHOICES)):
         text += f"\nChoose from: {'; '.join(map(_plain, options))}"
     own = row.get(answered or "")
@@ -118,13 +119,19 @@ def _first(names: list[str], columns: list[str]) -> str | None:
 
 
 def _plain(value: Any) -> str:
-    return "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return (
+        ""
+        if value is None
+        else value.strip()
+        if isinstance(value, str)
+        else json.dumps(value, ensure_ascii=False, default=str)
+    )
 
 
 def _listed(value: Any) -> list[Any]:
     """A table holds a list of texts as its JSON or its Python."""
     if isinstance(value, str) and re.match(r"\[(\]|['\"])", value):
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             value = ast.literal_eval(value)
     value = value.get("text", value) if isinstance(value, dict) else value
     return value if isinstance(value, list) else [] if value is None else [value]
@@ -145,7 +152,7 @@ def _final(answer: Any) -> str:
 def _context(value: Any) -> str:
     """Of an object, only its title and text, since other keys may say which passages matter."""
     if isinstance(value, dict) and isinstance(value.get("title"), list):
-        value = list(map(list, zip(value["title"], value.get("sentences", ()), strict=False)))
+        value = list(map(list, zip(value["title"], _listed(value.get("sentences")), strict=False)))
 
     def passage(each: Any) -> str:
         if isinstance(each, dict):

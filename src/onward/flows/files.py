@@ -25,8 +25,10 @@ from onward.flows.nodes import (
 from onward.flows.work import Kind
 from onward.formats.text import one_line, read_text
 from onward.formats.yaml import parse_yaml, to_yaml
+from onward.settings import user_path
 
 FORMAT = 1
+_MOST_VALUES = 5000
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("shipped").glob("*.yaml"))}
 NAME = re.compile(r"[A-Za-z][\w-]{0,63}", re.ASCII)
 _ID = re.compile(r"\w{1,40}", re.ASCII)
@@ -53,7 +55,7 @@ def as_yaml(design: Design) -> str:
 
 def read_design(source: str | Path) -> Design:
     """From a file, or by the name of a flow that comes with Onward."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not path.is_file() and not path.suffix:
         if str(source) not in SHIPPED:
             raise UsageError(f"There is no flow {str(source)!r}. Give a YAML file, or one of {', '.join(SHIPPED)}.")
@@ -105,7 +107,7 @@ def _written(nodes: Nodes) -> list[dict[str, Any]]:
 
 class _Reader:
     def __init__(self, text: str, source: str) -> None:
-        self._document, self._source = parse_yaml(text, source), source
+        self._document, self._source = parse_yaml(text, source, _MOST_VALUES), source
         self._ids: set[str] = set()
         written = set(re.findall(r"\bid\W+(n\d+)", text))
         self._new_ids = (name for number in itertools.count(1) if (name := f"n{number}") not in written)

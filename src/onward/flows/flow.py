@@ -24,7 +24,7 @@ from onward.formats.configuration import Layer, combine, from_environment, stora
 from onward.journal.runs import Journal
 from onward.models.providers import ModelLike, Models, open_models, separate
 from onward.progress import Progress
-from onward.settings import FlowSettings
+from onward.settings import FlowSettings, user_path
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Data: TypeAlias = PathLike | Iterable[Mapping[str, Any]]
@@ -193,7 +193,7 @@ def _order(task: str, **fields: Any) -> Order:
     """With whole paths, since it may be resumed from another folder."""
 
     def whole(path: PathLike) -> str:
-        return str(Path(path).expanduser().resolve())
+        return str(user_path(path).resolve())
 
     fields |= {key: whole(fields[key]) for key in ("data", "out") if fields.get(key) is not None}
     if ":" in (fields.get("scorer") or ""):

@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from onward.flows.comparison import Arm
-from onward.journal.records import Run, Status, Usage
+from onward.journal.records import Run
+from onward.journal.results import Result
 from onward.journal.runs import Journal
-from onward.journal.transcript import Transcript
 
 
 @dataclass(frozen=True)
@@ -23,37 +23,38 @@ class Answer:
 
 @dataclass
 class Results:
-    """The part that is stored with the run."""
+    """What a run gathers as it goes, and stores."""
 
     answers: list[Answer] = field(default_factory=list)
     questions: int = 0
     """How many there were to answer."""
     arms: list[Arm] = field(default_factory=list)
     better_buy: str | None = None
-    verdict: str | None = None
+    conclusion: str | None = None
     designs: list[str] = field(default_factory=list)
     yaml: str | None = None
     """Of the best design."""
-    path: str | None = None
+    out: str | None = None
 
 
-@dataclass(kw_only=True)
-class FlowReport(Results):
-    run: str
-    task: str
-    status: Status
-    reason: str
-    usage: Usage
-    roles: dict[str, Usage]
+@dataclass(frozen=True, kw_only=True)
+class FlowReport(Result):
+    command: str
+    """design, run or eval."""
+    answers: list[Answer]
+    questions: int
+    arms: list[Arm]
+    better_buy: str | None
+    conclusion: str | None
+    designs: list[str]
+    yaml: str | None
+    out: str | None
 
     @classmethod
     def of(cls, journal: Journal, run: Run) -> "FlowReport":
         found = TypeAdapter(Results).validate_python(run.facts.get("results", {}))
-        roles = Transcript(journal.database, run.id).usage_by_role()
-        usage, task = sum(roles.values(), Usage()), run.facts["order"]["task"]
-        return cls(**vars(found), run=run.id, task=task, status=run.status, reason=run.reason, usage=usage, roles=roles)
+        return cls(**cls._fields(journal, run), **vars(found), command=run.facts["order"]["task"])
 
     def as_json(self) -> dict[str, Any]:
-        roles = {role: each.as_json() for role, each in self.roles.items()}
         one = {"answer": self.answers[0].answer} if self.questions == len(self.answers) == 1 else {}
-        return asdict(self) | one | {"usage": self.usage.as_json(), "roles": roles}
+        return asdict(self) | one | super().as_json()

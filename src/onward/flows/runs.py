@@ -112,7 +112,7 @@ def _design(workshop: Workshop, order: Order, examples: list[Example], scorer: S
     def save(nodes: Nodes, evidence: str = "It has not been compared with a single call.") -> None:
         design = Design(nodes, examples[0].question.kind, name if NAME.fullmatch(name) else "flow", evidence=evidence)
         found.yaml = as_yaml(design)
-        found.path = str(_save(workshop.session, path, found.yaml))
+        found.out = str(_save(workshop.session, path, found.yaml))
 
     for scored in search.designs(workshop, order, parts, scorer, save):
         found.designs.append(str(scored))
@@ -121,11 +121,11 @@ def _design(workshop: Workshop, order: Order, examples: list[Example], scorer: S
     if best is None:
         raise OnwardError("The director finished no design. Choose a stronger one with --director.")
     _answer(workshop, order, best.nodes, parts.held_out or parts.choosing, scorer, found)
-    if found.verdict:
+    if found.conclusion:
         executor = workshop.session.models.main.info.name
         save(
             best.nodes,
-            f"On {len(found.answers)} held-out examples, with {executor}. {found.verdict}",
+            f"On {len(found.answers)} held-out examples, with {executor}. {found.conclusion}",
         )
 
 
@@ -165,7 +165,7 @@ def _answer(
     finally:
         found.arms = comparison.arms(rows) if scorer else []
         if len(found.arms) > 1:
-            found.better_buy, found.verdict = comparison.better_buy(found.arms, order.token_weight, len(rows))
+            found.better_buy, found.conclusion = comparison.better_buy(found.arms, order.token_weight, len(rows))
         if order.out and order.task != "design" and rows:
             Path(order.out).write_text("".join(json.dumps(asdict(each)) + "\n" for each in found.answers))
-            found.path = order.out
+            found.out = order.out

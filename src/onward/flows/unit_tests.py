@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TypeGuard
 
-_UNREADABLE = (SyntaxError, ValueError, RecursionError)
+_UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _INERT = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Assign)
 _RUN_CLASS = """
 import unittest

@@ -126,6 +126,10 @@ def _explain(kind: type[Settings], problem: ErrorDetails, merged: dict[str, tupl
         return message
     key = str(problem["loc"][0])
     value, layer = merged[key]
+    if len(problem["loc"]) > 1 and problem["type"] in ("extra_forbidden", "missing"):
+        inner = ".".join(map(str, problem["loc"][1:]))
+        fault = f"needs {inner}. Add it" if problem["type"] == "missing" else f"has no setting {inner}. Remove it"
+        return f"{layer.describe(key)} {fault}."
     if problem["type"] == "extra_forbidden":
         close = difflib.get_close_matches(key, known_keys(kind), n=1)
         remedy = f"Did you mean {close[0]}?" if close else "Remove it."

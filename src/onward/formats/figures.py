@@ -4,15 +4,15 @@
 def figure(value: float | None, digits: int = 5) -> str:
     if value is None:
         return "-"
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e15 else f"{value:.{digits}g}"
 
 
 def compact(value: float, digits: int = 3) -> str:
     """Such as 12.5k."""
     if not 1e4 <= abs(value) < 1e12:
-        return f"{value:,.0f}" if 10**digits <= abs(value) < 1e4 else f"{value:.{digits}g}"
+        return figure(value, digits) if abs(value) < 1e4 else f"{value:.{digits}g}"
     scale, unit = next(each for each in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if abs(value) >= each[0] * 0.9995)
-    return f"{value / scale:.{digits}g}{unit}"
+    return f"{figure(value / scale, digits)}{unit}"
 
 
 def duration(seconds: float) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from onward.formats.charsets import SAMPLE_BYTES, to_text, wide_encoding
+from onward.formats.nesting import TOO_DEEP
 
 MAX_LINE_BYTES = 32 << 20
 _MAX_KEY = 100
@@ -48,9 +49,20 @@ def read_records(
         if line is None:
             skipped.add(f"longer than {MAX_LINE_BYTES >> 20} MiB", number)
         elif (values := _values(line, decoder)) is None:
-            skipped.add("not JSON", number)
+            skipped.add(fault_in(line), number)
         elif values:
             yield number, values[0] if len(values) == 1 else values
+
+
+def fault_in(text: str) -> str:
+    """Why it could not be read."""
+    try:
+        _DECODER.raw_decode(text.strip())
+    except RecursionError:
+        return TOO_DEEP
+    except ValueError:
+        pass
+    return "not JSON"
 
 
 def opens_an_array(head: str) -> bool:

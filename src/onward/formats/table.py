@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 from onward.errors import UsageError
 from onward.formats.charsets import to_text
 from onward.formats.jsonl import TYPED, Skipped, read_records
+from onward.formats.nesting import TOO_DEEP, is_too_deep
 from onward.formats.text import one_line, read_bytes
 
 MOST_BYTES = 256 << 20
@@ -44,7 +46,9 @@ def read_objects(path: Path) -> list[Row]:
 def _records(path: Path, data: bytes, *decoder: json.JSONDecoder) -> Iterator[Row]:
     skipped = Skipped()
     for line, record in read_records(io.BytesIO(data), skipped, *decoder):
-        if isinstance(record, dict):
+        if is_too_deep(record):
+            skipped.add(TOO_DEEP, line)
+        elif isinstance(record, dict):
             yield line, {column_name(key): value for key, value in record.items()}
         else:
             skipped.add("no JSON object", line)
@@ -63,10 +67,10 @@ def _table(path: Path, text: str, is_wanted: Callable[[str], bool], remedy: str)
         raise UsageError(f"{path} has no header with a column that Onward knows. {remedy}")
     # The first that has several names, since a title may be just "Question".
     _, first, separator, names = max(headers, key=lambda each: (each[0] > 1, each[1], each[0]))
-    if twice := [name for name in names if name and names.count(name) > 1]:
+    if twice := [name for name, times in Counter(names).items() if name and times > 1]:
         raise UsageError(f"{path}, line {-first}: two columns are named {twice[0]}. Rename one.")
     for line, cells in _cells(path, text, separator if len(names) > 1 else None, strict=True, after=-first):
-        if list(map(column_name, cells)) == names:
+        if len(cells) == len(names) and list(map(column_name, cells)) == names:
             continue
         if any(cell.strip() for cell in cells[len(names) :]):
             raise UsageError(

@@ -9,17 +9,32 @@ from typing import Any
 import yaml
 
 from onward.errors import UsageError
+from onward.formats.nesting import MOST_LEVELS, TOO_DEEP
 from onward.formats.text import read_text
+
+MOST_VALUES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, text: str, path: str, most_values: int) -> None:
+        super().__init__(text)
+        self._path, self._most, self._values, self._depth = path, most_values, 0, 0
+
     def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # A few lines of them can stand for gigabytes.
-            mark = self.peek_event().start_mark  # type: ignore[no-untyped-call]
-            raise yaml.MarkedYAMLError(
-                problem='aliases are not read, and a text that starts with * needs "quotes"', problem_mark=mark
-            )
-        return super().compose_node(parent, index)
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if isinstance(event, yaml.AliasEvent) or event.tag:  # A few lines of aliases can stand for gigabytes.
+            what, sign = ("aliases", "*") if isinstance(event, yaml.AliasEvent) else ("tags", "!")
+            problem = f'{what} are not read, and a text that starts with {sign} needs "quotes"'
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        if self._depth > MOST_LEVELS:
+            raise UsageError(f"{self._path}, line {event.start_mark.line + 1} is {TOO_DEEP}. Flatten it.")
+        if self._values >= self._most:
+            raise UsageError(f"{self._path} has more than {self._most:,} keys and values. Shorten it.")
+        self._values += 1
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -72,9 +87,9 @@ def read_yaml(path: Path) -> Document:
     return parse_yaml(read_text(path), str(path))
 
 
-def parse_yaml(text: str, path: str) -> Document:
+def parse_yaml(text: str, path: str, most_values: int = MOST_VALUES) -> Document:
     try:
-        loader = _Loader(text)
+        loader = _Loader(text, path, most_values)
         root = loader.get_single_node()
         return Document(root and loader.construct_document(root), root)
     except yaml.MarkedYAMLError as error:
@@ -82,8 +97,6 @@ def parse_yaml(text: str, path: str) -> Document:
         raise UsageError(f"{path}{line} is not valid YAML: {error.problem}. Correct it there.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{path} is not valid YAML: {str(error).splitlines()[0]}. Correct it there.") from None
-    except RecursionError:
-        raise UsageError(f"{path} is nested too deeply. Flatten it.") from None
 
 
 def to_yaml(value: Any) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 
 from onward.errors import UsageError
 from onward.formats.text import one_line
-from onward.journal.records import Experiment, Run, Status, Usage
+from onward.journal.records import Experiment, Run
+from onward.journal.results import Result
 from onward.journal.runs import Journal
-from onward.journal.transcript import Transcript
 from onward.workspace import apply
 from onward.workspace.git import repository_root
 from onward.workspace.merge import changes
@@ -21,34 +21,25 @@ def store_of(journal: Journal, run_id: str) -> Store:
     return Store(journal.folder(run_id) / "store.git")
 
 
-@dataclass(frozen=True)
-class Patched(ABC):
-    run: str
-    status: Status
-    reason: str
+@dataclass(frozen=True, kw_only=True)
+class Patched(Result, ABC):
     path: Path
     experiments: list[Experiment]
-    usage: Usage
-    roles: dict[str, Usage]
-    """The same, by what the model was called as."""
-    seconds: float
     _store: Store
     _original: str | None
 
-    @staticmethod
-    def _fields(journal: Journal, run: Run) -> dict[str, Any]:
-        roles = Transcript(journal.database, run.id).usage_by_role()
-        return {
-            "run": run.id,
-            "status": run.status,
-            "reason": run.reason,
+    @classmethod
+    def _fields(cls, journal: Journal, run: Run) -> dict[str, Any]:
+        own = {
             "path": Path(run.path or ""),
-            "usage": sum(roles.values(), Usage()),
-            "roles": roles,
-            "seconds": run.seconds,
             "_store": store_of(journal, run.id),
             "_original": run.facts.get("original"),
         }
+        return super()._fields(journal, run) | own
+
+    def as_json(self) -> dict[str, Any]:
+        experiments = [each.as_json() for each in self.experiments]
+        return super().as_json() | {"path": str(self.path), "experiments": experiments}
 
     def experiment(self, number: int) -> Experiment:
         if not 1 <= number <= len(self.experiments):

@@ -14,7 +14,7 @@ from onward.formats.toml import read_toml
 from onward.jobs.fix.settings import FixSettings
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.jobs.research.settings import ResearchSettings
-from onward.settings import ROLES, FlowSettings, JobSettings, ModelSettings, home, is_loopback
+from onward.settings import ROLES, FlowSettings, JobSettings, ModelSettings, home, is_loopback, user_path
 from onward.workspace.listing import is_credential
 
 S = TypeVar("S", bound=JobSettings)
@@ -28,6 +28,7 @@ _JOBS: dict[str, type[JobSettings]] = {
     "research": ResearchSettings,
     "flow": FlowSettings,
     "train": FlowSettings,
+    "ask": JobSettings,
 }
 _HARMLESS_OPTIONS = {
     *("temperature", "top_p", "top_k", "seed", "max_tokens", "timeout", "max_retries", "threads", "slots", "num_ctx"),
@@ -58,9 +59,9 @@ def load(
         tables.get(job, {})
     )
     if str(written.get("goal")).startswith("@"):  # Relative to the file, wherever Onward was started.
-        written["goal"] = f"@{root / Path(written['goal'][1:]).expanduser()}"
+        written["goal"] = f"@{root / user_path(written['goal'][1:])}"
     if isinstance(written.get("docs"), str):
-        written["docs"] = str(root / Path(written["docs"]).expanduser())
+        written["docs"] = str(root / user_path(written["docs"]))
     layers = [Layer(written, str(path)), *from_environment(kind), Layer(given)]
     if implied and "run" not in merge(layers) and (lowest := implied()):
         layers.insert(0, lowest)

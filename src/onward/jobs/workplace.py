@@ -17,7 +17,7 @@ from onward.journal.records import Run
 from onward.journal.runs import Journal
 from onward.models.providers import Given, open_models
 from onward.progress import Progress
-from onward.settings import CodeSettings
+from onward.settings import CodeSettings, user_path
 from onward.workspace import snapshot
 from onward.workspace.globs import Globs
 from onward.workspace.project import Project
@@ -32,7 +32,7 @@ class Workplace:
 
 
 def project_folder(path: str | os.PathLike[str]) -> Path:
-    root = Path(path).expanduser().resolve()
+    root = user_path(path).resolve()
     if not root.is_dir():
         hint = "Give the project's folder, and quote globs." if root.exists() else "Check the path."
         raise UsageError(f"{path} is not a folder. {hint}")
@@ -50,7 +50,7 @@ def text_or_file(text: str, root: Path) -> str:
     """`text` itself, or with @ in front, the file of that name."""
     if not text.startswith("@"):
         return text.strip()
-    name = Path(text[1:]).expanduser()
+    name = user_path(text[1:])
     return read_text(root / name if (root / name).exists() or not name.exists() else name).strip()
 
 

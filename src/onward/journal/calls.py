@@ -55,7 +55,7 @@ class Calls:
             self._run,
         )
         chars = {number: int(total) for number, total in results}
-        last = {step: (sent, written) for step, sent, written, role in rows if role != "summariser"}
+        last = {step: (sent, written) for step, sent, written, role in rows if role != "summarizer"}
         return [Size(step, *tokens, chars.get(step, 0)) for step, tokens in last.items()]
 
     def at(self, step: int) -> list[Call]:

@@ -65,6 +65,13 @@ class Database:
                 self._connection.execute("BEGIN IMMEDIATE")
                 yield
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """The reads inside see one moment, whatever others write meanwhile."""
+        with self._lock, self._connection:
+            self._connection.execute("BEGIN")
+            yield
+
     def _migrate(self, path: Path) -> None:
         if self.value("PRAGMA user_version") == len(MIGRATIONS):
             return

@@ -1,6 +1,6 @@
 """The frozen records that the journal stores and returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -189,6 +189,10 @@ class Experiment:
     promising: bool = False
     """Whether it seemed better than its parent, although it was not kept."""
 
+    def as_json(self) -> dict[str, Any]:
+        shown = ("number", "verdict", "value", "reason", "hypothesis", "parent", "source", "params")
+        return {key: getattr(self, key) for key in shown}
+
 
 @dataclass(frozen=True)
 class Proposal:
@@ -204,6 +208,8 @@ class Proposal:
     """Whether it had another rival before."""
     rebased: bool = False
     """Whether it had another tree before."""
+    scores: Sequence[float] = ()
+    """The rival's latest. A resumed run needs them if the rival has been replaced since."""
 
 
 @dataclass(frozen=True)

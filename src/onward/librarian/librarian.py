@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from onward.errors import UsageError
+from onward.formats import patterns
 from onward.formats.configuration import Layer, combine
 from onward.formats.text import encodable, split_lines
 from onward.formats.worker import Failed, run_apart
@@ -28,7 +29,7 @@ from onward.librarian.ranking import is_aside, ranked
 from onward.librarian.words import terms
 from onward.models.providers import ModelLike, separate
 from onward.progress import Progress
-from onward.settings import NO_MODEL, JobSettings
+from onward.settings import NO_MODEL, JobSettings, user_path
 
 MOST_POINTERS = 1000
 GREP_SECONDS = 20
@@ -50,7 +51,7 @@ class Librarian:
         progress: Progress | None = None,
         **settings: Any,
     ) -> None:
-        self.root = Path(root).expanduser().resolve()
+        self.root = user_path(root).resolve()
         if not self.root.is_dir():
             raise UsageError(f"{root} is not a folder. Give the repository's.")
         self.shown: list[Pointer] = []
@@ -158,7 +159,7 @@ class Librarian:
     def grep(self, pattern: str, limit: int = 100) -> Answer:
         """The lines that match one of Python's regular expressions."""
         try:
-            compiled = re.compile(pattern)
+            compiled = patterns.compiled(pattern)
         except (re.error, OverflowError, RecursionError) as error:
             raise UsageError(f"That is no regular expression: {error}. Escape its special characters.") from None
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from onward.formats.figures import count
 from onward.rules.evidence.cases import Case
 from onward.rules.evidence.errors import essence, is_error
 from onward.rules.evidence.replay import Tally, replay
@@ -41,7 +42,7 @@ def canary(rule: Rule, held: list[Case], graph: Graph, policy: Policy, sandbox: 
     tally = replay(rule, held, graph)
     if tally.harmed:
         return Canary(
-            tally, failure=f"It is wrong about {len(tally.harmed)} recorded call(s) that it was not fitted to."
+            tally, failure=f"It is wrong about {count(len(tally.harmed), 'recorded call')} that it was not fitted to."
         )
     if sandbox is None or not isinstance(rule, Blocker | Mend):
         return Canary(tally)

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from onward.formats.figures import count
 from onward.formats.text import one_line
 from onward.journal.rulebooks import RuleStatus
 from onward.rules import veto
@@ -56,13 +57,13 @@ def judge(
         return Verdict("shadow", reason, provenance) if by_model and not objection else None
     if objection:
         return Verdict(objection.status, objection.reason, provenance)
-    reason = f"It explains {len(total.helped)} recorded call(s), and no call speaks against it."
+    reason = f"It explains {count(len(total.helped), 'recorded call')}, and no call speaks against it."
     return Verdict("active", reason, provenance)
 
 
 def _useless(rule: Rule, fitted: Tally, graph: Graph) -> str | None:
     if fitted.harmed:
-        return f"It is wrong about {len(fitted.harmed)} recorded call(s)."
+        return f"It is wrong about {count(len(fitted.harmed), 'recorded call')}."
     if not fitted.helped:
         return "It would have made no difference to the calls that failed."
     return "The other rules imply it." if isinstance(rule, Blocker) and logic.implied(graph, rule) else None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from onward.errors import UsageError
+from onward.formats.figures import count
 from onward.journal.rulebooks import Change, Shelf
 from onward.rules import veto
 from onward.rules.commit import entering, hold_to_policy
@@ -68,5 +69,7 @@ def _objection(rule: Rule, graph: Graph, policy: Policy, cases: Sequence[Case]) 
         return objection
     if harmed := len(replay(rule, cases, graph).harmed):
         deed = "have blocked" if isinstance(rule, Blocker) else "have been wrong about"
-        return veto.Veto("pending", f"It needs approval: it would {deed} {harmed} recorded call(s) that succeeded.")
+        return veto.Veto(
+            "pending", f"It needs approval: it would {deed} {count(harmed, 'recorded call')} that succeeded."
+        )
     return objection

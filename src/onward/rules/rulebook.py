@@ -148,7 +148,7 @@ class Rulebook:
         *,
         tools: Iterable[Operator] = (),
         model: "ModelLike | ModelSettings | None" = None,
-        sandbox: "Sandbox | None" = None,
+        canary: "Sandbox | None" = None,
         progress: Progress | None = None,
     ) -> "Learned":
         """From `episodes`, a JSON Lines file or its records, or else from the calls that were recorded."""
@@ -158,11 +158,11 @@ class Rulebook:
         recording = self._read(episodes, progress)
         operators = [*recording.operators.values(), *tools]
         if model is None:
-            return Learning(self._shelf, recording.traces, operators, None, sandbox).run()
+            return Learning(self._shelf, recording.traces, operators, None, canary).run()
         from onward.rules.generate.model import consulting
 
         with consulting(model, progress) as proposer:
-            return Learning(self._shelf, recording.traces, operators, proposer, sandbox).run()
+            return Learning(self._shelf, recording.traces, operators, proposer, canary).run()
 
     def test(
         self,

@@ -1,7 +1,6 @@
 """What a training run was asked to do."""
 
 import os
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -9,12 +8,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from onward.flows.order import Order
 from onward.flows.rewards import TOKEN_WEIGHT, Reward
 from onward.flows.work import Kind
-from onward.settings import Settings, Text, Texts
+from onward.settings import Settings, Text, Texts, user_path
 
 
 def _whole(path: Any) -> Any:
     """Since it may be resumed from another folder."""
-    return str(Path(path).expanduser().resolve()) if isinstance(path, str | os.PathLike) and str(path) else path
+    return str(user_path(path).resolve()) if isinstance(path, str | os.PathLike) and str(path) else path
 
 
 def _policy(name: Any) -> Any:

@@ -43,7 +43,7 @@ def read_recordings(journal: Journal, plan: SummariserPlan, teacher: str | None)
     runs = [journal.find(each) for each in plan.runs] or ([] if plan.data else journal.runs())
     for run_id in dict.fromkeys(each.id for each in runs if each.job != "train"):
         transcript = Transcript(journal.database, run_id)
-        calls = transcript.plain_calls("summariser")
+        calls = transcript.plain_calls("summarizer")
         pairs = [
             Pair(*said) for model, *said in calls if teacher in (None, model) and is_summary(said[1], said[0], ANY_STEP)
         ]
@@ -53,7 +53,7 @@ def read_recordings(journal: Journal, plan: SummariserPlan, teacher: str | None)
     if len(found) < 2:
         raise UsageError(
             f"Distilling needs two recorded runs, so that one can be held out, and has {len(found)}. "
-            "Name runs with --run, or a file of chats with --data."
+            "Name runs with --from-run, or a file of chats with --data."
         )
     return found
 

@@ -6,33 +6,31 @@ from typing import Any, Self
 from onward.flows.statistics import Estimate, change
 from onward.formats.figures import figure
 from onward.journal.curves import Curve, Figures, Point
-from onward.journal.records import Run, Status, Usage
+from onward.journal.records import Run
+from onward.journal.results import Result
 from onward.journal.runs import Journal
-from onward.journal.transcript import Transcript
 
 UNTRAINED, WARM_START = "untrained", "warm start"
 
 
-@dataclass(frozen=True)
-class Training:
-    run: str
+@dataclass(frozen=True, kw_only=True)
+class Training(Result):
     role: str
-    status: Status
-    reason: str
     out: str
     curve: list[Point]
     """The steps."""
     evaluations: list[Point]
-    seconds: float
-    usage: Usage
-    roles: dict[str, Usage]
 
     @classmethod
     def of(cls, journal: Journal, run: Run) -> Self:
-        points, roles = Curve(journal.database, run.id).points(), Transcript(journal.database, run.id).usage_by_role()
-        steps, evaluations = ([each for each in points if each.held_out == wanted] for wanted in (False, True))
-        about = run.id, run.facts["role"], run.status, run.reason, run.facts["plan"]["out"]
-        return cls(*about, steps, evaluations, run.seconds, sum(roles.values(), Usage()), roles)
+        points = Curve(journal.database, run.id).points()
+        return cls(
+            **cls._fields(journal, run),
+            role=run.facts["role"],
+            out=run.facts["plan"]["out"],
+            curve=[each for each in points if not each.held_out],
+            evaluations=[each for each in points if each.held_out],
+        )
 
     @property
     def measure(self) -> str:
@@ -64,7 +62,7 @@ class Training:
         return change(*([each[self.measure] for each in point.figures] for point in (self.start, self.evaluations[-1])))
 
     @property
-    def verdict(self) -> str:
+    def conclusion(self) -> str:
         if (change := self.change) is None:
             return ""
         doubt = " That may be chance." if change.low <= 0 <= change.high else ""
@@ -76,13 +74,12 @@ class Training:
         names = dict.fromkeys([self.measure, *self.before])
         stages = {"before": self.before, **({"warm": warm} if warm else {}), "after": self.after}
         return {
-            **{key: getattr(self, key) for key in ("run", "role", "status", "reason", "out", "seconds")},
+            **super().as_json(),
+            **self._pick("role", "out", "conclusion"),
             **{f"{name}_{stage}": means.get(name) for name in names for stage, means in stages.items()},
             "change": self.change and asdict(self.change),
             "held_out": len(self.evaluations[0].figures) if self.evaluations else 0,
             "curve": [{"step": each.step, "phase": each.phase} | each.means for each in self.curve],
-            "usage": self.usage.as_json(),
-            "roles": {role: each.as_json() for role, each in self.roles.items()},
         }
 
 

@@ -92,6 +92,8 @@ def resume(
     if run.status == "finished" and not (changes or given):
         return Training.of(journal, run)
     scorer: Scorer | None = changes.pop("scorer", None)
+    if scorer is not None and not callable(scorer):
+        raise UsageError("--scorer decides what a training's rewards mean, so it cannot change. Start a new run.")
     layers = [Layer(run.facts["plan"], f"run {run.id}"), Layer({"steps": changes.pop("steps", None)})]
     plan = combine(_PLANS[run.facts["role"]], layers)
     if "context_tokens" in changes and isinstance(plan, SummariserPlan):

@@ -83,7 +83,7 @@ def _segments(network: Network, pair: Pair, place: int) -> list[Segment]:
 def _evaluate(room: Classroom, held_out: list[Pair], tokens: int) -> list[Figures]:
     def write(policy: Model, pair: Pair) -> Figures:
         request = Request((Message("user", pair.prompt),), max_tokens=tokens)
-        return evidence(pair, room.session.metered(policy, "summariser", replays=False).reply(request).message.text)
+        return evidence(pair, room.session.metered(policy, "summarizer", replays=False).reply(request).message.text)
 
     jobs = room.team.share(list(enumerate(held_out)))
     segments = [segment for place, pair in jobs for segment in _segments(room.learner.network, pair, place)]

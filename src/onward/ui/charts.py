@@ -83,9 +83,9 @@ class Chart:
     ) -> "Chart":
         low, high = min(ys), max(ys)
         if log := may_be_log and low > 0 and high / low > 20:
-            padded = low / 1.4, high * 1.4
+            padded = low / (factor := (high / low) ** (1 / 9)), high * factor
         else:
-            margin = (high / 12 - low / 12) or abs(high) / 10 or 1
+            margin = (high / 9 - low / 9) or abs(high) / 10 or 1
             padded = max(low - margin, 0) if low >= 0 else low - margin, high + margin
         low, high = padded if all(map(math.isfinite, padded)) and (padded[0] or not log) else (low, high)
         return cls(title, unit, Scale(*xs, cls.LEFT + 10, cls.RIGHT - 10), Scale(low, high, height - 40, cls.TOP, log))
@@ -118,7 +118,7 @@ class Chart:
             clashes = (
                 abs(top - at) < _LINE and start < end and begin < start + width for begin, end, at in self._taken
             )
-            if _LINE <= top <= self.y.start and not any(clashes):
+            if _LINE <= top <= self.y.start - 5 and not any(clashes):
                 self._taken.append((start, start + width, top))
                 self.labels.append(Label(left + 8 if fits else left - 8, top, text, "start" if fits else "end"))
                 return True

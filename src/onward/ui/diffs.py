@@ -1,14 +1,17 @@
 """A patch as files and numbered lines."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from onward.formats.figures import count
 from onward.formats.text import clip
 
 MOST_LINES = 3000
 _LONGEST_LINE = 2000
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
+_ABOUT_THE_FILE = ("old mode", "new mode", "new file", "deleted file", "GIT binary patch")
 _KINDS = {"+": "added", "-": "removed", " ": "same"}
 
 
@@ -23,33 +26,42 @@ class Line(NamedTuple):
 class File:
     path: str
     lines: list[Line] = field(default_factory=list)
-
-    def count(self, kind: str) -> int:
-        return sum(each.kind == kind for each in self.lines)
+    counts: Counter[str] = field(default_factory=Counter)
+    """Of all its lines, shown or not."""
 
 
 def files_in(patch: str) -> list[File]:
-    """Hunks are read by their lengths, since a changed line can look like a header."""
-    files, lines, before = list[File](), patch.replace("\r\n", "\n").removesuffix("\n").split("\n"), ""
+    """Lists every file, but only the first lines. Hunks are read by length: a line can look like a header."""
+    files, before, room, is_announced = list[File](), "", MOST_LINES, False
     old = new = old_end = new_end = 0
-    for text in lines[:MOST_LINES]:
+
+    def add(line: Line) -> None:
+        nonlocal room
+        files[-1].counts[line.kind] += 1
+        if (room := room - 1) >= 0:
+            files[-1].lines.append(line._replace(text=clip(line.text, _LONGEST_LINE)))
+
+    for text in patch.replace("\r\n", "\n").removesuffix("\n").split("\n"):
         if (old < old_end or new < new_end) and (kind := _KINDS.get(text[:1])):
-            numbers = (old if kind != "added" else "", new if kind != "removed" else "")
-            files[-1].lines.append(Line(kind, clip(text, _LONGEST_LINE), *numbers))
+            add(Line(kind, text, old if kind != "added" else "", new if kind != "removed" else ""))
             old, new = old + (kind != "added"), new + (kind != "removed")
+        elif text.startswith("diff --git "):  # An empty or binary file has no other header.
+            names, is_announced = text.removeprefix("diff --git "), True
+            files.append(File(names[len(names) // 2 + 1 :].strip('"')[2:]))
         elif text.startswith("--- "):
             before = text
         elif text.startswith("+++ "):
-            name = (before if text == "+++ /dev/null" else text)[4:].strip('"\t')
-            files.append(File(name[2:]))
-        elif text.startswith("diff --git "):
-            old = old_end = new = new_end = 0
+            path = (before if text == "+++ /dev/null" else text)[4:].strip('"\t')[2:]
+            if not (is_announced and files[-1].path == path):
+                files.append(File(path))
+            is_announced = False
         elif files and (hunk := _HUNK.match(text)):
             old, new = int(hunk[1]), int(hunk[3])
             old_end, new_end = old + int(hunk[2] or 1), new + int(hunk[4] or 1)
-            files[-1].lines.append(Line("note", clip(text, _LONGEST_LINE)))
-        elif text.startswith("GIT binary patch"):
-            files.append(File("a binary file"))
-    if len(lines) > MOST_LINES and files:
-        files[-1].lines.append(Line("note", f"{len(lines) - MOST_LINES:,} more lines. `onward diff` has them all."))
+            add(Line("note", text))
+        elif is_announced and text.startswith(_ABOUT_THE_FILE):
+            add(Line("note", text))
+    for file in files:
+        if hidden := file.counts.total() - len(file.lines):
+            file.lines.append(Line("note", f"{count(hidden, 'more line')}. `onward diff` has them all."))
     return files

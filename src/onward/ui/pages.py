@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -68,7 +69,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     filters = [figures.figure, figures.duration, figures.dollars, figures.joules, figures.compact, clip, one_line]
-    environment.filters |= {each.__name__: each for each in (*filters, files_in, when, as_json)}
+    environment.filters |= {each.__name__: each for each in (*filters, files_in, when, as_json, with_code)}
     environment.filters["counted"] = figures.count
     return environment
 
@@ -79,6 +80,12 @@ def when(seconds: float | None) -> str:
 
 def as_json(value: object) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def with_code(sentence: str) -> Markup:
+    """Sets what stands between backticks as code."""
+    parts = enumerate(re.split(r"`([^`]+)`", printable(sentence)))
+    return Markup().join(Markup("<code>{}</code>").format(part) if number % 2 else part for number, part in parts)
 
 
 def _as_text(value: object) -> object:

@@ -18,6 +18,7 @@ from onward.ui.charts import XY, Chart
 _CHARS_A_TOKEN = 4
 """More than code and logs have, so the estimate of a full history errs low."""
 _MOST_LABELS = 40
+_KINDS = {"kept": "kept", "discarded": "discarded", "failed": "failed or refused"}
 
 
 def metric(report: Report, ledger: Ledger, original: str) -> Chart | None:
@@ -38,13 +39,14 @@ def metric(report: Report, ledger: Ledger, original: str) -> Chart | None:
     chart = Chart.around(
         f"{report.metric} over the experiments", "experiment", (0, len(report.experiments)), heights, 340, True
     )
-    chart.legend = {"kept": "kept", "discarded": "discarded", "failed": "failed or refused", "best": "best so far"}
+    kinds = {_kind(each) for each in report.experiments}
+    chart.legend = {kind: text for kind, text in _KINDS.items() if kind in kinds} | {"best": "best so far"}
     if any(noises):
         chart.area("band", [*upper, *reversed(lower)])
         chart.legend["band"] = "noise, ± 2 standard deviations"
     chart.line("best", best)
     for each in sorted(report.experiments, key=lambda each: each.verdict == "kept"):
-        kind = "failed" if each.verdict == "refused" else each.verdict
+        kind = _kind(each)
         chart.dot(kind, each.number, None if kind == "failed" else each.value, partial(_tip, each), each.number)
     gains = [abs(chart.y(after) - chart.y(before)) for (_, before), (_, after) in pairwise(levels)]
     for _, each in sorted(zip(gains, kept, strict=True), key=lambda pair: -pair[0])[:_MOST_LABELS]:
@@ -105,6 +107,10 @@ def _usual(experiments: Sequence[Experiment], levels: Sequence[XY]) -> list[floa
     middle = [value for _, value in levels] + values[len(values) // 4 : len(values) * 3 // 4]
     reach = max(middle) - min(middle)
     return [each for each in values if not reach or min(middle) - reach <= each <= max(middle) + reach]
+
+
+def _kind(each: Experiment) -> str:
+    return "failed" if each.verdict == "refused" else each.verdict
 
 
 def _tip(each: Experiment) -> str:

@@ -42,7 +42,7 @@ def application(watcher: Journal, key: str) -> Starlette:
         if request.headers.get("if-none-match") == version:
             return Response(status_code=304)
         try:
-            with Journal(watcher.home) as journal:
+            with Journal(watcher.home) as journal, journal.database.snapshot():
                 page = make(Visit(journal, {**request.query_params, **request.path_params}))
                 status = 404 if page.template == "error" else 200
                 return HTMLResponse(page.html(root, version), status, {"etag": version})

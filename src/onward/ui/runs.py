@@ -6,7 +6,6 @@ from typing import Any
 
 from onward.errors import UsageError
 from onward.flows.report import FlowReport
-from onward.jobs.fix.repair import Repair
 from onward.jobs.optimize import outcome
 from onward.jobs.optimize.report import Report
 from onward.jobs.patch import Patched
@@ -14,10 +13,12 @@ from onward.jobs.research.findings import Findings
 from onward.journal.calls import Calls
 from onward.journal.ledger import Ledger
 from onward.journal.records import Run
+from onward.journal.results import Result
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 from onward.listing import Line
 from onward.models.prompted import as_text
+from onward.results import result_of
 from onward.training.report import Training
 from onward.ui import flows, plots
 from onward.ui.pages import Page, Sheet, Visit
@@ -36,7 +37,8 @@ def one_run(visit: Visit, alone: bool = False) -> Page:
     calls, transcript = Calls(journal.database, run.id), Transcript(journal.database, run.id)
     sizes, unit = calls.sizes(), "step" if calls.has_steps else "call"
     full, parts = plots.full_history(sizes) if calls.has_steps else [], journal.parts(run.id)
-    job, own = _of_its_job(visit, run, alone)
+    result = result_of(journal, run)
+    job, own = _of_its_job(visit, run, result, alone)
     return Page(
         f"jobs/{job}",
         run=run,
@@ -44,9 +46,9 @@ def one_run(visit: Visit, alone: bool = False) -> Page:
         calls=calls,
         unit=unit,
         prompts=plots.prompts(sizes, full, unit),
-        sent=sum(each.input_tokens for each in sizes),
+        sent=result.usage.input_tokens,
         full=sum(full),
-        roles=transcript.usage_by_role(),
+        roles=result.roles,
         told=transcript.instructions(),
         children=[Line.of(journal, each) for each in parts[:_MOST_PARTS]],
         all_children=len(parts),
@@ -62,9 +64,9 @@ def standalone(journal: Journal, run: Run) -> str:
 def experiment(visit: Visit) -> Page:
     journal = visit.journal
     run = journal.find(visit.given["run"])
-    if run.job not in ("optimize", "fix"):
+    if not isinstance(report := result_of(journal, run), Patched):
         raise UsageError(f"Run {run.id} has no experiments.")
-    report, ledger = _patched(journal, run), Ledger(journal.database, run.id)
+    ledger = Ledger(journal.database, run.id)
     chosen = report.experiment(visit.number("number"))
     return Page(
         "experiment",
@@ -81,6 +83,8 @@ def experiment(visit: Visit) -> Page:
 def prompt(visit: Visit) -> Page:
     run = visit.journal.find(visit.given["run"])
     calls = Calls(visit.journal.database, run.id)
+    if not calls.count:
+        raise UsageError(f"Run {run.id} has not called a model.")
     if not 1 <= (step := visit.number("step", calls.count)) <= calls.count:
         raise UsageError(f"Run {run.id} has no step {step}. Its last is {calls.count}.")
     made = [
@@ -91,27 +95,24 @@ def prompt(visit: Visit) -> Page:
     return Page("prompt", run=run, step=step, last=calls.count, unit=unit, made=made, results=calls.results(step))
 
 
-def _of_its_job(visit: Visit, run: Run, alone: bool) -> tuple[str, dict[str, Any]]:
-    """The template, and what it needs. A run that has only just begun has nothing of its job's yet."""
-    journal = visit.journal
-    match run.job:
-        case "optimize" | "fix":
-            return run.job, _experiments(visit, run, alone)
-        case "research":
-            return run.job, {"findings": Findings.of(journal, run)}
-        case "flow" if "order" in run.facts:
-            text, report = flows.yaml_of(run), FlowReport.of(journal, run)
-            answers = Sheet(report.answers, 1, 1) if alone else visit.sheet(report.answers, 50)
-            return run.job, {"report": report, "flow": text and flows.drawn(text, run), "sheet": answers}
-        case "train" if "plan" in run.facts:
-            training = Training.of(journal, run)
-            return run.job, {"training": training, "curves": list(plots.curves(training))}
-    last = Transcript(journal.database, run.id).last_step()
-    return "agent", {"answer": last.reply.text if last and not last.reply.tool_calls else ""}
+def _of_its_job(visit: Visit, run: Run, result: Result, alone: bool) -> tuple[str, dict[str, Any]]:
+    """The template, and what it needs."""
+    match result:
+        case Patched():
+            return run.job, _experiments(visit, run, result, alone)
+        case Findings():
+            return run.job, {"findings": result}
+        case FlowReport():
+            text = flows.yaml_of(run)
+            answers = Sheet(result.answers, 1, 1) if alone else visit.sheet(result.answers, 50)
+            return run.job, {"report": result, "flow": text and flows.drawn(text, run), "sheet": answers}
+        case Training():
+            return run.job, {"training": result, "curves": list(plots.curves(result))}
+    return "agent", {"answer": result.as_json()["answer"]}
 
 
-def _experiments(visit: Visit, run: Run, alone: bool) -> dict[str, Any]:
-    report, ledger = _patched(visit.journal, run), Ledger(visit.journal.database, run.id)
+def _experiments(visit: Visit, run: Run, report: Patched, alone: bool) -> dict[str, Any]:
+    ledger = Ledger(visit.journal.database, run.id)
     verdict = visit.given.get("verdict", "")
     listed = [each for each in reversed(report.experiments) if verdict in ("", each.verdict)]
     in_full = sorted(listed, key=lambda each: each.verdict != "kept")[:_MOST_IN_FULL] if alone else []
@@ -129,7 +130,3 @@ def _experiments(visit: Visit, run: Run, alone: bool) -> dict[str, Any]:
         values |= {each.__name__: list(each(report)) for each in (outcome.setbacks, outcome.support, outcome.worths)}
         values["headline"] = outcome.headline(report)
     return values
-
-
-def _patched(journal: Journal, run: Run) -> Patched:
-    return (Report if run.job == "optimize" else Repair).of(journal, run)

@@ -30,3 +30,6 @@ def test_a_run_is_exported_in_each_format(toy, tmp_path):
     line = json.loads(cli("export", report.run, "--format", "jsonl").stdout.splitlines()[0])
     assert (line["hypothesis"], line["params"]) == ("=cmd|é\nmore", {"n": -2})
     assert cli("export", report.run, "--out", tmp_path / "a.xlsx").returncode == 2
+    assert cli("export", report.run, "--out", tmp_path / "a.TSV").returncode == 0
+    (tmp_path / "results.tsv").write_text("commit\tval_bpb\n")
+    assert "no earlier export" in cli("export", report.run, "--out", tmp_path / "results.tsv").stderr

@@ -1,4 +1,8 @@
 import onward
+from onward.jobs.optimize.keep_rule import Evidence
+from onward.jobs.optimize.state import State
+from onward.jobs.optimize.tuning.trials import Trials
+from onward.journal.records import Experiment
 from onward.testing import ScriptedModel, call
 from tests.projects import PYTHON, optimize, verdicts, write
 
@@ -83,3 +87,28 @@ def test_a_barren_branch_is_left_and_a_resumed_run_knows_where_it_stands(tmp_pat
 def test_with_no_plateau_every_edit_changes_the_best_code(tmp_path):
     report = search(tmp_path / "p", [put("B", 60, REDESIGN), *(put("C", 50 + n) for n in range(1, 7))], plateau=0)
     assert {(each.source, each.parent) for each in report.experiments} == {("model", None)}
+
+
+def test_a_useless_near_miss_does_not_ride_along_with_useful_ones(tmp_path):
+    files = {"bench.py": PARTS["bench.py"].replace("A + B + C", "A + B + (C if A == 50 else 50)")}
+    script = [put("A", 47), put("B", 47), put("C", 49), put("C", 60)]
+    settings = {"edit": ["?.py"], "plateau": 4, "sandbox": False, "experiments": 5, "min_gain": 5}
+
+    report = optimize(write(tmp_path / "p", PARTS | files), script, **settings)
+
+    assert (report.experiments[-1].combines, report.best) == ((1, 2, 3), 144)
+    assert sorted(report.apply()) == ["a.py", "b.py"]
+
+
+def test_edits_that_were_under_way_do_not_use_up_the_patience_of_a_branch():
+    state = State("original", Evidence((-150.0,), False), -1, Trials.starting_at({}, {}, -150), plateau=4)
+
+    def absorb(value, **more):
+        number = len(state.experiments) + 1
+        own = {"value": value, "tree": str(number), "targets": ("a.py",), "patch": "+a\n" * 6}
+        state.absorb(Experiment(number, "", "discarded", "", **own | more), [])
+        return state.branch and state.branch.number
+
+    assert [absorb(160 + n) for n in range(12)] == [None] * 3 + [1] * 9
+    on_it = {"source": "branch", "parent": 1, "promising": True}
+    assert [absorb(value, **on_it) for value in (158, 155, 157, 159)] == [13, 14, 14, None]

@@ -248,10 +248,10 @@ def test_a_file_that_is_saved_only_on_a_new_best_is_an_output(toy):
     write(toy, {".gitignore": "out/\n", "out/best.pt": "old", "record.json": "{}"})
     saves = "open('out/best.pt', 'w').close()\nopen('record.json', 'w').close()\n"
     assert (
-        "record.json, which it may not edit and is no --output"
+        "record.json, which it may not edit and --overwrites does not name"
         in optimize(toy, [solver(50, saves)]).experiments[0].reason
     )
-    assert verdicts(optimize(toy, [solver(50, saves, notes=None)], output=["record.json"])) == ["kept"]
+    assert verdicts(optimize(toy, [solver(50, saves, notes=None)], overwrites=["record.json"])) == ["kept"]
 
 
 def test_a_long_read_ends_early_and_says_where(toy):

@@ -137,7 +137,7 @@ def test_settings_that_keep_failing_become_a_rule_and_are_not_tried_again(toy):
 
     report = tune(toy, model=model, run=run, param=[*SPACE, "mode=a,broken"], experiments=42, sandbox=False)
 
-    assert report.rules == ["mode = broken"]
+    assert report.ruled_out == ["mode = broken"]
     assert re.fullmatch(r"All \d+ experiments with mode = broken have failed\.", report.experiments[40].reason)
     assert "failed" not in verdicts(report)[21:] or verdicts(report)[:21].count("failed") < 3
     assert "Ruled out, as it kept failing: mode = broken." in cli("show", report.run).stdout

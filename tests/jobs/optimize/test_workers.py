@@ -6,11 +6,12 @@ import uuid
 from contextlib import closing
 from dataclasses import replace
 from itertools import combinations
+from unittest.mock import patch
 
 import pytest
 
 import onward
-from onward.errors import UsageError
+from onward.errors import OnwardError, UsageError
 from onward.jobs.optimize.keep_rule import Evidence, judge
 from onward.testing import ScriptedModel, call
 from tests.projects import PYTHON, SETTINGS, as_flags, optimize, solver, start, survivors, verdicts, wait_until, write
@@ -110,6 +111,32 @@ def test_a_win_over_an_outdated_incumbent_is_moved_onto_the_new_one_and_confirme
     with closing(sqlite3.connect(home / "journal.sqlite")) as journal:
         sql = "SELECT value FROM evaluations WHERE experiment = ? AND label LIKE '%pair%'"
         assert sorted(value for (value,) in journal.execute(sql, [second.number])) == [90, 90, 110, 110]
+
+
+def test_a_win_that_a_stop_caught_behind_a_greater_one_is_still_moved_onto_it(toy, tmp_path, logged):
+    greater = call("run_experiment", hypothesis="no extra", edits=[{"path": "extra.txt", "content": "0"}])
+    model = ScriptedModel([slow_then(tmp_path, 90), greater, OnwardError("Down.")])
+    with pytest.raises(OnwardError) as stop:
+        optimize(toy, model, experiments=3, workers=2, edit=["solver.py", "extra.txt"], **logged)
+    (tmp_path / "shared/go").touch()
+
+    assert onward.resume(stop.value.run, model=ScriptedModel([solver(999)])).best == 90
+
+
+def test_a_value_that_is_moved_onto_a_new_incumbent_leaves_its_other_values(toy, tmp_path):
+    shared = write(tmp_path / "shared", {"log": ""})
+    wait = f"while [ $a = 1 ] && [ ! -e {shared}/go ]; do sleep 0.01; done"
+    moves = [
+        call("run_experiment", hypothesis=name, params={name: 1}, edits=[{"path": name, "content": ""}])
+        for name in "ab"
+    ]
+    settings = {"run": f"{wait}; echo cost: $((a + b))", "param": ["a=1..9@9", "b=1..9@9"], "writable": [str(shared)]}
+    settings |= {"edit": ["solver.py", "a", "b"], "timeout": 60, "max_slowdown": 1000}
+
+    with patch("onward.jobs.optimize.turns._SAMPLED_BETWEEN_EDITS", 0):
+        report = optimize(toy, after_the_second(tmp_path, *moves), experiments=3, workers=2, **settings)
+
+    assert report.params == {"a": 1, "b": 1}
 
 
 def test_a_win_that_conflicts_with_a_better_one_loses_to_it(toy, tmp_path, logged):

@@ -11,7 +11,7 @@ from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Repair(Patched):
     task: str
     failed_before: bool | None
@@ -48,16 +48,7 @@ class Repair(Patched):
         return list(self._store.changes(self._original, tree)) if self._original and tree else []
 
     def as_json(self) -> dict[str, Any]:
-        own = ("run", "status", "reason", "task", "fixed", "failed_before", "files", "steps", "seconds")
-        shown = ("number", "verdict", "reason", "hypothesis")
-        return {key: getattr(self, key) for key in own} | {
-            "job": "fix",
-            "path": str(self.path),
-            "summary": self.kept and self.kept.hypothesis,
-            "experiments": [{key: getattr(each, key) for key in shown} for each in self.experiments],
-            "usage": self.usage.as_json(),
-            "roles": {role: each.as_json() for role, each in self.roles.items()},
-        }
+        return super().as_json() | self._pick("task", "fixed", "failed_before", "files", "steps")
 
     def _final_tree(self) -> str | None:
         return self.kept.tree if self.kept else None

@@ -26,7 +26,9 @@ def ablate(lab: Lab, measurer: Measurer, label: str) -> tuple[str, list[Worth]]:
     """The tree without the changes that no longer matter, and the worth of each change."""
     state, plan, settings = lab.state, lab.plan, lab.plan.settings
     tree, worths = state.incumbent, []
-    if len(changes := changes_in(state.experiments)) < 2:
+    near_misses = [each for change in changes_in(state.experiments) for each in _near_misses(lab, change)]
+    changes = [each for change in changes_in(state.experiments) for each in _near_misses(lab, change) or [change]]
+    if len(changes) < 2:
         return tree, []
     pairs = plan.ablation_pairs(state.evidence.noisy)
     can_tell = pairs > 1 or not state.evidence.noisy  # One noisy pair gives a rough worth, and no grounds to drop.
@@ -46,7 +48,7 @@ def ablate(lab: Lab, measurer: Measurer, label: str) -> tuple[str, list[Worth]]:
             scores = [(without * state.sign, whole * state.sign) for without, whole in values]
             gain = median(whole - without for without, whole in scores)
             # A change that earned its place gets the benefit of the doubt.
-            margin = settings.min_gain_at(state.evidence.level)
+            margin = 0 if experiment in near_misses else settings.min_gain_at(state.evidence.level)
             wins = sum(beats(whole, without, margin) for without, whole in scores)
             dropped = can_tell and wins <= pairs * 0.6 and gain <= margin + state.evidence.noise / 2
             if dropped and settings.check:
@@ -57,6 +59,11 @@ def ablate(lab: Lab, measurer: Measurer, label: str) -> tuple[str, list[Worth]]:
         worths.append(Worth(experiment.number, gain, dropped))
         tree = reduced if dropped else tree
     return tree, worths
+
+
+def _near_misses(lab: Lab, change: Experiment) -> list[Experiment]:
+    """Those that were kept together. Each was too small for --min-gain, and some may be useless."""
+    return [lab.state.experiments[number - 1] for number in change.combines if len(change.combines) > 1]
 
 
 def _without(lab: Lab, tree: str, change: Experiment) -> str | None:

@@ -65,8 +65,9 @@ def rebased(lab: Lab, draft: Experiment) -> Experiment:
     tree = with_edits_of(lab, state.incumbent, draft)
     if tree is None:
         return draft
-    tuned = draft.params != point_of(lab.project, lab.plan.settings.params, before)
-    return completed(lab, replace(draft, parent=state.leader), tree, draft.params if tuned else state.trials.point)
+    old = point_of(lab.project, lab.plan.settings.params, before)
+    own = {name: value for name, value in draft.params.items() if value != old[name] or draft.source == "sampler"}
+    return completed(lab, replace(draft, parent=state.leader), tree, {**state.trials.point, **own})
 
 
 def with_edits_of(lab: Lab, tree: str, experiment: Experiment) -> str | None:

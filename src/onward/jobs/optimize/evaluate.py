@@ -73,7 +73,7 @@ class Evaluator:
         self._quiet = quiet
         self.unit = ""
         """The unit of time in which the baseline first printed the metric, if any."""
-        self._declared = Globs(settings.output, sandbox.project.root)
+        self._declared = Globs(settings.overwrites, sandbox.project.root)
         self._builds: dict[str, Build] = {}
         self._original: Build | None = None
         self._secrets = secrets_in(settings)
@@ -164,7 +164,7 @@ class Evaluator:
             writes = sorted(set(map(self._kind, touched)))
             details |= {"writes": writes, "disk_mb": room.written_mb(), "printed": printed}
         elif tampered := self._tampered(touched, self.norms.writes[name]):
-            failure = f"changed {one_line(tampered, 120)}, which it may not edit and is no --output"
+            failure = f"changed {one_line(tampered, 120)}, which it may not edit and --overwrites does not name"
         elif name == "check" and self.norms.check_prints and not printed and not failure:
             failure = "ended early: it printed nothing, unlike on the original"
         return Execution(outcome, failure, written, details)

@@ -104,7 +104,7 @@ class Measurer:
     def check(self, label: str, experiment: int | None, tree: str, tries: int = 1) -> Evaluation:
         """The check may read what the run writes, and then has its seed. If that is gone, the run is made again."""
         seed = None
-        run_writes = self._settings.output or any(
+        run_writes = self._settings.overwrites or any(
             each.command == "run" and each.details.get("writes") for each in self.ledger.evaluations(0)
         )
         if run_writes and self.ledger.evaluation(label) is None:

@@ -16,21 +16,22 @@ def headline(report: Report) -> str:
             f"No gain found{'' if report.closing else ' so far'}: {report.metric} stays at {figure(report.baseline)}."
         )
     unsure = "" if report.closing else " so far" + (", provisionally" if report.provisional else "")
-    ratio = improvement(report.baseline, report.best)
+    ratio = improvement(report.baseline, report.best, report.direction)
     return f"{report.metric}: {figure(report.baseline)} → {figure(report.best)}{ratio and f' ({ratio})'}{unsure}"
 
 
-def improvement(baseline: float, best: float) -> str:
-    if min(baseline, best) <= 0:
+def improvement(baseline: float, best: float, direction: str) -> str:
+    if baseline <= 0 or best < 0:
         return ""
-    ratio = max(baseline, best) / min(baseline, best)
-    return f"{ratio:.1f}× better" if ratio >= 1.5 else f"{abs(best - baseline) / baseline:.1%} better"
+    word = "better" if (best > baseline) == (direction == "maximize") else "worse"
+    ratio = max(baseline, best) / min(baseline, best) if best else 0
+    return f"{ratio:.1f}× {word}" if ratio >= 1.5 else f"{abs(best - baseline) / baseline:.1%} {word}"
 
 
 def setbacks(report: Report) -> Iterator[str]:
     if rejection := report.closing.get("rejection"):
         yield f"The final patch did not hold up: {rejection}. Its candidates remain, for `onward diff --experiment N`."
-    for rule in report.rules:
+    for rule in report.ruled_out:
         yield f"Ruled out, as it kept failing: {rule}."
 
 

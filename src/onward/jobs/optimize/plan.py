@@ -190,7 +190,7 @@ class Plan:
         if self.provisional:
             why = "You chose --confirm end" if settings.confirm == "end" else "Evaluations are costly for this budget"
             lines.append(
-                f"{why}, so each idea gets one evaluation and keeps are provisional. At the "
+                f"{why}, so each experiment gets one evaluation and keeps are provisional. At the "
                 f"end the whole patch must beat the original in {self.closing_pairs(evidence.noisy)} fresh pairs. "
                 f"A useless patch passes at most {settings.error_rate:.0%} of the time; single keeps prove nothing."
             )

@@ -26,7 +26,7 @@ def settled(ledger: Ledger, run: Run) -> list[Experiment]:
     return experiments
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Report(Patched):
     metric: str
     direction: str
@@ -39,7 +39,7 @@ class Report(Patched):
     """Whether keeps waited for the end to be confirmed."""
     closing: dict[str, Any]
     """The fields of `Closing`, once the run has finished."""
-    rules: list[str]
+    ruled_out: list[str]
     """The regions of the parameters in which everything failed."""
 
     @classmethod
@@ -63,7 +63,7 @@ class Report(Patched):
             evaluation_cost_usd=ledger.cost_usd(),
             provisional=bool(run.facts.get("provisional")),
             closing=closing,
-            rules=run.facts.get("rules", []),
+            ruled_out=run.facts.get("rules", []),
         )
 
     @property
@@ -81,23 +81,13 @@ class Report(Patched):
         return json.loads(dict(self._store.load(changed))[FILE_NAME].data) if FILE_NAME in changed else {}
 
     def as_json(self) -> dict[str, Any]:
-        shown = ("number", "verdict", "value", "reason", "hypothesis", "parent", "source", "params")
         return {
-            **{
-                key: getattr(self, key)
-                for key in ("run", "status", "reason", "metric", "direction", "baseline", "best")
-            },
-            "job": "optimize",
-            "path": str(self.path),
+            **super().as_json(),
+            **self._pick(
+                "metric", "direction", "baseline", "best", "provisional", "params", "ruled_out", "evaluations"
+            ),
             **{key: self.closing.get(key) for key in ("gain", "holdout", "ablation", "rejection")},
-            "provisional": self.provisional,
-            "params": self.params,
-            "rules": self.rules,
-            "evaluations": self.evaluations,
-            "experiments": [{key: getattr(each, key) for key in shown} for each in self.experiments],
             "usage": self.usage.as_json() | {"evaluation_cost_usd": self.evaluation_cost_usd},
-            "roles": {role: each.as_json() for role, each in self.roles.items()},
-            "seconds": self.seconds,
         }
 
     def _final_tree(self) -> str | None:

@@ -58,9 +58,11 @@ class Schedule:
 
     def _start(self, proposal: Proposal) -> None:
         state = self._state
+        if proposal.rival == state.incumbent:
+            proposal = replace(proposal, scores=state.evidence.scores)
         self._lab.ledger.put_proposal(proposal)
         state.pending[proposal.number] = proposal
-        evidence = replace(state.evidence, lost_tests=proposal.test)
+        evidence = replace(state.evidence, scores=tuple(proposal.scores), lost_tests=proposal.test)
         if self._checking in state.pending and self._checking != proposal.number:
             evidence = replace(evidence, idle=0)  # One fresh look at the incumbent serves all.
         elif evidence.is_stale:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from onward.formats import patterns
 from onward.jobs.optimize.tuning.params import FILE_NAME, Param, parse
 from onward.settings import NO_MODEL, CodeSettings, Text, Texts
 
@@ -56,7 +57,7 @@ class OptimizeSettings(CodeSettings):
     build: Text | None = None
     check: Text | None = None
     holdout: Text | None = None
-    output: Texts = ()
+    overwrites: Texts = ()
     """Files that commands may overwrite although the baseline did not, such as a best result so far."""
     require: Texts = ()
     experiments: int | None = Field(None, ge=0)
@@ -127,7 +128,7 @@ class OptimizeSettings(CodeSettings):
     @classmethod
     def _compile_regex(cls, pattern: str | None) -> str | None:
         try:
-            if pattern is None or re.compile(pattern).groups:
+            if pattern is None or patterns.compiled(pattern).groups:
                 return pattern
         except re.error as error:
             raise ValueError(f"it is no regular expression ({error})") from None

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from onward.jobs.optimize.keep_rule import Evidence
+from onward.jobs.optimize.keep_rule import Evidence, beats
 from onward.jobs.optimize.lineage import branch_point
 from onward.jobs.optimize.profile import HotSpot
 from onward.jobs.optimize.tuning.trials import Trials
@@ -111,15 +111,18 @@ class State:
 
     def _steer(self, edit: Experiment) -> None:
         """A plateau opens a branch. That lasts while it gains, and has half the patience."""
-        self.stalled += 1
         if edit.verdict == "kept":
             self.branch, self.stalled, self.plateaus = None, 0, 0
-        elif self.branch and edit.promising and edit.parent == self.branch.number:
-            self.branch, self.stalled = edit, 0
-        elif self.branch and 2 * self.stalled >= self.plateau:
-            self.branched.add(self.branch.number)
-            self.branch, self.stalled = None, 0
-        elif not self.branch and self.stalled == self.plateau:
-            self.branch = branch_point(self.experiments, self.leader, self.sign, self.branched)
-            self.stalled, self.plateaus = 0, self.plateaus + 1
-            self.branched |= {self.branch.number} if self.branch else set()
+        elif not self.branch:
+            self.stalled += 1
+            if self.stalled == self.plateau:
+                self.branch = branch_point(self.experiments, self.leader, self.sign, self.branched)
+                self.stalled, self.plateaus = 0, self.plateaus + 1
+                self.branched |= {self.branch.number} if self.branch else set()
+        elif edit.source == "branch":  # The others were under way before it opened.
+            self.stalled += 1
+            if edit.promising and beats((edit.value or 0) * self.sign, (self.branch.value or 0) * self.sign):
+                self.branch, self.stalled = edit, 0
+            elif 2 * self.stalled >= self.plateau:
+                self.branched.add(self.branch.number)
+                self.branch, self.stalled = None, 0

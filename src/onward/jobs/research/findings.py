@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from onward.journal.records import Run, Status, Summary, Usage
+from onward.journal.records import Run, Summary
+from onward.journal.results import Result
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 from onward.memory.steps import Exchange
@@ -21,11 +22,8 @@ class Citation:
     quote: str
 
 
-@dataclass(frozen=True)
-class Findings:
-    run: str
-    status: Status
-    reason: str
+@dataclass(frozen=True, kw_only=True)
+class Findings(Result):
     question: str
     answer: str | None
     citations: tuple[Citation, ...]
@@ -39,10 +37,6 @@ class Findings:
     skipped: dict[str, str]
     """The documents that could not be read, or not wholly, each with the cause."""
     steps: int
-    seconds: float
-    usage: Usage
-    roles: dict[str, Usage]
-    """The same, by what the model was called as."""
 
     @classmethod
     def of(cls, journal: Journal, run: Run) -> Self:
@@ -53,23 +47,17 @@ class Findings:
             summary = with_digest(summary, [Exchange(*each) for each in transcript.exchanges(summary.through)], _NOTES)
         unanswered = [f"Not yet taken up: {text}" for text in transcript.instructions()[answer.get("told", 0) :]]
         return cls(
-            run.id,
-            run.status,
-            run.reason,
-            run.settings["question"],
-            answer.get("text"),
-            tuple(Citation(**each) for each in answer.get("citations", ())),
-            tuple(Citation(**each) for each in answer.get("unconfirmed", ())),
-            (*answer.get("gaps", ()), *unanswered),
-            answer.get("complete", False) and not unanswered,
-            summary.shown,
-            run.facts.get("skipped", {}),
-            transcript.steps_so_far(),
-            run.seconds,
-            transcript.usage(),
-            transcript.usage_by_role(),
+            **cls._fields(journal, run),
+            question=run.settings["question"],
+            answer=answer.get("text"),
+            citations=tuple(Citation(**each) for each in answer.get("citations", ())),
+            unconfirmed=tuple(Citation(**each) for each in answer.get("unconfirmed", ())),
+            gaps=(*answer.get("gaps", ()), *unanswered),
+            complete=answer.get("complete", False) and not unanswered,
+            notes=summary.shown,
+            skipped=run.facts.get("skipped", {}),
+            steps=transcript.steps_so_far(),
         )
 
     def as_json(self) -> dict[str, Any]:
-        roles = {role: each.as_json() for role, each in self.roles.items()}
-        return asdict(self) | {"usage": self.usage.as_json(), "roles": roles}
+        return asdict(self) | super().as_json()

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from onward.errors import OnwardError, UsageError
 from onward.models.embedded.convert import check_convertible, convert
 from onward.progress import Progress
-from onward.settings import model_cache
+from onward.settings import model_cache, user_path
 
 _REPOSITORY = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+))?")
 _PREFERRED = ("q4_k_m", "q4_0", "q5_k_m", "q8_0")
@@ -26,7 +26,7 @@ _SMALL_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 
 def gguf_file(name: str, progress: Progress) -> Path:
     """`name` is a GGUF file, a folder, or a hub repository with an optional `:QUANTISATION`."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.is_file():
         return path
     if path.is_dir() and (chosen := _choose([file.name for file in path.glob("*.gguf")], None)):

@@ -2,13 +2,13 @@
 
 import os
 from importlib.util import find_spec
-from pathlib import Path
 
 from onward.errors import UsageError
+from onward.settings import user_path
 
 
 def is_adapter(name: str) -> bool:
-    return os.path.isfile(Path(name).expanduser() / "adapter_config.json")
+    return os.path.isfile(user_path(name) / "adapter_config.json")
 
 
 def require_extra(purpose: str) -> None:

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import llguidance.hf
@@ -19,6 +18,7 @@ from onward.formats.text import one_line
 from onward.models.pytorch import is_adapter
 from onward.models.pytorch.packing import ATTENTION, as_tree
 from onward.progress import Progress
+from onward.settings import user_path
 
 _PATIENCE = timedelta(days=1)
 """One process may wait for another's slow executor or teacher. NCCL would give up after ten minutes."""
@@ -55,7 +55,7 @@ def placement() -> PartialState:
 
 def load(name: str, progress: Progress) -> Network:
     """`name` is a hub repository, or the folder of a checkpoint or an adapter."""
-    folder = Path(name).expanduser()
+    folder = user_path(name)
     if not folder.is_dir() and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         raise UsageError(f"{name} is no folder or hub repository (OWNER/NAME). Name one with safetensors weights.")
     progress.doing(f"Loading {name}")

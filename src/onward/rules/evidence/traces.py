@@ -10,6 +10,7 @@ from typing import Any
 
 from onward.errors import UsageError
 from onward.formats.jsonl import TYPED, Skipped, read_records
+from onward.formats.nesting import TOO_DEEP, is_too_deep
 from onward.formats.text import read_text
 from onward.journal.rulebooks import RecordedCall
 from onward.rules.evidence.secrets import Redactor
@@ -32,10 +33,10 @@ def read_episodes(source: Path | Iterable[Mapping[str, Any]]) -> Recording:
     recording = Recording()
     for number, episode in _numbered(source, recording.skipped):
         episode = {"messages": episode} if isinstance(episode, list) else episode
-        try:
-            trace = _trace(episode, recording.skipped, number) if isinstance(episode, Mapping) else None
-        except RecursionError:
-            trace = None
+        if is_too_deep(episode):
+            recording.skipped.add(TOO_DEEP, number)
+            continue
+        trace = _trace(episode, recording.skipped, number) if isinstance(episode, Mapping) else None
         if trace is None or not isinstance(episode, Mapping):
             recording.skipped.add("without a list of messages or calls", number)
             continue
@@ -87,7 +88,8 @@ def _trace(episode: Mapping[str, Any], skipped: Skipped, line: int) -> list[Reco
         call = call if isinstance(call, dict) else {}
         tool, arguments = call.get("tool", call.get("name")), call.get("args", call.get("arguments")) or {}
         arguments = parsed(arguments) if isinstance(arguments, str) else arguments
-        if not isinstance(tool, str) or not tool.isprintable() or not tool or not isinstance(arguments, dict):
+        readable = isinstance(arguments, dict) and not is_too_deep(arguments)
+        if not isinstance(tool, str) or not tool.isprintable() or not tool or not readable:
             skipped.add("partly unread, for a call with no tool's name or with broken arguments", line)
             continue
         error = call.get("error")

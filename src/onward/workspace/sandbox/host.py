@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onward.errors import UsageError
-from onward.settings import SandboxSettings
+from onward.settings import SandboxSettings, user_path
 from onward.workspace.git import repository_root
 from onward.workspace.sandbox.process import PYTHON
 
@@ -156,7 +156,7 @@ def _sockets() -> list[Path]:
 
 
 def _granted(flag: str, names: Iterable[str], root: Path) -> list[Path]:
-    paths = [(root / Path(name).expanduser()).resolve() for name in names]
+    paths = [(root / user_path(name)).resolve() for name in names]
     if missing := [path for path in paths if not path.exists()]:
         raise UsageError(f"{flag} {missing[0]} does not exist. Create it, or correct the path.")
     return paths

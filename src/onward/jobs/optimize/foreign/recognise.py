@@ -13,7 +13,7 @@ from onward.formats.yaml import read_yaml
 AGENT_BRIEF = "program.md"
 _OPENEVOLVE_SECONDS, _AUTORESEARCH_SECONDS = 300, 600
 _ANY_SLOWDOWN = 1e6
-"""Both hold a candidate only to a time-out."""
+"""OpenEvolve's programs are searches, which may use all the time until their time-out."""
 
 
 def implied(root: Path) -> Layer | None:
@@ -56,7 +56,6 @@ def _autoresearch(root: Path) -> Layer | None:
         "read": [name for name in ["prepare.py"] if _is_plain(root / name)],
         "goal": f"@{root / AGENT_BRIEF}",
         "timeout": _AUTORESEARCH_SECONDS,
-        "max_slowdown": _ANY_SLOWDOWN,
     }
     return Layer(values, "an autoresearch project")
 

@@ -10,7 +10,7 @@ from onward.jobs.optimize.tuning.params import Point, Value
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, "=": operator.eq}
 _LEAST_FAILURES = {1: 3, 2: 5}
 """By the number of conditions. There are many more pairs, so chance fills one more easily."""
-_LEAST_SUCCESSES = 3
+LEAST_SUCCESSES = 3
 _CORNERS = 40
 _MOST_REGIONS = 12
 _MOST_PAIRED = 24
@@ -32,7 +32,7 @@ class Region:
 
 def regions(failed: Sequence[Point], worked: Sequence[Point]) -> list[Region]:
     """A greedy cover. A region reaches no further than a failure did, so its edge can still be explored."""
-    if len(failed) < _LEAST_FAILURES[1] or len(worked) < _LEAST_SUCCESSES:
+    if len(failed) < _LEAST_FAILURES[1] or len(worked) < LEAST_SUCCESSES:
         return []
     meeting, left = _meeting([*failed, *worked]), (1 << len(failed)) - 1
     candidates = {

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onward.jobs.optimize.tuning.crashes import Region, regions
+from onward.jobs.optimize.tuning.crashes import LEAST_SUCCESSES, Region, regions
 from onward.jobs.optimize.tuning.params import Domain, Param, Point, Value
 from onward.journal.records import Experiment
 
@@ -27,6 +27,9 @@ class Trials:
     """What kept edits have added to the score. Without it, trials on older code would all look poor."""
     tried: set[tuple[Value, ...]] = field(default_factory=set)
     """On the incumbent's code."""
+    _edited_at: int = 0
+    _code_gains: dict[int | None, float] = field(default_factory=dict)
+    """`code_gain` as of each keep."""
     _worked: list[Point] = field(default_factory=list)
     _regions: list[Region] | None = None
 
@@ -52,20 +55,24 @@ class Trials:
     def absorb(self, experiment: Experiment, score: float | None, gain: float) -> None:
         """`gain` is how far it moved the incumbent's score."""
         self.narrowed |= experiment.ranges
-        if experiment.source == "sampler":
+        kept = experiment.verdict == "kept"
+        # With workers, an edit may have been kept while it ran.
+        is_late = not kept and (experiment.parent or 0) < self._edited_at
+        if experiment.source == "sampler" and not is_late:
             self.tried.add(tuple(experiment.params.values()))
         if experiment.verdict == "refused" or not (point := experiment.params):
             return
-        kept = experiment.verdict == "kept"
-        self.point = point if kept else self.point
-        if kept and experiment.targets:
-            self.code_gain, self.tried = self.code_gain + gain, set()
+        if kept:
+            if experiment.targets:
+                self.code_gain, self.tried, self._edited_at = self.code_gain + gain, set(), experiment.number
+            self.point, self._code_gains[experiment.number] = point, self.code_gain
         if kept or not experiment.targets:  # A lost edit says nothing about the values beside it.
-            self.tried.add(tuple(point.values()))
-            self.all.append(Trial(point, None if score is None else score - self.code_gain, experiment.number))
+            self.tried |= set() if is_late else {tuple(point.values())}
+            shift = self._code_gains.get(experiment.parent, 0) if is_late else self.code_gain
+            self.all.append(Trial(point, None if score is None else score - shift, experiment.number))
         if score is not None:
             self._worked.append(point)
-        if score is None or not self._regions or self.region_of(point):
+        if score is None or len(self._worked) <= LEAST_SUCCESSES or (self._regions and self.region_of(point)):
             self._regions = None
 
     def forget(self, numbers: set[int]) -> None:

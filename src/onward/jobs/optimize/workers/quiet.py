@@ -2,10 +2,12 @@
 
 import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from socket import gethostname
+
+from onward.settings import home
 
 
 class Quiet:
@@ -13,7 +15,7 @@ class Quiet:
 
     def __init__(self, run_id: str, workers: int) -> None:
         self._needed = workers > 1
-        self._door, self._room = (Path(tempfile.gettempdir(), f"onward-{run_id}.{each}") for each in ("door", "room"))
+        self._door, self._room = (home() / f"{run_id}-{gethostname()}.{each}" for each in ("door", "room"))
 
     @contextmanager
     def hold(self, alone: bool = False) -> Iterator[None]:

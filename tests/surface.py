@@ -1,0 +1,82 @@
+"""Reads the public API and the command line off the code. To write both down anew: python -m tests.surface"""
+
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import typer
+
+from onward.cli import app
+
+ROOT = Path(__file__).parents[1]
+SNAPSHOT, REFERENCE = ROOT / "tests/stored/surface.txt", ROOT / "docs/cli.md"
+INTRODUCTION = (
+    "This is what `--help` prints, as `python -m tests.surface` wrote it down. Variables, `onward.toml`, JSON and the\n"
+    "exit status are in [settings](settings.md)."
+)
+MODULES = ("onward", "onward.flows", "onward.middleware", "onward.testing")
+
+
+def commands(command=None, name="onward"):
+    yield name, (command := command or typer.main.get_command(app))
+    for word, below in getattr(command, "commands", {}).items():
+        yield from commands(below, f"{name} {word}")
+
+
+def python_api():
+    seen = set()
+    for module in map(import_module, MODULES):
+        for name in module.__all__:
+            thing = getattr(module, name)
+            yield from described(f"{module.__name__}.{name}", None if thing in seen else thing)
+            seen.add(thing)
+
+
+def described(name, thing):
+    yield name
+    if inspect.isclass(thing):
+        for member in (each for each in {**inspect.get_annotations(thing), **vars(thing)} if not each.startswith("_")):
+            yield from described(f"{name}.{member}", getattr(thing, member, None))
+        thing = vars(thing).get("__init__")
+    if inspect.isroutine(thing):
+        for place, each in enumerate(inspect.signature(thing).parameters.values()):
+            if each.name != "self":
+                position = f", place {place}" if each.kind <= each.POSITIONAL_OR_KEYWORD else ""
+                default = "" if each.default is each.empty else f"={each.default!r}"
+                yield f"{name}({each.replace(annotation=each.empty, default=each.empty)}{default}{position})"
+
+
+def command_line():
+    for name, command in commands():
+        yield name
+        for each in (each for each in command.params if not each.hidden):
+            words = (*each.opts, *each.secondary_opts) if each.param_type_name == "option" else [each.name.upper()]
+            yield from (f"{name} {word}{' (required)' * each.required}" for word in words)
+
+
+def snapshot():
+    return "".join(f"{line}\n" for line in (*python_api(), *command_line()))
+
+
+def reference():
+    def cell(text):
+        return text.replace("|", "\\|")
+
+    leaves = {name: command for name, command in commands() if not hasattr(command, "commands")}
+    rows = {name: each.arguments() | each.options(each.context_class(each)) for name, each in leaves.items()}
+    lines = ["# Command line", "", INTRODUCTION, "", "| Command | Does |", "|---|---|"]
+    for name, command in leaves.items():
+        lines.append(f"| [`{name}`](#{name.replace(' ', '-')}) | {command.help.splitlines()[0]} |")
+    for name, command in leaves.items():
+        paragraphs = [
+            f"```sh\n{each[2:]}\n```" if each.startswith("\b") else each for each in command.help.split("\n\n")
+        ]
+        usage = " ".join([name, *command.collect_usage_pieces(None)])
+        lines += ["", f"## {name}", "", f"`{usage}`", "", "\n\n".join(paragraphs), "", "| | |", "|---|---|"]
+        lines += [f"| `{cell(flag)}` | {cell(text)} |" for flag, text in rows[name].items() if flag != "--help"]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    REFERENCE.write_text(reference())
+    SNAPSHOT.write_text(snapshot())
