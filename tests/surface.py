@@ -1,6 +1,7 @@
 """Reads the public API and the command line off the code. To write both down anew: python -m tests.surface"""
 
 import inspect
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -15,6 +16,12 @@ INTRODUCTION = (
     "exit status are in [settings](settings.md)."
 )
 MODULES = ("onward", "onward.flows", "onward.middleware", "onward.testing")
+# What Onward's packages call on each other, and no page names.
+INTERNAL = re.compile(
+    r"onward\.(Flow\.(load_another|tool_within)|Librarian\.prepare|McpServer\.connect|Report\.closing|Progress\.track"
+    r"|Rulebook\.(describe|tasks|real_name|catch_up|episode\((?!key))|flows\.Canvas\.needs|\w+\.of\b"
+    r"|testing\.Request[.(](?!messages|tools))"
+)
 
 
 def commands(command=None, name="onward"):
@@ -55,7 +62,7 @@ def command_line():
 
 
 def snapshot():
-    return "".join(f"{line}\n" for line in (*python_api(), *command_line()))
+    return "".join(f"{line}\n" for line in (*python_api(), *command_line()) if not INTERNAL.match(line))
 
 
 def reference():

@@ -56,7 +56,8 @@ def test_the_toml_example_loads(tmp_path):
 def test_every_link_and_flag_exists(page):
     text = page.read_text()
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        headings = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+        linked = (page.parent / (target or page.name)).read_text(errors="replace")
+        headings = re.findall(r"^#+ (.*)", linked, re.MULTILINE)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
     known = {*flags_of(typer.main.get_command(app)), *OF_OTHER_TOOLS}
     if page.name == "benchmarks.md":

@@ -4,25 +4,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from onward.agent.agent import Agent
-    from onward.errors import OnwardError
+    from onward.agent.agent import Agent, AgentResult
+    from onward.errors import OnwardError, Paused, UsageError
     from onward.flows.flow import Flow
+    from onward.flows.report import FlowReport
+    from onward.jobs.fix.repair import Repair
     from onward.jobs.fix.run import fix
+    from onward.jobs.optimize.report import Report
     from onward.jobs.optimize.run import optimize
+    from onward.jobs.research.findings import Findings
     from onward.jobs.research.run import research
+    from onward.journal.results import Result
     from onward.librarian.librarian import Librarian
+    from onward.progress import Progress
     from onward.resumption import resume
     from onward.rules.graph.mcp import McpServer
     from onward.rules.rulebook import Rulebook
+    from onward.training.report import Training
     from onward.training.runs import train
 
 __all__ = [
     "Agent",
+    "AgentResult",
+    "Findings",
     "Flow",
+    "FlowReport",
     "Librarian",
     "McpServer",
     "OnwardError",
+    "Paused",
+    "Progress",
+    "Repair",
+    "Report",
+    "Result",
     "Rulebook",
+    "Training",
+    "UsageError",
     "fix",
     "optimize",
     "research",
@@ -31,11 +48,21 @@ __all__ = [
 ]
 _HOMES = {
     "Agent": "onward.agent.agent",
+    "AgentResult": "onward.agent.agent",
+    "Findings": "onward.jobs.research.findings",
     "Flow": "onward.flows.flow",
+    "FlowReport": "onward.flows.report",
     "Librarian": "onward.librarian.librarian",
     "McpServer": "onward.rules.graph.mcp",
     "OnwardError": "onward.errors",
+    "Paused": "onward.errors",
+    "Progress": "onward.progress",
+    "Repair": "onward.jobs.fix.repair",
+    "Report": "onward.jobs.optimize.report",
+    "Result": "onward.journal.results",
     "Rulebook": "onward.rules.rulebook",
+    "Training": "onward.training.report",
+    "UsageError": "onward.errors",
     "fix": "onward.jobs.fix.run",
     "optimize": "onward.jobs.optimize.run",
     "research": "onward.jobs.research.run",

@@ -19,8 +19,8 @@ from onward.progress import Progress
 from onward.training import runs as training
 from onward.training.report import Training
 
-Result = Report | Repair | Findings | FlowReport | Training
-_JOBS: dict[str, Callable[..., Result]] = {
+AnyResult = Report | Repair | Findings | FlowReport | Training
+_JOBS: dict[str, Callable[..., AnyResult]] = {
     "optimize": optimize.resume,
     "fix": fix.resume,
     "research": research.resume,
@@ -36,7 +36,7 @@ def resume(
     trust: bool | Consent = False,
     progress: Progress | None = None,
     **settings: Any,
-) -> Result:
+) -> AnyResult:
     """Go on with a run from where it stopped. `settings` may change its limits, its models and its sandbox."""
     changes, given = separate(settings | {"model": model})
     with Journal() as journal:

@@ -1,11 +1,7 @@
-import shutil
-import threading
-
 import pytest
-from playwright.sync_api import sync_playwright
 
-from onward.ui.server import opened
 from tests.stored import HOMES, unpack
+from tests.ui.browsing import CHROMIUM, chromium, serving
 
 
 @pytest.fixture
@@ -16,21 +12,16 @@ def runs(tmp_path):
 
 @pytest.fixture
 def url():
-    with opened(0) as dashboard:
-        serving = threading.Thread(target=dashboard.serve)
-        serving.start()
-        yield dashboard.url
-        dashboard.server.should_exit = True
-        serving.join()
+    with serving() as url:
+        yield url
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    if not CHROMIUM:
         pytest.skip("needs Chromium")
-    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[only_loopback])
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

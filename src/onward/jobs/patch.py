@@ -16,6 +16,9 @@ from onward.workspace.git import repository_root
 from onward.workspace.merge import changes
 from onward.workspace.store import Store
 
+PATCH_CHARS = 4000
+"""Of an experiment's change, the journal keeps this much. The store has all of it."""
+
 
 def store_of(journal: Journal, run_id: str) -> Store:
     return Store(journal.folder(run_id) / "store.git")

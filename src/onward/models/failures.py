@@ -1,13 +1,11 @@
 """Says what a provider's exception means for the run: try again, pause, or tell the user what to correct."""
 
 import re
-import time
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 from langchain_core.exceptions import ContextOverflowError
 
 from onward.errors import ContextOverflow, OnwardError, Paused, UsageError
+from onward.formats.headers import retry_after
 from onward.formats.secrets import redact
 from onward.formats.text import one_line
 from onward.models.protocol import Unavailable
@@ -36,7 +34,9 @@ def explain(error: Exception, model: str, key_variable: str | None, secrets: lis
         or (isinstance(status, int) and (status in (408, 409, 429) or status >= 500))
         or is_unreachable(error)
     ):
-        return Unavailable(f"{model} is not answering ({said}).", _retry_after(error))
+        return Unavailable(
+            f"{model} is not answering ({said}).", retry_after(getattr(getattr(error, "response", None), "headers", {}))
+        )
     if isinstance(error, TypeError) or status in (400, 422):
         return UsageError(f"{model} refused the request ({said}). Check --model and --model-option.")
     return OnwardError(f"The call to {model} failed ({said}). Check --model and --base-url.")
@@ -60,12 +60,3 @@ def _message(error: Exception) -> str:
     if isinstance(body, dict) and body.get("message"):
         return str(body["message"])
     return str(error) or type(error).__name__
-
-
-def _retry_after(error: Exception) -> float | None:
-    header = getattr(getattr(error, "response", None), "headers", {}).get("retry-after", "")
-    with suppress(ValueError):
-        return max(0.0, float(header))
-    with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
-    return None

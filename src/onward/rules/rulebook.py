@@ -38,15 +38,14 @@ _NAME = re.compile(r"\w[\w.-]{0,63}")
 class Rulebook:
     """It lives in the journal under its name, and is made on first use. Threads and processes may share it.
 
-    With `shadow`, it records, learns and judges, but every call goes as it is. Without `learning`, it learns only
-    when `learn` is called. `close` learns from the last calls.
+    With `shadow`, it records, learns and judges, but every call goes as it is. `close` learns from the last calls.
     """
 
-    def __init__(self, name: str, *, home: PathLike | None = None, shadow: bool = False, learning: bool = True) -> None:
+    def __init__(self, name: str, *, home: PathLike | None = None, shadow: bool = False) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise UsageError(f"{name!r} cannot name a rulebook. Use up to 64 letters, digits, dots, - and _.")
         self.name = name
-        self._shadow, self._learning = shadow, learning
+        self._shadow = shadow
         self._open = ExitStack()
         journal = self._open.enter_context(Journal(Path(home) if home else None))
         self.home = journal.home
@@ -129,7 +128,7 @@ class Rulebook:
         `sees_all`: the agent has no tools beside these. `whole`: it has made no calls that were not recorded.
         `background`: a thread learns as trouble comes. Otherwise `catch_up` does.
         """
-        troubled = (self._learner.wake if background else self._learner.mark) if self._learning else lambda: None
+        troubled = self._learner.wake if background else self._learner.mark
         if self._is_behind:
             self._is_behind = False
             troubled()

@@ -7,11 +7,10 @@ from onward.agent.session import Session
 from onward.formats.text import clip
 from onward.jobs.fix.checker import Checker
 from onward.jobs.fix.protection import Protection
+from onward.jobs.patch import PATCH_CHARS
 from onward.journal.records import Experiment
 from onward.workspace.edits import Edit, EditRefused, apply_edits, targets
 from onward.workspace.project import Project
-
-_PATCH_CHARS = 4000
 
 
 class Draft:
@@ -55,7 +54,7 @@ class Draft:
             return replace(experiment, reason=str(error))
         if tree == self.project.original:
             return replace(experiment, reason="Nothing has changed.")
-        patch = clip(self.project.diff(self.project.original, tree), _PATCH_CHARS)
+        patch = clip(self.project.diff(self.project.original, tree), PATCH_CHARS)
         experiment = replace(experiment, tree=tree, patch=patch)
         failed = (each for each in self.experiments[self._resumed_after :] if each.verdict == "failed")
         if earlier := next((each for each in failed if each.tree == tree), None):

@@ -9,11 +9,10 @@ from onward.jobs.optimize.measure import seed_for
 from onward.jobs.optimize.refusals import refusal
 from onward.jobs.optimize.tuning.params import FILE_NAME, Point, in_words
 from onward.jobs.optimize.tuning.values import point_of, with_point
+from onward.jobs.patch import PATCH_CHARS
 from onward.journal.records import Experiment, Source
 from onward.workspace.edits import Edit, EditRefused, apply_edits, targets
 from onward.workspace.merge import transplant
-
-_PATCH_CHARS = 4000
 
 
 def blank(hypothesis: str, parent: int | None, source: Source) -> Experiment:
@@ -82,7 +81,7 @@ def completed(lab: Lab, draft: Experiment, tree: str, point: Point) -> Experimen
     edited = project.diff(before, tree) if tree != before else ""
     final = with_point(project, settings.params, tree, point)
     diff = edited if final == tree else project.diff(before, final)
-    draft = replace(draft, tree=final, patch=clip(diff, _PATCH_CHARS), params=point)
+    draft = replace(draft, tree=final, patch=clip(diff, PATCH_CHARS), params=point)
     return replace(draft, reason=refusal(lab, draft, edited, tuned=final != tree) or "")
 
 

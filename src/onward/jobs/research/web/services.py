@@ -7,15 +7,14 @@ import re
 import threading
 from base64 import b64encode
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
-from time import monotonic, sleep, time
+from time import monotonic, sleep
 from typing import Any, Literal, Protocol
 
 import httpx2
 
 from onward.errors import Paused, ToolError, UsageError
+from onward.formats.headers import retry_after
 from onward.formats.secrets import redact
 from onward.formats.text import encodable, one_line
 from onward.jobs.research.web.transfer import Broken, NoConnection, Reply, get, web_url
@@ -138,7 +137,7 @@ class _Endpoint:
                 reply = self._get(url)
                 if reply.status not in (408, 429) and reply.status < 500:
                     return self._answer(reply)
-                failure, asked = Broken(f"it answered {reply.status}"), _retry_after(reply.headers)
+                failure, asked = Broken(f"it answered {reply.status}"), retry_after(reply.headers) or 0.0
             except Broken as error:
                 failure, asked = error, 0.0
             if back_off is None or asked > MAX_WAIT_SECONDS:
@@ -213,12 +212,3 @@ def _found(results: object, snippet_key: str) -> list[Found]:
 def _plain(markup: object, limit: int) -> str:
     text = markup[: limit * 8] if isinstance(markup, str) else ""
     return one_line(html.unescape(_BLOCK_TAG.sub(" ", _INLINE_TAG.sub("", text))), limit)
-
-
-def _retry_after(headers: httpx2.Headers) -> float:
-    header = headers.get("retry-after", "")
-    with suppress(ValueError):
-        return max(0.0, float(header))
-    with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(header).timestamp() - time())
-    return 0.0

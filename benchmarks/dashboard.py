@@ -1,0 +1,49 @@
+"""How long Chromium takes to open a 5,000-step run, beside a 50-step one. The model is scripted.
+
+python -m benchmarks.dashboard
+"""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import onward
+from onward.testing import ScriptedModel
+from tests.agent.test_memory import TASK, page, pages
+from tests.projects import SETTINGS, TOY, solver, write
+from tests.summaries import with_summaries
+from tests.ui.browsing import chromium, serving
+
+
+def agent(steps):
+    model = ScriptedModel(with_summaries([*pages(steps - 1), "Done."]))
+    return onward.Agent(model, [page], context_tokens=8000, max_steps=steps).run(TASK).run
+
+
+def optimize(steps):
+    toy = write(Path(tempfile.mkdtemp(dir=os.environ["ONWARD_HOME"] + "/..")), TOY)
+    model = ScriptedModel([solver(100 - n / 100 if n % 50 == 0 else 200 + n) for n in range(1, steps + 1)])
+    return onward.optimize(toy, model=model, **SETTINGS | {"experiments": steps, "plateau": 0}).run
+
+
+def seconds(browser, url):
+    """In a new context, so that nothing is cached."""
+    with browser.new_context() as context:
+        tab, started = context.new_page(), time.perf_counter()
+        assert tab.goto(url).ok
+        tab.evaluate("new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
+        return time.perf_counter() - started
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["ONWARD_HOME"] = f"{folder}/home"
+        runs = {job.__name__: (job(50), job(5000)) for job in (agent, optimize)}
+        with serving() as url, chromium() as browser:
+            seconds(browser, url)
+            for name, pair in runs.items():
+                short, long = ([seconds(browser, f"{url}runs/{run}") for _ in range(7)] for run in pair)
+                ratio = median(long) / median(short)
+                print(f"{name}: {median(long):.2f} s (at worst {max(long):.2f}), {ratio:.1f} times a 50-step run's")
