@@ -212,6 +212,34 @@ def test_the_summaries_that_runs_hold_need_no_teacher(terse, tmp_path):
         onward.train("summarizer", policy=short, out="none", teacher=teacher)
 
 
+def test_more_steps_leave_the_held_out_summaries_as_they_were(terse, tmp_path):
+    rows = chats(6)
+    for place, row in enumerate(rows):
+        row["messages"] += row["messages"][1:] * place * 3
+    teacher = ScriptedModel(lambda request: faithful(request.messages[0].text))
+    still = {"learning_rate": 1e-12, "context_tokens": 1200, "examples": 2, "batch": 2, "teacher": teacher}
+    first = onward.train("summarizer", data=lines(tmp_path / "a.jsonl", rows), policy=terse, out="a", steps=1, **still)
+    longer = onward.resume(first.run, steps=8, model=teacher)
+    assert longer.after["loss"] == pytest.approx(first.before["loss"], abs=1e-5)
+
+
+def test_a_resumed_run_writes_only_over_its_own_files(terse, tmp_path):
+    model, out = executor(answering), tmp_path / "out"
+    settings = {"data": SUMS, "policy": terse, "out": "out", "model": model} | SMALL
+    first = onward.train("director", steps=0, rank=2, **settings)
+    out.rename("first")
+    second = onward.train("director", steps=1, rank=4, **settings)
+    with pytest.raises(UsageError, match=f"belongs to run {second.run}"):
+        onward.resume(first.run, model=model, steps=1)
+    with pytest.raises(UsageError, match="has made 1 step"):
+        onward.resume(second.run, model=model, steps=0)
+    out.rename("second")
+    onward.resume(first.run, model=model)
+    assert json.loads((out / "adapter_config.json").read_text())["r"] == 2
+    with pytest.raises(UsageError, match=f"belongs to run {first.run}"):
+        onward.resume(second.run, model=model)
+
+
 def test_an_operator_that_raises_earns_the_least(terse, monkeypatch):
     def broken(work, desk):
         """Fails."""
@@ -223,6 +251,7 @@ def test_an_operator_that_raises_earns_the_least(terse, monkeypatch):
     monkeypatch.setitem(operators.OPERATORS, "Broken", operators.Operator("Broken", "solve", "Fails.", broken))
     found = onward.train("director", data=SUMS, policy=terse, out="out", model=executor(answering), steps=0, examples=1)
     assert found.before["reward"] == -1
+    assert "learned nothing" in onward.resume(found.run, model=executor(answering), steps=1).conclusion
 
 
 def test_an_outage_of_the_summariser_pauses_the_researchers_training(terse, tmp_path):

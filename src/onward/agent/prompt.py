@@ -70,7 +70,7 @@ class Prompter:
         if self._ceiling - fixed < LEAST_ROOM:
             raise UsageError(
                 f"The instructions, task and tools take about {fixed:,} of the {self._ceiling:,} tokens that a "
-                "prompt may have. Raise --context-tokens, or shorten the task."
+                "prompt may have. Shorten the task, or raise --context-tokens if the model's window allows."
             )
         return Room(max(self._gauge.ceiling(self._ceiling) - fixed, LEAST_ROOM))
 

@@ -21,7 +21,9 @@ def amended(
 ) -> S:
     """What every job takes can change, and so can what the job calls `changeable`."""
     if foreign := sorted(changes.keys() - kind.model_fields.keys()):
-        raise UsageError(f"{flag(foreign[0])} is not a setting of {run.job} that can change. Leave it out.")
+        raise UsageError(
+            f"{flag(foreign[0])} is not a setting of {run.job} run {run.id}. Leave it out, or name another run."
+        )
     if fixed := sorted(changes.keys() - {*JobSettings.model_fields, *changeable}):
         raise UsageError(f"{flag(fixed[0])} cannot change in the course of a run. Start a new one.")
     if lost := [key for key in run.facts.get("from_python", ()) if key not in given and key not in changes]:

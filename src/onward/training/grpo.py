@@ -11,6 +11,7 @@ from onward.models.pytorch.dialogue import Sampling
 from onward.training import losses
 from onward.training.course import Classroom, Lesson, Phase
 from onward.training.plan import GrpoPlan
+from onward.training.report import GRPO
 from onward.training.segments import Recorder, Rollout, Segment, advantages, cut
 
 Play = Callable[[Model, Example], Figures]
@@ -26,7 +27,7 @@ class Grpo:
     held_out: Sequence[Example]
 
     def phase(self) -> Phase:
-        return Phase("GRPO", self.plan.steps, self.plan.batch * self.plan.group, self.plan.learning_rate, self.step)
+        return Phase(GRPO, self.plan.steps, self.plan.batch * self.plan.group, self.plan.learning_rate, self.step)
 
     def step(self, number: int) -> Lesson:
         lesson = self.room.team.together(lambda: self.roll_out(number))

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from onward.errors import UsageError
@@ -32,7 +33,9 @@ def read_questions(plan: GrpoPlan, rows: Iterable[Mapping[str, Any]] | None, sco
         raise UsageError("Training needs two different questions, so that one can be held out. Hundreds are better.")
     if isinstance(plan, ResearcherPlan) and not plan.docs and not any(each.question.context for each in examples):
         raise UsageError("There is nowhere to look. Add --docs FOLDER, or give the questions a `context` column.")
-    if not scores_itself and ":" not in (plan.scorer or ""):
+    if isinstance(plan, ResearcherPlan) and plan.docs and not Path(plan.docs).exists():
+        raise UsageError(f"{plan.docs} does not exist. Give --docs a folder or a file of documents.")
+    if not scores_itself:
         scorer_for(plan.scorer, examples, lambda _: Ran("", ""))  # A wrong one is refused before the policy loads.
     random.Random(plan.seed).shuffle(examples)
     size = plan.held_out_of(len(examples))

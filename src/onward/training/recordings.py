@@ -53,6 +53,7 @@ def read_recordings(journal: Journal, plan: SummariserPlan, teacher: str | None)
     if len(found) < 2:
         raise UsageError(
             f"Distilling needs two recorded runs, so that one can be held out, and has {len(found)}. "
+            "Copies, and chats without a reply, do not count. "
             "Name runs with --from-run, or a file of chats with --data."
         )
     return found

@@ -10,7 +10,7 @@ from onward.journal.records import Run
 from onward.journal.results import Result
 from onward.journal.runs import Journal
 
-UNTRAINED, WARM_START = "untrained", "warm start"
+UNTRAINED, WARM_START, GRPO = "untrained", "warm start", "GRPO"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,7 @@ class Training(Result):
     curve: list[Point]
     """The steps."""
     evaluations: list[Point]
+    _group: int
 
     @classmethod
     def of(cls, journal: Journal, run: Run) -> Self:
@@ -30,6 +31,7 @@ class Training(Result):
             out=run.facts["plan"]["out"],
             curve=[each for each in points if not each.held_out],
             evaluations=[each for each in points if each.held_out],
+            _group=run.facts["plan"].get("group", 0),
         )
 
     @property
@@ -63,11 +65,17 @@ class Training(Result):
 
     @property
     def conclusion(self) -> str:
+        if self._all_tied():
+            return "In every group the rollouts had the same reward, so GRPO learned nothing. Try a stronger --policy."
         if (change := self.change) is None:
             return ""
         doubt = " That may be chance." if change.low <= 0 <= change.high else ""
         interval = f"95% interval {change.low:+.3f} to {change.high:+.3f}"
         return f"{self.evaluations[-1].phase} changed the {self.measure} by {change.value:+.3f} ({interval}).{doubt}"
+
+    def _all_tied(self) -> bool:
+        rewards = [each["reward"] for point in self.curve if point.phase == GRPO for each in point.figures]
+        return bool(rewards) and all(each == rewards[at - at % self._group] for at, each in enumerate(rewards))
 
     def as_json(self) -> dict[str, Any]:
         warm = next((each.means for each in reversed(self.evaluations) if each.phase == WARM_START), {})

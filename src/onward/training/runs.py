@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from onward.errors import UsageError
 from onward.flows.scorers import Scorer
 from onward.formats.configuration import Layer, combine, storable
+from onward.formats.figures import count
 from onward.jobs import project_file
 from onward.jobs.amend import amended
 from onward.jobs.project_file import Consent
@@ -23,10 +24,11 @@ from onward.models.providers import Given, ModelLike, separate
 from onward.models.pytorch import require_extra
 from onward.progress import Progress
 from onward.settings import NO_MODEL, FlowSettings
+from onward.training import outputs
 from onward.training.plan import DirectorPlan, GrpoPlan, Plan, ResearcherPlan, SummariserPlan
 from onward.training.questions import Questions, read_questions
 from onward.training.recordings import Recording, read_recordings
-from onward.training.report import Training
+from onward.training.report import WARM_START, Training
 
 Role = Literal["director", "researcher", "summarizer"]
 _PLANS: dict[str, type[Plan]] = {"director": DirectorPlan, "researcher": ResearcherPlan, "summarizer": SummariserPlan}
@@ -61,7 +63,7 @@ def train(
     taught_as = "model" if isinstance(plan, SummariserPlan) else "director"
     settings, given = separate(settings | unused | {"model": model} | ({} if teacher is None else {taught_as: teacher}))
     chosen = project_file.load(FlowSettings, "train", Path.cwd(), settings, project_file.as_consent(trust))
-    _require_room(plan)
+    outputs.require_room(plan)
     with Journal() as journal, ExitStack() as stack:
         material: Questions | list[Recording]
         if isinstance(plan, GrpoPlan):
@@ -88,14 +90,16 @@ def train(
 def resume(
     journal: Journal, run: Run, changes: dict[str, Any], given: Given, consent: Consent, progress: Progress
 ) -> Training:
-    """`steps` may be raised, to train on."""
-    if run.status == "finished" and not (changes or given):
+    """`steps` may be raised, to train on. An adapter that is gone is written again."""
+    if run.status == "finished" and not (changes or given) and outputs.is_taken(Path(run.facts["plan"]["out"])):
         return Training.of(journal, run)
     scorer: Scorer | None = changes.pop("scorer", None)
     if scorer is not None and not callable(scorer):
         raise UsageError("--scorer decides what a training's rewards mean, so it cannot change. Start a new run.")
     layers = [Layer(run.facts["plan"], f"run {run.id}"), Layer({"steps": changes.pop("steps", None)})]
     plan = combine(_PLANS[run.facts["role"]], layers)
+    if plan.steps < (made := sum(each.phase != WARM_START for each in Training.of(journal, run).curve)):
+        raise UsageError(f"Run {run.id} has made {count(made, 'step')}, and --steps counts all of them. Raise it.")
     if "context_tokens" in changes and isinstance(plan, SummariserPlan):
         raise UsageError(
             "--context-tokens decides what the held-out examples are, so it cannot change. Start a new run."
@@ -115,6 +119,7 @@ def resume(
     with ExitStack() as stack:
         if team.leads:
             stack.enter_context(journal.claim(run.id))
+            outputs.take_back(journal, run)
             journal.add_facts(run.id, plan=plan.model_dump())
             journal.set_settings(run.id, storable(settings))
         return carry_out(journal, run.id, plan, settings, material, given, scorer, progress)
@@ -123,15 +128,3 @@ def resume(
 def _name_of(teacher: ModelLike, settings: FlowSettings) -> str:
     """As the journal has it."""
     return teacher.info.name if isinstance(teacher, Model) else (isinstance(teacher, str) and settings.model) or "?"
-
-
-def _require_room(plan: Plan) -> None:
-    """Now, and not after the first hour."""
-    out, export = Path(plan.out), Path(plan.export or plan.out)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UsageError(f"{out} exists and is not empty. Choose another --out, or go on with `onward resume`.")
-    nearest = next(each for each in (out, *out.parents) if each.exists())
-    if nearest.is_file() or not os.access(nearest, os.W_OK):
-        raise UsageError(f"Cannot write in {nearest}. Choose another --out.")
-    if plan.export and (export.exists() or export == out or not (export.parent.is_dir() or export.parent == out)):
-        raise UsageError(f"{export} exists, or is in no folder that does. Choose another --export.")

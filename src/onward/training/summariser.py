@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
-from onward.errors import OnwardError
+from onward.errors import OnwardError, UsageError
 from onward.formats.figures import count
 from onward.journal.curves import Figures
 from onward.journal.records import Message
@@ -50,24 +50,29 @@ def course(room: Classroom, plan: SummariserPlan, recordings: list[Recording]) -
 
 
 def _taught(room: Classroom, plan: SummariserPlan, recordings: list[Recording], ceiling: int) -> Pairs:
-    """The teacher gets no more than the steps can use, and one long run does not take it all."""
-
-    def pairs_of(recording: Recording) -> list[Pair]:
-        found = recording.pairs or Teacher(room.session, ceiling).pairs(recording, share)
-        return [each for each in found if _segments(room.learner.network, each, 0)]
-
-    pairs, runs_held_out, teacher = Pairs([], []), 0, room.session.models.main.info
+    """The teacher gets no more than the steps can use. What is held out never depends on them, as they can change."""
+    too_long, teacher = list[Pair](), room.session.models.main.info
     waiting, at_once = room.chance("runs").sample(recordings, len(recordings)), teacher.slots if teacher.local else 4
-    wanted, most_held_out = max(plan.steps * plan.batch * room.team.size, 1), plan.held_out_of(len(recordings))
-    share = math.ceil(max(wanted / (len(recordings) - most_held_out), plan.examples / most_held_out))
-    while waiting and (missing := wanted - len(pairs.training)) > 0:
-        taken, waiting = waiting[: min(at_once, missing)], waiting[min(at_once, missing) :]
-        for found in room.each(f"Collecting summaries: {len(pairs.training):,} so far", taken, pairs_of):
-            if runs_held_out < most_held_out and len(pairs.held_out) < plan.examples:
-                runs_held_out += bool(found)
-                pairs.held_out.extend(found[: plan.examples - len(pairs.held_out)])
-            else:
-                pairs.training.extend(found)
+
+    def pairs_of(share: int, recording: Recording) -> list[Pair]:
+        found = recording.pairs or Teacher(room.session, ceiling).pairs(recording, share)
+        fitting = [each for each in found if _segments(room.learner.network, each, 0)]
+        too_long.extend(each for each in found if each not in fitting)
+        return fitting
+
+    def collect(wanted: int, most_runs: int) -> list[Pair]:
+        """One long run does not take it all."""
+        found, work = list[Pair](), partial(pairs_of, math.ceil(wanted / max(most_runs, 1)))
+        while waiting and (size := min(at_once, wanted - len(found), most_runs)) > 0:
+            taken, waiting[:] = waiting[:size], waiting[size:]
+            for some in room.each(f"Collecting summaries: {len(found):,} so far", taken, work):
+                found, most_runs = found + some, most_runs - bool(some)
+        return found
+
+    held_out = collect(plan.examples, plan.held_out_of(len(recordings)))[: plan.examples]
+    pairs = Pairs(collect(max(plan.steps * plan.batch * room.team.size, 1), len(waiting)), held_out)
+    if not pairs.training and too_long:
+        raise UsageError("The prompts with their summaries do not fit the policy's window. Choose another --policy.")
     if not pairs.training:
         raise OnwardError("Too few runs gave a summary that working memory would take. Choose a stronger --teacher.")
     room.session.progress.note(
