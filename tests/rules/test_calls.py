@@ -46,7 +46,7 @@ def test_a_mended_call_says_so_and_the_journal_has_each_path_with_its_reason(boo
     )
     assert send(episode, "pay", failing("declined"), account="A").endswith('call get_account(account="A").]')
     assert [(call.path, call.reason) for call in book.calls()] == [
-        ("fast", "0% is unknown, and 0% of similar calls failed"),
+        ("fast", "100% of what it needs is known, and 0% of similar calls failed"),
         ("verify", "a rule mends it"),
         ("deliberate", "50% of what it needs is unknown"),
     ]

@@ -60,11 +60,11 @@ def test_a_page_follows_a_run_without_losing_the_readers_place(toy, url, page):
 def test_a_rule_is_approved_rolled_back_and_rejected_by_its_buttons(runs, url, page):
     (rule,) = pending()
     page.goto(f"{url}rules")
-    page.get_by_role("link", name="shop").click()
-    row = page.locator(f"#rule-{rule}")
     for button, status in (("Approve", "active"), ("Roll back", "rolled back"), ("Reject", "rejected")):
-        row.get_by_role("button", name=button).click()
-        expect(row.locator(".badge")).to_have_text(status)
+        page.get_by_role("link", name="shop").click()
+        page.locator(f"#rule-{rule}").get_by_role("button", name=button).click()
+        expect(page).to_have_url(f"{url}rules/shop/{rule}")
+        expect(page.locator("#head .badge")).to_have_text(status)
         with Rulebook("shop") as book:
             assert book.rule(rule).status == status
 

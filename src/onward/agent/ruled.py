@@ -8,6 +8,7 @@ from onward.agent.session import Session
 from onward.agent.tools import Tool
 from onward.errors import ToolError
 from onward.journal.records import ToolCall
+from onward.journal.rulebooks import Shelf
 from onward.models.protocol import ToolSchema
 from onward.rules.evidence.errors import is_final, is_passing
 from onward.rules.grammar.policy import Clause, Policy
@@ -92,5 +93,6 @@ def for_job(session: Session, tools: Iterable[Tool]) -> Iterator[Ruled]:
     """The job's own rulebook, which learns how models misspell its calls."""
     with Rulebook(f"onward-{session.run.job}", home=session.journal.home) as rulebook:
         if rulebook.policy == Policy() and not rulebook.history():
-            rulebook.set_policy(_ONLY_MENDS)
+            policy = _ONLY_MENDS.model_dump(mode="json", exclude_defaults=True)
+            Shelf(session.journal.database, rulebook.name).set_policy(policy, "onward", _OWN)
         yield Ruled(rulebook, session, tools, records_replies=False)

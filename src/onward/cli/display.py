@@ -60,14 +60,14 @@ class Display(Progress):
             self.note(f"{text}: {step}%")
 
     def row(self, **cells: str) -> None:
-        """The last two cells are prose: the idea, and the reason for its verdict."""
-        *short, idea, reason = cells.values()
+        """The last two cells are prose: the hypothesis, and the reason for its verdict."""
+        *short, hypothesis, reason = cells.values()
         if not self._has_header:
             self._has_header = True
             *names, last, _ = cells
             self._print(Text("".join(f"{name:<{_WIDTH}} " for name in names) + last, "bold"))
         line = Text.assemble(*((f"{cell:<{_WIDTH}} ", _COLOURS.get(cell, "")) for cell in short))
-        line.append(one_line(idea, 70)).append(f" ({one_line(reason, 160)})", "dim")
+        line.append(one_line(hypothesis, 70)).append(f" ({one_line(reason, 160)})", "dim")
         self._print(line, one_row=True)
 
     def agrees(self, wish: str) -> bool:

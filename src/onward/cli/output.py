@@ -28,6 +28,8 @@ def read_stdin() -> str:
 
 def require_replaceable(file: Path, *suffixes: str) -> None:
     """An earlier output may be replaced. Any other file is more likely a slip of the hand."""
+    if str(file) == "-":
+        raise UsageError("- does not stand for stdout here. Name a file.")
     if file.is_dir() or not file.parent.is_dir():
         raise UsageError(f"{file} {'is a folder' if file.is_dir() else 'is in no folder that exists'}. Name a file.")
     if file.is_file() and file.suffix.lower() not in suffixes:

@@ -70,7 +70,7 @@ def print_plain(result: Plain) -> None:
 
 def how_to_go_on(result: Result, wants_more: bool) -> str:
     """With `wants_more`, a run that reached a limit is not done."""
-    if result.status in ("paused", "interrupted"):
+    if result.status in ("paused", "interrupted", "failed"):
         return f"Continue with `onward resume {result.run}`."
     if wants_more and result.reason.startswith("--"):
         return f"Continue with `onward resume {result.run}` and a higher {result.reason.split()[0]}."

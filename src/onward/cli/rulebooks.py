@@ -67,7 +67,7 @@ def print_account(book: Rulebook, entry: Entry | None, as_json: bool) -> None:
             say(f"{label + ':':<15}{one_line(text, 2000)}")
     else:
         say(f"{book.name}, version {book.version}")
-        print_rules(book.rules(), as_json, "It has no rules.")
+        print_rules(book.rules(), as_json, "It has no rules in use or waiting.")
     if events:
         say()
         rows = [[_time(e.at), str(e.version), e.rule or "", e.status, e.actor, e.reason] for e in events]

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Read, teach and govern rulebooks.", no_args_is_help=True, rich_markup_mode=None)
 _RULE = typer.Argument(metavar="RULE", help="A rule's id, or its start.")
+_ANY_RULE = typer.Argument(metavar="[RULE]", help="A rule's id, or its start.")
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The rulebook.")]
 Source = Annotated[Path | None, option("Episodes as JSON Lines. Default: the recorded calls.", "FILE", "--from")]
 Tools = Annotated[Path | None, option("A JSON list of the tools' schemas.", "FILE")]
@@ -39,7 +40,7 @@ def list_(
 
 
 @app.command()
-def show(name: Name, rule: Annotated[str | None, _RULE] = None, as_json: o.Json = False) -> None:
+def show(name: Name, rule: Annotated[str | None, _ANY_RULE] = None, as_json: o.Json = False) -> None:
     """Show where a rule came from and what it has done. With no rule, the history and the latest calls."""
     from onward.cli import rulebooks
 
@@ -136,7 +137,7 @@ def reject(name: Name, rule: Annotated[str, _RULE], as_json: o.Json = False) -> 
 @app.command()
 def rollback(
     name: Name,
-    rule: Annotated[str | None, _RULE] = None,
+    rule: Annotated[str | None, _ANY_RULE] = None,
     to: Annotated[int | None, option("Make exactly the rules of this version active.", "VERSION")] = None,
     as_json: o.Json = False,
 ) -> None:

@@ -108,6 +108,14 @@ class Usage:
         return self.uncached_tokens + self.cache_read_tokens + self.cache_write_tokens
 
     @property
+    def cached_tokens(self) -> int:
+        return self.cache_read_tokens
+
+    @property
+    def joules_estimated(self) -> bool:
+        return self.estimated
+
+    @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
@@ -123,15 +131,8 @@ class Usage:
         )
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            "input_tokens": self.input_tokens,
-            "cached_tokens": self.cache_read_tokens,
-            "cache_write_tokens": self.cache_write_tokens,
-            "output_tokens": self.output_tokens,
-            "cost_usd": self.cost_usd,
-            "joules": self.joules,
-            "joules_estimated": self.estimated,
-        }
+        tokens = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens")
+        return {key: getattr(self, key) for key in (*tokens, "cost_usd", "joules", "joules_estimated")}
 
 
 def _known_sum(first: float | None, second: float | None) -> float | None:

@@ -104,11 +104,11 @@ class Shelf:
             (dict(json.loads(row[0])) for row in self._rows("SELECT policy FROM rulebooks WHERE name = ?1")), {}
         )
 
-    def set_policy(self, policy: dict[str, Any]) -> None:
+    def set_policy(self, policy: dict[str, Any], actor: Actor = "user", reason: str = "") -> None:
         with self.database.transaction():
             if policy != self.policy():
                 self._rows("UPDATE rulebooks SET policy = ?2 WHERE name = ?1", text := json.dumps(policy))
-                self._log(None, "policy", "user", text)
+                self._log(None, "policy", actor, reason or text)
                 self._revise()
 
     def rules(self) -> list[StoredRule]:

@@ -33,4 +33,6 @@ def all_flows(visit: Visit) -> Page:
             latest.setdefault(text, run)
     sheet = visit.sheet(list(latest.items()), 12)
     shipped = [Drawn(design, drawing(design.nodes)) for design in map(read_design, SHIPPED.values())]
-    return Page("flows", sheet=sheet, used=[drawn(*each) for each in sheet.rows], shipped=shipped)
+    return Page(
+        "flows", sheet=sheet, used=[drawn(*each) for each in sheet.rows], shipped=shipped, shipped_as=list(SHIPPED)
+    )

@@ -48,6 +48,8 @@ def metric(report: Report, ledger: Ledger, original: str) -> Chart | None:
     for each in sorted(report.experiments, key=lambda each: each.verdict == "kept"):
         kind = _kind(each)
         chart.dot(kind, each.number, None if kind == "failed" else each.value, partial(_tip, each), each.number)
+    if any("beyond" in each.kind for each in chart.dots.values()):
+        chart.legend["beyond"] = "off the scale"
     gains = [abs(chart.y(after) - chart.y(before)) for (_, before), (_, after) in pairwise(levels)]
     for _, each in sorted(zip(gains, kept, strict=True), key=lambda pair: -pair[0])[:_MOST_LABELS]:
         label = partial(chart.label, each.number, each.value or 0, upward=report.direction == "maximize")
@@ -56,9 +58,10 @@ def metric(report: Report, ledger: Ledger, original: str) -> Chart | None:
 
 
 def full_history(sizes: Sequence[Size]) -> list[int]:
-    """For each step, the first prompt with every earlier reply and result."""
+    """For each step, the first prompt with every earlier reply and result. It is never below the real prompt."""
     growth = (each.output_tokens + each.result_chars // _CHARS_A_TOKEN for each in sizes[:-1])
-    return list(accumulate(growth, initial=sizes[0].input_tokens)) if sizes else []
+    estimates = accumulate(growth, initial=sizes[0].input_tokens) if sizes else ()
+    return [max(estimate, each.input_tokens) for estimate, each in zip(estimates, sizes, strict=True)]
 
 
 def prompts(sizes: Sequence[Size], full: Sequence[int], unit: str) -> Chart | None:

@@ -36,17 +36,14 @@ def one_rule(visit: Visit) -> Page:
 
 
 def decide(visit: Visit) -> str:
-    """Returns the page to go on to."""
+    """Returns the page to go on to. It is the rule's own, where a second click cannot land on another rule."""
     with existing(visit.given["name"], visit.journal) as book:
-        match visit.given:
-            case {"approve": rule}:
-                book.approve(rule)
-            case {"reject": rule}:
-                book.reject(rule)
-            case {"rollback": rule}:
-                book.rollback(rule)
-            case {"version": text} if text:
-                book.rollback(to=visit.number("version"))
-            case _:
-                raise UsageError("Say what to do: approve, reject or rollback, with a rule.")
-        return f"rules/{quote(book.name)}"
+        page = f"rules/{quote(book.name)}"
+        if visit.given.get("version"):
+            book.rollback(to=visit.number("version"))
+            return page
+        for name, action in (("approve", book.approve), ("reject", book.reject), ("rollback", book.rollback)):
+            if rule := visit.given.get(name):
+                action(rule)
+                return f"{page}/{book.rule(rule).id}"
+        raise UsageError("Say what to do: approve, reject or rollback, with a rule.")

@@ -144,7 +144,7 @@ class FixJob:
             verdict=experiment.verdict,
             tokens=f"{usage.total_tokens:,}",
             cost=dollars(usage.cost_usd),
-            idea=experiment.hypothesis,
+            hypothesis=experiment.hypothesis,
             reason=experiment.reason,
         )
         return experiment

@@ -39,6 +39,10 @@ class Report(Patched):
     """Whether keeps waited for the end to be confirmed."""
     closing: dict[str, Any]
     """The fields of `Closing`, once the run has finished."""
+    gain: dict[str, float] | None
+    holdout: dict[str, Any] | None
+    ablation: list[dict[str, Any]] | None
+    rejection: str | None
     ruled_out: list[str]
     """The regions of the parameters in which everything failed."""
 
@@ -63,13 +67,17 @@ class Report(Patched):
             evaluation_cost_usd=ledger.cost_usd(),
             provisional=bool(run.facts.get("provisional")),
             closing=closing,
+            gain=closing.get("gain"),
+            holdout=closing.get("holdout"),
+            ablation=closing.get("ablation"),
+            rejection=closing.get("rejection"),
             ruled_out=run.facts.get("rules", []),
         )
 
     @property
     def kept(self) -> list[Experiment]:
         """The experiments that make up the patch."""
-        dropped = {each["experiment"] for each in self.closing.get("ablation", ()) if each["dropped"]}
+        dropped = {each["experiment"] for each in self.ablation or () if each["dropped"]}
         return [each for each in changes_in(self.experiments) if each.number not in dropped]
 
     @property
@@ -83,11 +91,8 @@ class Report(Patched):
     def as_json(self) -> dict[str, Any]:
         return {
             **super().as_json(),
-            **self._pick(
-                "metric", "direction", "baseline", "best", "provisional", "params", "ruled_out", "evaluations"
-            ),
-            **{key: self.closing.get(key) for key in ("gain", "holdout", "ablation", "rejection")},
-            "usage": self.usage.as_json() | {"evaluation_cost_usd": self.evaluation_cost_usd},
+            **self._pick("metric", "direction", "baseline", "best", "provisional", "params", "ruled_out"),
+            **self._pick("evaluations", "evaluation_cost_usd", "gain", "holdout", "ablation", "rejection"),
         }
 
     def _final_tree(self) -> str | None:

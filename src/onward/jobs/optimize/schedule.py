@@ -125,6 +125,6 @@ class Schedule:
             metric=figure(experiment.value),
             tokens=f"{budget.usage.total_tokens:,}",
             cost=dollars(cost),
-            idea=experiment.hypothesis,
+            hypothesis=experiment.hypothesis,
             reason=experiment.reason,
         )

@@ -57,7 +57,7 @@ def arbitrate(uncertain: float, violation: float, *, mended: bool, broken: bool)
         return "verify", f"{violation:.0%} of similar calls failed"
     if uncertain > MOST_UNCERTAINTY:
         return "deliberate", f"{uncertain:.0%} of what it needs is unknown"
-    return "fast", f"{uncertain:.0%} is unknown, and {violation:.0%} of similar calls failed"
+    return "fast", f"{1 - uncertain:.0%} of what it needs is known, and {violation:.0%} of similar calls failed"
 
 
 def refusal(broken: list[Blocker], scene: Scene, steps: list[Call]) -> str:

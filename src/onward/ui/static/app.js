@@ -14,7 +14,8 @@ function moveFocus(direction) {
   const links = [...document.querySelectorAll("main tbody .wide > a, main h3 > a")];
   const row = document.activeElement.closest("tr, article");
   const current = links.findIndex((link) => row?.contains(link));
-  links[current < 0 ? 0 : current + direction]?.focus();
+  const next = current < 0 ? links.find((link) => link.getBoundingClientRect().top >= 0) : links[current + direction];
+  next?.focus();
 }
 
 function onKey(event) {
