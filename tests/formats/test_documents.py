@@ -225,8 +225,8 @@ def test_bad_lines_are_counted_and_the_rest_is_read(read, warnings, monkeypatch)
     monkeypatch.setattr(jsonl, "MAX_LINE_BYTES", 300_000)
     lines = ['{"text": "a"}', "{oops", "[" * 100_000 + "]" * 100_000, json.dumps("x" * 400_000), '{"text": "b"}']
     assert [each.part for each in read("a.ndjson", "\n".join(lines))] == ["1", "5"]
-    assert warnings[0] == "2 lines are not JSON, the first being line 2"
-    assert warnings[1].startswith("line 4 is longer than")
+    assert warnings[:2] == ["line 2 is not JSON", "line 3 is nested more than 64 levels deep"]
+    assert warnings[2].startswith("line 4 is longer than")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])

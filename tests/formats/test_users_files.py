@@ -20,7 +20,7 @@ def settings(path):
 
 
 def data(path):
-    return read_examples(Order(task="eval", data=str(path)), None)
+    return [(each.question, each.answers) for each in read_examples(Order(task="eval", data=str(path)), None)]
 
 
 def rules(path):

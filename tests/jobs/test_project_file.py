@@ -43,7 +43,7 @@ def test_a_file_reads_the_same_however_it_was_saved(settings, encoding):
         (FILE + "maximize = 'maybe'", "true or false"),
         ("optimize = 1", "must be a table"),
         ("model = 'x'\n" + FILE + "[models.x]\nprice = [1, 2]", "names no model"),
-        ("x = " + "[" * 5000, "nested too deeply|not valid TOML"),
+        ("x = " + "[" * 5000, "nested more than 64"),
         ("#" * (2 << 20), "larger than 1 MiB"),
         (b"\0\1\2", "not a text file"),
         ("", "Missing --edit, --run, --metric, --minimize or --maximize"),

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from onward.cli import options as o
 from onward.cli.options import option
 from onward.errors import UsageError
-from onward.settings import user_path
 
 if TYPE_CHECKING:
     from onward.flows import Flow
@@ -68,7 +67,7 @@ def _flows(flags: dict[str, Any]) -> list["Flow"]:
     from onward.flows import Flow
     from onward.flows.plugins import load_file
     from onward.jobs import project_file
-    from onward.settings import FlowSettings
+    from onward.settings import FlowSettings, user_path
 
     for path in flags.get("operators", ()):
         load_file(path)

@@ -127,16 +127,17 @@ def test_a_value_that_is_moved_onto_a_new_incumbent_leaves_its_other_values(toy,
     shared = write(tmp_path / "shared", {"log": ""})
     wait = f"while [ $a = 1 ] && [ ! -e {shared}/go ]; do sleep 0.01; done"
     moves = [
-        call("run_experiment", hypothesis=name, params={name: 1}, edits=[{"path": name, "content": ""}])
+        call("run_experiment", hypothesis=name, params={name: 1}, edits=[{"path": f"{name}.py", "content": ""}])
         for name in "ab"
     ]
     settings = {"run": f"{wait}; echo cost: $((a + b))", "param": ["a=1..9@9", "b=1..9@9"], "writable": [str(shared)]}
-    settings |= {"edit": ["solver.py", "a", "b"], "timeout": 60, "max_slowdown": 1000}
+    settings |= {"edit": "*.py", "timeout": 60, "max_slowdown": 1000}
 
     with patch("onward.jobs.optimize.turns._SAMPLED_BETWEEN_EDITS", 0):
         report = optimize(toy, after_the_second(tmp_path, *moves), experiments=3, workers=2, **settings)
 
-    assert report.params == {"a": 1, "b": 1}
+    assert (report.params, len(report.kept)) == ({"a": 1, "b": 1}, 2)
+    assert report.apply() == ["onward-params.json"]  # The edits did nothing.
 
 
 def test_a_win_that_conflicts_with_a_better_one_loses_to_it(toy, tmp_path, logged):

@@ -56,7 +56,10 @@ def ablate(lab: Lab, measurer: Measurer, label: str) -> tuple[str, list[Worth]]:
         except Failed:
             worths.append(Worth(experiment.number, None, note="the patch fails without it"))
             continue
-        worths.append(Worth(experiment.number, gain, dropped))
+        if dropped and _also_tunes(lab, experiment):
+            worths.append(Worth(experiment.number, None, note="its edit did nothing, so only its values are kept"))
+        else:
+            worths.append(Worth(experiment.number, gain, dropped))
         tree = reduced if dropped else tree
     return tree, worths
 
@@ -64,6 +67,11 @@ def ablate(lab: Lab, measurer: Measurer, label: str) -> tuple[str, list[Worth]]:
 def _near_misses(lab: Lab, change: Experiment) -> list[Experiment]:
     """Those that were kept together. Each was too small for --min-gain, and some may be useless."""
     return [lab.state.experiments[number - 1] for number in change.combines if len(change.combines) > 1]
+
+
+def _also_tunes(lab: Lab, change: Experiment) -> bool:
+    before = point_of(lab.project, lab.plan.settings.params, lab.state.tree_of(change.parent))
+    return bool(change.targets) and change.params != before
 
 
 def _without(lab: Lab, tree: str, change: Experiment) -> str | None:
