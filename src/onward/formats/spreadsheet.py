@@ -20,4 +20,6 @@ def as_table(columns: Sequence[str], rows: Sequence[Mapping[str, object]], separ
 
 
 def _cell(value: object) -> object:
-    return _FORMULA.sub(r"\1'", " ".join(printable(value).split())) if isinstance(value, str) else value
+    if not isinstance(value, str) or re.fullmatch(r"-[0-9]+(\.[0-9]+)?", value):
+        return value
+    return _FORMULA.sub(r"\1'", " ".join(printable(value).split()))

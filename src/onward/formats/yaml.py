@@ -16,13 +16,14 @@ MOST_VALUES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
-    def __init__(self, text: str, path: str, most_values: int) -> None:
+    def __init__(self, text: str, path: str, most_values: int, aliases: bool) -> None:
         super().__init__(text)
+        self._aliases = aliases
         self._path, self._most, self._values, self._depth = path, most_values, 0, 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
-        if isinstance(event, yaml.AliasEvent) or event.tag:  # A few lines of aliases can stand for gigabytes.
+        if not self._aliases if isinstance(event, yaml.AliasEvent) else event.tag:
             what, sign = ("aliases", "*") if isinstance(event, yaml.AliasEvent) else ("tags", "!")
             problem = f'{what} are not read, and a text that starts with {sign} needs "quotes"'
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
@@ -83,13 +84,14 @@ class Document:
         return node.start_mark.line + 1 if node else 1
 
 
-def read_yaml(path: Path) -> Document:
-    return parse_yaml(read_text(path), str(path))
+def read_yaml(path: Path, *, aliases: bool = False) -> Document:
+    """A few lines of `aliases` can stand for gigabytes, so they are for a caller that only picks out single values."""
+    return parse_yaml(read_text(path), str(path), aliases=aliases)
 
 
-def parse_yaml(text: str, path: str, most_values: int = MOST_VALUES) -> Document:
+def parse_yaml(text: str, path: str, most_values: int = MOST_VALUES, *, aliases: bool = False) -> Document:
     try:
-        loader = _Loader(text, path, most_values)
+        loader = _Loader(text, path, most_values, aliases)
         root = loader.get_single_node()
         return Document(root and loader.construct_document(root), root)
     except yaml.MarkedYAMLError as error:

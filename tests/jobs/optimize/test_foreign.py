@@ -57,6 +57,20 @@ def test_an_openevolve_project_runs_unchanged(tmp_path, newline):
     assert fingerprint(root) == before
 
 
+def test_a_program_may_start_at_the_score_of_broken_code(tmp_path):
+    config = "llm: {first: &m a, second: *m, system_message: Guess high.}"
+    files = {"initial_program.py": PROGRAM.replace("return 3", "import absent"), "config.yaml": config}
+    model, progress = ScriptedModel([edit("initial_program.py", "import absent", "return 8")]), Recorder()
+
+    report = onward.optimize(
+        write(tmp_path / "p", OPENEVOLVE | files), model=model, experiments=1, metric="score", progress=progress
+    )
+
+    assert (report.baseline, report.best) == (0, 8)
+    assert any("No module named 'absent'" in each for each in progress.warnings)
+    assert "Goal: Guess high." in model.requests[0].messages[1].text
+
+
 def test_a_small_model_is_given_only_what_lies_between_the_markers(tmp_path):
     model = ScriptedModel(
         lambda _: "```python\nimport math\n\ndef guess():\n    return math.pi\n```", native_tools=False

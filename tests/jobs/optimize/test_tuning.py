@@ -45,6 +45,7 @@ def test_a_spec_gives_a_range_and_a_start(spec, param):
     "specs",
     [
         *(["a"], ["a=1"], ["a=1:5"], ["a-b=1..2"], ["a=2..1"], ["a=0..1:log"], ["a=1..3@9"], ["a=1..3@1.5"]),
+        *(["a=0.001..0.3,log"], ["a=[2,12]"], ["a=(2, 12)"], ["a=2..12,16"], ["a=2,4,8:log"]),
         *(["a=x,,y"], ["a=x,y@z"], ["a=1..1e999"], ["ONWARD_SEED=1..2"], ["a=1..2", "a=1..3"], ["a=x\n,y"]),
         [f"p{n}=1..2" for n in range(65)],
     ],
@@ -79,7 +80,7 @@ def test_values_reach_the_command_as_text_wherever_they_stand(toy):
 
     report = tune(toy, run=run, param=[f"v={','.join(values)}"])
 
-    assert report.reason == "every setting has been tried"
+    assert report.reason == "every setting has been tried or ruled out"
     assert sorted(each.value for each in report.experiments) == sorted(-len(each) for each in values[1:])
 
 

@@ -36,7 +36,7 @@ def ablate(lab: Lab, measurer: Measurer, label: str) -> tuple[str, list[Worth]]:
         name = f"{label}/{tree[:12]} without {experiment.number}"
         reduced = _without(lab, tree, experiment)
         if reduced is None or reduced in (tree, lab.project.original):
-            note = "all that remains" if reduced == lab.project.original else "later changes rewrite or build on it"
+            note = "all that remains" if reduced == lab.project.original else "later changes touch or adjoin its lines"
             worths.append(Worth(experiment.number, None, note=note))
             continue
         if lab.short_of(2 * pairs + 1) and not measurer.has_begun(f"{name}/1"):

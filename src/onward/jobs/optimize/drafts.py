@@ -39,7 +39,7 @@ def from_model(
     draft = replace(draft, ranges=narrowed)
     if ranges and not edits and not values:
         if (drawn := _drawn(lab, narrowed)) is None:
-            return replace(draft, reason="Every setting has been tried.")
+            return replace(draft, reason="Every setting has been tried or ruled out.")
         point = dict(drawn)
     if edits or not params:
         try:

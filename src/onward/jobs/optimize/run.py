@@ -10,7 +10,7 @@ from typing import Any
 
 from onward.agent.loop import NO_TOOL_CALLS, run_job
 from onward.errors import BudgetReached, OnwardError, UsageError
-from onward.formats.configuration import Layer, storable
+from onward.formats.configuration import storable
 from onward.formats.templates import render
 from onward.jobs import project_file
 from onward.jobs.amend import amended
@@ -26,6 +26,7 @@ from onward.jobs.optimize.schedule import Schedule
 from onward.jobs.optimize.self_check import self_check
 from onward.jobs.optimize.settings import OptimizeSettings
 from onward.jobs.optimize.state import State
+from onward.jobs.optimize.tuning.params import FILE_NAME, in_words
 from onward.jobs.optimize.tuning.trials import Trials
 from onward.jobs.optimize.tuning.values import start_of
 from onward.jobs.optimize.turns import Turns
@@ -106,7 +107,9 @@ def _work(place: Workplace, crew: Crew, settings: OptimizeSettings) -> None:
     needed = FIXED_TOKENS + text_tokens(" ".join([settings.goal, *settings.param])) + LEAST_ROOM
     if needed > session.budget.ceiling and settings.has_model:
         raise UsageError(f"A prompt needs at least {needed:,} tokens. Raise --context-tokens, or shorten the goal.")
-    start = start_of(project, settings.params)
+    if start := start_of(project, settings.params):
+        is_declared = start == {name: each.start for name, each in settings.params.items()}
+        session.progress.note(f"The baseline has {in_words(start)}{'' if is_declared else f', from {FILE_NAME}'}.")
     try:
         plan = crew.run(partial(measure_baseline, place.sandbox, settings, session))
     except BudgetReached as reached:
@@ -152,11 +155,7 @@ def _experiment(lab: Lab, crew: Crew) -> str:
 
 
 def _settings(root: Path, given: dict[str, Any], consent: Consent, progress: Progress) -> OptimizeSettings:
-    def implied() -> Layer | None:
-        if layer := recognise.implied(root):
-            progress.note(f"This is {layer.source}, so its settings follow from its files. Flags outrank them.")
-        return layer
-
+    implied = partial(recognise.implied, root, progress)
     chosen = project_file.load(OptimizeSettings, "optimize", root, given, consent, implied)
     goal = text_or_file(chosen.goal, root)
     if chosen.goal.startswith("@") and Path(chosen.goal[1:]).name == recognise.AGENT_BRIEF:

@@ -4,6 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from onward.errors import UsageError
+from onward.formats.text import one_line
 from onward.jobs.commands import words
 from onward.jobs.optimize.keep_rule import beats
 from onward.jobs.optimize.measure import Measurer
@@ -16,6 +17,7 @@ from onward.workspace.project import Project
 from onward.workspace.store import File
 
 _NONSENSE = b")]} broken on purpose by Onward's self-check {[(\n"
+_NOTICED = re.compile(r"broken on purpose|unmatched '|SyntaxError|syntax error", re.I)
 _OUTPUT = re.compile(r"print|echo|puts|log|write|dump|cout|METRIC")
 _RANDOM = re.compile(r"random|seed|rand\b|shuffle", re.I)
 _TEST = re.compile(r"(^|/)(tests?/|test_|conftest\.py)|[_.](test|spec)\.\w+$")
@@ -26,11 +28,12 @@ _NOISE_BAND = 6
 
 def self_check(project: Project, plan: Plan, progress: Progress, measurer: Measurer) -> None:
     settings = plan.settings
-    texts = {path: project.text(project.original, path) for path in project.editable_paths(project.original)}
+    paths = project.editable_paths(project.original) if settings.has_model else []
+    texts = {path: project.text(project.original, path) for path in paths}
     editable = {path: text for path, text in texts.items() if text is not None}
     for warning in _warnings(project, editable, plan):
         progress.warn(warning)
-    if not settings.self_check or not editable or not settings.has_model:
+    if not settings.self_check or not editable:
         return
 
     def complain(problem: str) -> None:
@@ -41,11 +44,14 @@ def self_check(project: Project, plan: Plan, progress: Progress, measurer: Measu
 
     progress.doing("Breaking the editable code on purpose")
     broken = _tree(project, dict.fromkeys(editable, _NONSENSE))
-    value = measurer.once("self-check/run", None, broken).value
+    ran, original = measurer.once("self-check/run", None, broken), plan.baseline.runs[-1]
     evidence = plan.evidence
-    score = None if value is None else value * settings.sign
+    score = None if ran.value is None else ran.value * settings.sign
     band = _NOISE_BAND * evidence.noise + (0.1 * abs(evidence.level) if evidence.noisy else 0)
-    if score is not None and not (beats(score, evidence.level, band) or beats(evidence.level, score, band)):
+    same = score is not None and not (beats(score, evidence.level, band) or beats(evidence.level, score, band))
+    if same and _NOTICED.search(ran.log) and not _NOTICED.search(original.log):  # It gives broken code a floor.
+        progress.warn(f"Your code scores no better than broken code. It printed: {one_line(original.log[-300:], 300)}")
+    elif same:
         complain(
             "With the editable files broken on purpose, --run scores the same, so it does not use them. Check "
             "--edit, add --build if they are compiled, and install the project with `pip install -e`."
@@ -70,7 +76,7 @@ def _warnings(project: Project, editable: dict[str, str], plan: Plan) -> list[st
         mentions = rf"\b{name}\b"
         if not re.search(mentions, " ".join(settings.commands)) and not _is_read(project, name):
             warnings.append(f"Nothing seems to use --param {name}. Put {{{name}}} in the command, or read ${name}.")
-    if settings.check is None and settings.edit:
+    if settings.check is None and editable:
         warnings.append("There is no --check, so code that is wrong but scores well will be kept.")
     if settings.metric not in ("wall_seconds", "peak_mb"):
         mention = re.compile(rf"""(?<!\w){re.escape(settings.metric_file or settings.metric)}(["']|\s*[:=])""")

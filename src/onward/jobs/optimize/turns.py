@@ -8,7 +8,7 @@ from onward.jobs.optimize.lab import Lab
 from onward.jobs.optimize.schedule import Schedule
 from onward.journal.records import Experiment
 
-ALL_TRIED = "every setting has been tried"
+ALL_TRIED = "every setting has been tried or ruled out"
 _SAMPLED_BETWEEN_EDITS, _SAMPLED_BETWEEN_HINTS = 2, 9
 
 

@@ -13,6 +13,7 @@ MOST_PARAMS = 64
 _MOST_CHOICES, _LONGEST_CHOICE = 256, 200
 _LARGEST = 1e15
 _NUMBER = r"\s*([-+]?(?:\d{1,30}(?:\.\d{1,30})?|\.\d{1,30})(?:e[-+]?\d{1,3})?)\s*"
+_MISTYPED_RANGE = re.compile(rf"{_NUMBER}(\.\.+{_NUMBER}.*|:log|[])])|[\[(]{_NUMBER}", re.I)
 _FORMS = "write it like depth=2..12, rate=0.001..0.3:log or solver=fast,exact, with @VALUE after it for the start"
 
 Value: TypeAlias = int | float | str
@@ -147,7 +148,7 @@ def _range(first: str, last: str, log: bool) -> Range:
 
 def _choice(text: str) -> Choice:
     values = tuple(dict.fromkeys(each.strip() for each in text.split(",")))
-    if len(values) < 2 or "" in values:
+    if len(values) < 2 or "" in values or any(map(_MISTYPED_RANGE.fullmatch, values)):
         raise ValueError(_FORMS)
     if len(values) > _MOST_CHOICES or max(map(len, values)) > _LONGEST_CHOICE:
         raise ValueError(f"the limit is {_MOST_CHOICES} choices of {_LONGEST_CHOICE} characters")

@@ -53,6 +53,8 @@ def filled(command: str, point: Point) -> str:
 def _written(project: Project, tree: str) -> dict[str, object]:
     try:
         written = json.loads(project.text(tree, FILE_NAME) or "{}")
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{FILE_NAME}, line {error.lineno} is not valid JSON: {error.msg}. Correct it.") from None
     except (ValueError, RecursionError):
         written = None
     if not isinstance(written, dict):
