@@ -167,6 +167,7 @@ def test_whatever_a_small_director_chooses_it_comes_to_finish(kind):
         if "properties" in schema:
             return {key: any_of(each) for key, each in schema["properties"].items()}
         if schema.get("type") == "array":
+            assert schema["maxItems"] < 9  # Or a small model goes on with the list until its tokens end.
             return list(map(any_of, schema.get("prefixItems") or [schema["items"]] * schema["minItems"]))
         return (
             any_of(chance.choice(schema["anyOf"]))

@@ -85,7 +85,8 @@ def reply_schema(canvas: Canvas) -> dict[str, Any]:
     if checkers:
         parts = [{"enum": checkers}, {"const": NOTHING}, {"enum": menders}]
         rounds = {"enum": list(range(1, MOST_ROUNDS + 1))}
-        choices.append(action("conditional", operators={"type": "array", "prefixItems": parts, "minItems": 3}))
+        three = {"type": "array", "prefixItems": parts, "minItems": 3, "maxItems": 3}
+        choices.append(action("conditional", operators=three))
         choices.append(action("loop", operators=several([*checkers, *menders], 1, 3), count=rounds))
     # It would take a complete flow apart again, and it needs time to put back a solver, a checker and Format.
     if used and needs and canvas.turns_left > 5:
