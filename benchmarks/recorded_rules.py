@@ -13,7 +13,6 @@ from collections import Counter
 from pathlib import Path
 
 from onward import Rulebook
-from onward.rules.evidence.traces import read_tools
 
 COLUMNS = ("errors", "caught", "caught_by_rules", "identical_repeats", "other_repeats", "good", "blocked")
 
@@ -50,7 +49,6 @@ def main():
     parser.add_argument("--folds", type=int, default=5)
     options = parser.parse_args()
     episodes = [json.loads(line) for line in options.calls.read_text().splitlines()]
-    tools = read_tools(options.tools) if options.tools else []
     designs = {
         "no rules": [([], episodes)],
         f"{options.folds} folds by task": by_task(episodes, options.folds),
@@ -66,7 +64,7 @@ def main():
     print("|---" * (len(COLUMNS) + 1) + "|")
     rules = {}
     for name, splits in designs.items():
-        sums, rules[name] = held_out(splits, tools)
+        sums, rules[name] = held_out(splits, options.tools)
         print(f"| {name} | {' | '.join(str(sums[column]) for column in COLUMNS)} |", flush=True)
     for name, learned in rules.items():
         for sentence, times in learned.most_common():

@@ -12,7 +12,6 @@ from onward.cli.options import option
 from onward.errors import UsageError
 
 if TYPE_CHECKING:
-    from onward.rules.graph.operators import Operator
     from onward.rules.rulebook import Rulebook
 
 app = typer.Typer(help="Read, teach and govern rulebooks.", no_args_is_help=True, rich_markup_mode=None)
@@ -90,7 +89,7 @@ def learn(
             book.set_policy(book.policy.with_error_pattern(error_pattern))
         learned = book.learn(
             source,
-            tools=_read(tools),
+            tools=tools,
             model=settings,
             canary=served_by(canary) if canary else None,
             progress=display,
@@ -112,7 +111,7 @@ def replay(
 
     with _opened(name) as book:
         with Display() as display:
-            trial = book.test(source, tools=_read(tools), error_pattern=error_pattern, progress=display)
+            trial = book.test(source, tools=tools, error_pattern=error_pattern, progress=display)
         rulebooks.print_trial(book, trial, as_json)
 
 
@@ -214,9 +213,3 @@ def _opened(name: str, *, create: bool = False) -> Iterator["Rulebook"]:
             if is_new:
                 book.delete()
             raise
-
-
-def _read(tools: Path | None) -> list["Operator"]:
-    from onward.rules.evidence.traces import read_tools
-
-    return read_tools(tools) if tools else []

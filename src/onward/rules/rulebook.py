@@ -14,7 +14,7 @@ from onward.journal.runs import Journal
 from onward.progress import Progress
 from onward.rules import commit
 from onward.rules.contents import IN_USE, Contents, Entry
-from onward.rules.evidence.traces import Recording, read_episodes
+from onward.rules.evidence.traces import Recording, read_episodes, read_tools
 from onward.rules.evidence.trial import Trial, trial
 from onward.rules.grammar.policy import Policy
 from onward.rules.grammar.rules import Method
@@ -145,17 +145,20 @@ class Rulebook:
         self,
         episodes: Episodes | None = None,
         *,
-        tools: Iterable[Operator] = (),
+        tools: PathLike | None = None,
         model: "ModelLike | ModelSettings | None" = None,
         canary: "Sandbox | None" = None,
         progress: Progress | None = None,
     ) -> "Learned":
-        """From `episodes`, a JSON Lines file or its records, or else from the calls that were recorded."""
+        """From `episodes`, a JSON Lines file or its records, or else from the calls that were recorded.
+
+        `tools` is a JSON file with the tools' schemas.
+        """
         from onward.rules.learn import Learning
 
         progress = progress or Progress()
-        recording = self._read(episodes, progress)
-        operators = [*recording.operators.values(), *tools]
+        recording = self._read(episodes, tools, progress)
+        operators = list(recording.operators.values())
         if model is None:
             return Learning(self._shelf, recording.traces, operators, None, canary).run()
         from onward.rules.generate.model import consulting
@@ -167,13 +170,13 @@ class Rulebook:
         self,
         episodes: Episodes | None = None,
         *,
-        tools: Iterable[Operator] = (),
+        tools: PathLike | None = None,
         error_pattern: str | None = None,
         progress: Progress | None = None,
     ) -> Trial:
         """What the active rules would have done to these episodes. Nothing is learned or recorded."""
-        recording, contents = self._read(episodes, progress or Progress()), self._contents
-        operators = contents.operators | recording.operators | {operator.name: operator for operator in tools}
+        recording, contents = self._read(episodes, tools, progress or Progress()), self._contents
+        operators = contents.operators | recording.operators
         policy = contents.policy.with_error_pattern(error_pattern) if error_pattern else contents.policy
         return trial(recording.traces, Graph(operators, contents.graph.rules), policy)
 
@@ -229,11 +232,13 @@ class Rulebook:
         self.learn()
         self._shelf.set_learned_through(last)
 
-    def _read(self, episodes: Episodes | None, progress: Progress) -> Recording:
+    def _read(self, episodes: Episodes | None, tools: PathLike | None, progress: Progress) -> Recording:
+        described = {each.name: each for each in read_tools(Path(tools))} if tools else {}
         if episodes is None:
             self._recorder.flush()
-            return Recording(self._shelf.episodes())
+            return Recording(self._shelf.episodes(), described)
         recording = read_episodes(Path(episodes) if isinstance(episodes, str | os.PathLike) else episodes)
+        recording.operators |= described
         for clause in recording.skipped.clauses():
             progress.warn(f"Skipped: {clause}.")
         return recording
