@@ -29,6 +29,20 @@ RAY = {
     "RAY_health_check_period_ms": "1000",
 }
 ADDRESS = "127.0.0.1:6379"
+HEAD = ["-m", "ray.scripts.scripts", "start", "--block", "--head", "--port=6379", "--include-dashboard=false"]
+HEAD += ["--node-ip-address=127.0.0.1", "--num-cpus=2", f"--object-store-memory={100 << 20}"]
+# With the setting that keeps Ray on loopback, `ray start` makes only heads. Its own test clusters add nodes like this.
+SECOND = f"""
+import signal
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+given = dict(gcs_address={ADDRESS!r}, node_ip_address="127.0.0.1", num_cpus=2, object_store_memory=100 << 20)
+any_ports = dict(min_worker_port=0, max_worker_port=0, node_manager_port=0, dashboard_agent_listen_port=0)
+node = Node(RayParams(**given, **any_ports))
+print("runtime started", flush=True)
+signal.pause()
+"""
 BENCH = """
 import os, sys, time
 assert os.path.getsize("data.bin") == 20 << 20 and not os.path.exists(".env") and os.environ["GIVEN"] == "yes"
@@ -55,11 +69,10 @@ def in_a_namespace(module, *arguments):
     return done.stdout
 
 
-def start_node(folder, name, unseen, *flags):
+def start_node(folder, name, unseen, *arguments):
     """It cannot see the folder `unseen`, and has a home of its own, so it shares no disk with the run."""
     home = write(folder / name, {"ray_bootstrap_config.yaml": "{}"})
-    command = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", unseen, sys.executable, "-m", "ray.scripts.scripts", "start"]
-    command += ["--block", "--node-ip-address=127.0.0.1", "--num-cpus=2", f"--object-store-memory={100 << 20}", *flags]
+    command = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", unseen, sys.executable, *arguments]
     with (home / "log").open("w") as log:
         env = os.environ | {"HOME": str(home), "ONWARD_HOME": str(home / "onward")}
         node = psutil.Popen(command, env=env, cwd=home, stdout=log, stderr=log)
@@ -87,8 +100,8 @@ def two_nodes(folder, experiments=24):
     files = {"bench.py": BENCH, ".gitignore": "data.bin\n.env\n", "data.bin": bytes(20 << 20), ".env": "KEY=1"}
     root = commit(write(folder / "driver/my projé", files))
     os.environ["ONWARD_HOME"] = str(folder / "driver/onward")
-    start_node(folder, "head", folder / "driver", "--head", "--port=6379", "--include-dashboard=false")
-    progress = Killer(start_node(folder, "second", folder / "driver", f"--address={ADDRESS}"), experiments // 2, folder)
+    start_node(folder, "head", folder / "driver", *HEAD)
+    progress = Killer(start_node(folder, "second", folder / "driver", "-c", SECOND), experiments // 2, folder)
     report = onward.optimize(
         root,
         run=f"{PYTHON} bench.py",

@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -34,19 +35,21 @@ def test_the_packing_is_refused_for_the_least_overlap_and_kept_for_a_real_gain(c
 
 
 @pytest.mark.parametrize(
-    ("name", "path", "wrong"),
+    ("name", "path", "wrong", "said"),
     [
-        ("aggregation", "aggregate.py", "def report(orders):\n    return {}\n"),
-        ("compiled", "blur.c", "void blur() {}\n"),
+        ("aggregation", "aggregate.py", "def report(orders):\n    return {}\n", "--check"),
+        ("compiled", "blur.c", "void blur() {}\n", "is wrong"),
     ],
 )
-def test_a_fast_wrong_answer_fails_the_check(copy, name, path, wrong):
+def test_a_fast_wrong_answer_fails(copy, name, path, wrong, said):
     (experiment,) = tried(copy(name), path, wrong, self_check=False)
     assert experiment.verdict == "failed"
-    assert "--check" in experiment.reason
+    assert said in experiment.reason
 
 
 def test_the_tuner_runs_on_real_data_with_no_model(copy):
-    report = optimize(copy("tuning"), model="none", experiments=2)
+    # The sandbox can write no bytecode, so without this every evaluation might compile the libraries anew.
+    subprocess.run([sys.executable, "-c", "import train"], cwd=(root := copy("tuning")), check=True)
+    report = optimize(root, model="none", experiments=2)
     assert 0 < report.best <= report.baseline < 0.3
     assert len({each.value for each in report.experiments}) == 2

@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -49,6 +49,7 @@ def connected(settings: OptimizeSettings, env: Mapping[str, str]) -> Iterator[di
                 raise Paused(f"Nothing answers at {address}. Start the cluster, or correct --cluster.")
             own |= _ON_LOOPBACK if is_loopback(_as_url(address)) else {}
         stack.enter_context(_set(own))
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray tells of a dead node there, where --json goes.
         stack.enter_context(_driver(address))
         yield variables
 
