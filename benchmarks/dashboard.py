@@ -6,26 +6,29 @@ python -m benchmarks.dashboard
 import os
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 from statistics import median
 
 import onward
 from onward.testing import ScriptedModel
 from tests.agent.test_memory import TASK, page, pages
-from tests.projects import SETTINGS, TOY, solver, write
-from tests.summaries import with_summaries
+from tests.projects import TOY, solver, write
+from tests.summaries import faithful
 from tests.ui.browsing import chromium, serving
 
 
 def agent(steps):
-    model = ScriptedModel(with_summaries([*pages(steps - 1), "Done."]))
-    return onward.Agent(model, [page], context_tokens=8000, max_steps=steps).run(TASK).run
+    model = ScriptedModel([*pages(steps - 1), "Done."])
+    summariser = ScriptedModel(lambda request: faithful(request.messages[0].text))
+    return onward.Agent(model, [page], summary_model=summariser, context_tokens=8000, max_steps=steps).run(TASK).run
 
 
 def optimize(steps):
-    toy = write(Path(tempfile.mkdtemp(dir=os.environ["ONWARD_HOME"] + "/..")), TOY)
+    toy = write(Path(f"toy {steps}"), TOY)
     model = ScriptedModel([solver(100 - n / 100 if n % 50 == 0 else 200 + n) for n in range(1, steps + 1)])
-    return onward.optimize(toy, model=model, **SETTINGS | {"experiments": steps, "plateau": 0}).run
+    settings = {"run": "sed -n 's/^COST = /cost: /p' solver.py", "metric": "cost", "minimize": True, "plateau": 0}
+    return onward.optimize(toy, model=model, edit="solver.py", experiments=steps, self_check=False, **settings).run
 
 
 def seconds(browser, url):
@@ -38,7 +41,7 @@ def seconds(browser, url):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         os.environ["ONWARD_HOME"] = f"{folder}/home"
         runs = {job.__name__: (job(50), job(5000)) for job in (agent, optimize)}
         with serving() as url, chromium() as browser:
