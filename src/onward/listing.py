@@ -10,6 +10,7 @@ from onward.jobs.optimize.report import Report
 from onward.journal.curves import Curve
 from onward.journal.ledger import Ledger
 from onward.journal.records import Run, Usage
+from onward.journal.results import Result
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 
@@ -25,10 +26,11 @@ class Line:
     """With what the evaluations reported."""
 
     @classmethod
-    def of(cls, journal: Journal, run: Run) -> "Line":
+    def of(cls, journal: Journal, run: Run, known: Result | None = None) -> "Line":
+        """A result that is `known` is not read again."""
         transcript = Transcript(journal.database, run.id)
         usage, evaluations = transcript.usage(), Ledger(journal.database, run.id).cost_usd()
-        result, gain = _progress(journal, run) if run.job == "optimize" else (_result(journal, run), "")
+        result, gain = _progress(journal, run, known) if run.job == "optimize" else (_result(journal, run), "")
         cost = (usage + Usage(cost_usd=evaluations or None)).cost_usd
         return cls(run, one_line(_subject(run) or transcript.task() or run.job, 200), result, gain, usage, cost)
 
@@ -46,12 +48,12 @@ def _subject(run: Run) -> str:
     return str(run.settings.get("question") or run.settings.get("task") or "")
 
 
-def _progress(journal: Journal, run: Run) -> tuple[str, str]:
+def _progress(journal: Journal, run: Run, known: Result | None) -> tuple[str, str]:
     unsure = ""
     if run.status == "finished" and (closing := run.facts.get("closing")):
         baseline, best = closing["baseline"], closing["best"]
     else:
-        report = Report.of(journal, run)
+        report = known if isinstance(known, Report) else Report.of(journal, run)
         baseline, best, unsure = report.baseline, report.best, ", provisionally" * report.provisional
     if baseline is None or best is None:
         return "", ""

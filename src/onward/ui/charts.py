@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import ClassVar, NamedTuple
 
@@ -23,10 +24,17 @@ class Scale:
 
     def __call__(self, value: float) -> float:
         """What lies outside goes to the edge."""
-        warp: Callable[[float], float] = math.log if self.log else lambda each: each / 2  # Or a span may overflow.
-        span = warp(self.high) - warp(self.low)
-        share = (warp(min(max(value, self.low), self.high)) - warp(self.low)) / span if span else 0.5
-        return round(self.start + share * (self.end - self.start), 1)
+        low, span = self._warped
+        inside = self.low if value < self.low else self.high if value > self.high else value
+        share = (self._warp(inside) - low) / span if span else 0.5
+        return round(10 * (self.start + share * (self.end - self.start))) / 10
+
+    def _warp(self, value: float) -> float:
+        return math.log(value) if self.log else value / 2  # Or a span may overflow.
+
+    @cached_property
+    def _warped(self) -> tuple[float, float]:
+        return self._warp(self.low), self._warp(self.high) - self._warp(self.low)
 
     def ticks(self, about: int, whole: bool = False) -> list[tuple[float, str]]:
         if self.log:

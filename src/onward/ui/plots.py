@@ -108,8 +108,8 @@ def _usual(experiments: Sequence[Experiment], levels: Sequence[XY]) -> list[floa
     """The discarded values, without those so far out that they would flatten the rest."""
     values = sorted(each.value for each in experiments if each.value is not None and each.verdict == "discarded")
     middle = [value for _, value in levels] + values[len(values) // 4 : len(values) * 3 // 4]
-    reach = max(middle) - min(middle)
-    return [each for each in values if not reach or min(middle) - reach <= each <= max(middle) + reach]
+    low, high = min(middle), max(middle)
+    return [each for each in values if low == high or low - (high - low) <= each <= high + (high - low)]
 
 
 def _kind(each: Experiment) -> str:

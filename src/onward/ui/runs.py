@@ -42,7 +42,7 @@ def one_run(visit: Visit, alone: bool = False) -> Page:
     return Page(
         f"jobs/{job}",
         run=run,
-        line=Line.of(journal, run),
+        line=Line.of(journal, run, result),
         calls=calls,
         unit=unit,
         prompts=plots.prompts(sizes, full, unit),
