@@ -34,7 +34,9 @@ def optimize(steps):
 def seconds(browser, url):
     """In a new context, so that nothing is cached."""
     with browser.new_context() as context:
-        tab, started = context.new_page(), time.perf_counter()
+        tab = context.new_page()
+        tab.wait_for_timeout(700)  # Until the last tab's process has ended, and this one's has started.
+        started = time.perf_counter()
         assert tab.goto(url).ok
         tab.evaluate("new Promise(drawn => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
         return time.perf_counter() - started
