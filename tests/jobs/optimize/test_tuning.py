@@ -72,6 +72,14 @@ def test_with_no_model_it_is_a_tuner_whose_values_are_applied_and_start_the_next
     assert git(toy, "status", "--porcelain") == "?? onward-params.json\n"
 
 
+def test_with_nothing_to_edit_the_prompt_speaks_of_no_editable_files(toy):
+    model = ScriptedModel([hint(params={"x": 3})])
+    tune(toy, run=BOWL, param=SPACE, model=model, experiments=1)
+
+    (request,) = model.requests
+    assert "edit" not in "".join(each.shown for each in request.messages).lower()
+
+
 def test_values_reach_the_command_as_text_wherever_they_stand(toy):
     values = ["plain", "it's $(touch a) `b`", '"; exit 3; \\', "* {v}"]
     show = "import os, sys\nassert sys.argv[1:] == [f'<{os.environ[\"v\"]}>'] * 5, sys.argv\n"

@@ -45,7 +45,7 @@ def reference(lab: Lab, reader: Reader, tokens: int) -> str:
         return sections if len(sections) == len(paths) else []
 
     sections = all_of(editable, tokens)
-    if not sections:
+    if editable and not sections:
         # What the model has lately read is shown afresh, so that it need not read it for every experiment.
         sections = _within(_excerpts(lab, reader), tokens // 2)
         listing = "\n".join(_outline(lab, path) for path in editable[:_MOST_FILES])
