@@ -65,6 +65,16 @@ def test_the_model_sees_the_goal_the_best_code_its_notes_and_the_log(toy):
     assert model.requests[1].messages[:3] == model.requests[2].messages[:3]
 
 
+@pytest.mark.parametrize("printed", ["", "METRIC memory=7", "the loss diverged"])
+def test_the_card_repeats_the_last_result_only_for_what_its_log_adds(toy, printed):
+    model = ScriptedModel([solver(150, f"print({printed!r})\n"), solver(160)])
+    optimize(toy, model, experiments=2)
+
+    card = prompt(model.requests[-1]).rpartition("Latest:")[2]
+    assert card.count("discarded at 150") == 1 + bool(printed)
+    assert printed in card
+
+
 def test_an_experiment_that_left_the_card_can_be_searched_and_read(toy):
     script = [solver(101, hypothesis="unroll the quokka loop"), *(solver(102 + n) for n in range(17))]
     lookups = [call("history", query='"quokka" AND (NEAR'), call("history", number=1), call("history", number=99)]

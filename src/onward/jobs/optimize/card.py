@@ -1,6 +1,7 @@
 """The card: a digest of the run whose size does not depend on the run's length."""
 
 import heapq
+import re
 from itertools import islice
 from statistics import median
 
@@ -14,6 +15,7 @@ from onward.memory.tokens import text_tokens
 
 _LATEST, _KEPT, _DEAD_ENDS, _HOT, _UNDER_WAY, _TRIALS = 5, 3, 10, 6, 8, 5
 _NOTES_CHARS, _PATCH_CHARS, _LOG_CHARS, _FAILURE_CHARS = 800, 700, 400, 1600
+_WIDTH = 100
 
 
 def card(lab: Lab, tokens: int) -> str:
@@ -23,7 +25,7 @@ def card(lab: Lab, tokens: int) -> str:
     return text
 
 
-def line(experiment: Experiment, width: int = 100) -> str:
+def line(experiment: Experiment, width: int = _WIDTH) -> str:
     value = "" if experiment.value is None else f" at {figure(experiment.value)}"
     hypothesis, reason = one_line(experiment.hypothesis, width), one_line(experiment.reason, width)
     return f"{experiment.number}. {experiment.verdict}{value}: {hypothesis} ({reason})"
@@ -79,7 +81,16 @@ def _card(lab: Lab, scale: float) -> str:
             ("Latest", [line(each) for each in latest]),
             ("Being evaluated", [one_line(each.hypothesis, 80) for each in under_way]),
         ],
-        last=result(lab, latest[-1], scale) if latest else "",
+        last=result(lab, latest[-1], scale) if latest and _has_more_than_its_line(lab, latest[-1]) else "",
+    )
+
+
+def _has_more_than_its_line(lab: Lab, experiment: Experiment) -> bool:
+    """Most logs hold only the line with the metric."""
+    if experiment.value is None or experiment.verdict == "failed" or len(experiment.reason) > _WIDTH:
+        return True
+    return not re.fullmatch(
+        rf"(METRIC )?{re.escape(lab.plan.settings.metric)}[=:] *\S+", lab.ledger.log(experiment).strip()
     )
 
 
