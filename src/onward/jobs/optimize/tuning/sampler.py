@@ -18,6 +18,13 @@ _BEST, _LATEST = 25, 100
 _GUIDED_DRAWS, _BLIND_DRAWS, _MOST_LISTED = 4, 200, 100_000
 
 
+class _Shared(dict[str, BaseDistribution]):
+    """Optuna copies each added trial deeply, which took longer than TPE itself. Distributions never change."""
+
+    def __deepcopy__(self, memo: object) -> "_Shared":
+        return self
+
+
 def next_point(trials: Trials, narrowed: Mapping[str, str], under_way: Sequence[Point], seed: int) -> Point | None:
     """One that is new and in no region of failures. If the narrowed ranges hold none, the declared ones serve."""
     busy, chance = {tuple(each.values()) for each in under_way}, random.Random(seed)
@@ -50,7 +57,9 @@ def _guided(
     for point, state, score in shown:
         if all(point[name] in each for name, each in choices.items()):
             own = {name: each if point[name] in domains[name] else _only(point[name]) for name, each in space.items()}
-            study.add_trial(optuna.create_trial(state=state, value=score, params=dict(point), distributions=own))
+            trial = optuna.create_trial(state=state, value=score, params=dict(point), distributions=own)
+            trial.distributions = _Shared(own)
+            study.add_trial(trial)
     study.ask()
     (asked,) = study.get_trials(deepcopy=False)[-1:]
     while drawn := study.sampler.sample_relative(study, asked, free):
