@@ -46,6 +46,22 @@ def test_the_sub_agent_keeps_one_conversation_and_spends_from_the_runs_budget(re
     assert 0 < repair.roles["librarian"].total_tokens <= repair.usage.total_tokens <= 5000
 
 
+@pytest.mark.parametrize(
+    ("files", "settings", "is_offered"),
+    [
+        ({}, {}, False),
+        ({}, {"librarian_model": ScriptedModel([])}, True),
+        ({"long name.py": "x = 1\n" * 4000}, {}, True),
+        ({f"part{n}.py": "" for n in range(20)}, {}, True),
+    ],
+)
+def test_optimize_offers_the_librarian_unless_the_project_is_tiny(toy, files, settings, is_offered):
+    write(toy, files)
+    model = ScriptedModel([edit("solver.py", "100", "101")])
+    optimize(toy, model, experiments=1, **settings)
+    assert ("find_code" in [each.name for each in model.requests[0].tools]) == is_offered
+
+
 @pytest.mark.slow
 def test_optimize_finds_its_way_in_a_repository_far_larger_than_a_prompt(toy):
     filler = {

@@ -61,6 +61,10 @@ class Store:
         rows = (row.split("\t", 1) for row in fields(self.git("ls-tree", "-r", "-z", tree)))
         return {path: Entry(about[:6], about.split()[2]) for about, path in rows}
 
+    def size(self, tree: str) -> int:
+        """The bytes in all its files."""
+        return sum(int(row.split(None, 4)[3]) for row in fields(self.git("ls-tree", "-r", "-z", "-l", tree)))
+
     def changes(self, old: str, new: str) -> dict[str, Entry]:
         """The files that `new` has added or changed. No candidate deletes a file of the snapshot."""
         rows = (

@@ -116,6 +116,16 @@ def test_the_model_proposes_points_and_narrows_ranges_between_the_samplers_trial
     assert request_tokens(model.requests[-1]) < 1.5 * request_tokens(model.requests[1])
 
 
+@pytest.mark.parametrize("workers", [1, 3])
+def test_with_nothing_to_edit_the_model_is_asked_ever_more_rarely(toy, workers):
+    model = ScriptedModel(lambda _: hint(ranges={"n": "1..20"}))
+
+    report = tune(toy, model=model, run=BOWL, param=SPACE, experiments=62, workers=workers, sandbox=False)
+
+    turns = [each.number for each in report.experiments if each.source == "model"]
+    assert turns == [1, 11, 21, 31, 46] if workers == 1 else 4 <= len(turns) <= 6
+
+
 def test_edits_and_values_build_on_each_other(toy):
     write(toy, {"bench.py": "import os, solver\nprint(f'METRIC cost={solver.COST + int(os.environ[\"n\"])}')\n"})
     rigged = call("run_experiment", hypothesis="rig", edits=[{"path": "onward-params.json", "content": "{}"}])

@@ -73,16 +73,18 @@ def _card(lab: Lab, scale: float) -> str:
         notes=clip(state.notes, max(int(_NOTES_CHARS * scale), 200), head=1),
         lists=[
             *(_tuning(lab, scale) if settings.param else ()),
-            ("Kept earlier", [f"{each.number}. {one_line(each.hypothesis, 80)}" for each in kept]),
-            (
-                "Earlier dead ends (`history` has all)",
-                [f"{each.number}. {each.verdict}: {one_line(each.hypothesis, 80)}" for each in reversed(dead_ends)],
-            ),
+            ("Kept earlier", [_brief(each) for each in kept]),
+            ("Earlier dead ends (`history` has all)", [_brief(each) for each in reversed(dead_ends)]),
             ("Latest", [line(each) for each in latest]),
             ("Being evaluated", [one_line(each.hypothesis, 80) for each in under_way]),
         ],
         last=result(lab, latest[-1], scale) if latest and _has_more_than_its_line(lab, latest[-1]) else "",
     )
+
+
+def _brief(experiment: Experiment) -> str:
+    """Its list says whether it was kept. One that failed may still be a good idea."""
+    return f"{experiment.number}. {'failed: ' * (experiment.verdict == 'failed')}{one_line(experiment.hypothesis, 80)}"
 
 
 def _has_more_than_its_line(lab: Lab, experiment: Experiment) -> bool:

@@ -29,6 +29,7 @@ _UNDER_WAY = "It is being evaluated. A later card will have its verdict."
 _MOST_IDLE_STEPS = 50
 _MOST_REFUSALS = 25
 _MOST_FOUND = 8
+_TINY_FILES, _TINY_BYTES = 20, 20_000
 
 
 class OptimizeJob:
@@ -36,9 +37,8 @@ class OptimizeJob:
         self._lab, self._crew, self._schedule, self._turns = lab, crew, schedule, turns
         self._state = lab.state
         self._settings = settings = lab.plan.settings
-        self._reader = Reader(
-            lab.project, lambda: lab.state.base, (lab.session.budget.ceiling - FIXED_TOKENS) // 5, lab.finder
-        )
+        most_read = (lab.session.budget.ceiling - FIXED_TOKENS) // 5
+        self._reader = Reader(lab.project, lambda: lab.state.base, most_read, None if _is_tiny(lab) else lab.finder)
         self._first_step = self._idle_since = lab.session.transcript.steps_so_far()
         self._profiled: str | None = None
         self.instructions = render(__package__, "instructions", edits=bool(settings.edit), params=bool(settings.param))
@@ -119,3 +119,11 @@ class OptimizeJob:
         if refusals >= _MOST_REFUSALS and steps > self._first_step:
             return f"the last {refusals} experiments were refused"
         return None
+
+
+def _is_tiny(lab: Lab) -> bool:
+    """A few reads then show all of the project, and `find_code` would only lengthen each prompt."""
+    project = lab.project
+    if lab.session.models.librarian or len(project.snapshot) > _TINY_FILES:
+        return False
+    return project.store.size(project.original) <= _TINY_BYTES

@@ -9,7 +9,8 @@ from onward.jobs.optimize.schedule import Schedule
 from onward.journal.records import Experiment
 
 ALL_TRIED = "every setting has been tried or ruled out"
-_SAMPLED_BETWEEN_EDITS, _SAMPLED_BETWEEN_HINTS = 2, 9
+_SAMPLED_BETWEEN_EDITS = 2
+_LEAST_HINT_GAP = 10
 
 
 class Turns:
@@ -58,6 +59,10 @@ class Turns:
     def _is_models_turn(self) -> bool:
         """It goes first, since it often knows where to start."""
         state = self._lab.state
-        ideas = len(state.ideas) + sum(each.source != "sampler" for each in state.under_way)
-        between = _SAMPLED_BETWEEN_EDITS if self._lab.plan.settings.edit else _SAMPLED_BETWEEN_HINTS
-        return state.proposed - ideas >= between * ideas
+        under_way = [number for number, each in state.pending.items() if each.draft.source != "sampler"]
+        if self._lab.plan.settings.edit:
+            ideas = len(state.ideas) + len(under_way)
+            return state.proposed - ideas >= _SAMPLED_BETWEEN_EDITS * ideas
+        # All that it has to go by is the best trials, and those change ever more slowly.
+        latest = max([*under_way, *(each.number for each in state.ideas[-1:])], default=None)
+        return latest is None or state.proposed + 1 - latest >= max(_LEAST_HINT_GAP, latest // 2)
