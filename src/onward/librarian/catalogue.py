@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import sqlite3
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -17,6 +16,7 @@ from onward.librarian import tree
 from onward.librarian.chunks import digest
 from onward.librarian.index import FORMAT, CodeIndex
 from onward.progress import Progress
+from onward.search.damage import rebuilding
 from onward.settings import home
 from onward.syntax.languages import PACKAGES
 from onward.workspace.git import PRIVATE, git
@@ -46,15 +46,7 @@ class Catalogue:
         """`use` gets the index as the files are now, and each file's digest. Nobody else changes it meanwhile."""
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._lock, FileLock(self._path.with_suffix(".lock")):
-            try:
-                return use(*self._refreshed())
-            except sqlite3.DatabaseError as error:
-                if not error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                    raise
-            self._drop()
-            for damaged in self._folder.glob(f"{self._path.name}*"):
-                damaged.unlink()
-            return use(*self._refreshed())
+            return rebuilding(self._path, lambda: use(*self._refreshed()), self._drop)
 
     def _drop(self) -> None:
         if self._index:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ from onward.formats.figures import count
 from onward.formats.folders import signature
 from onward.formats.text import encodable
 from onward.progress import Progress
+from onward.search.damage import rebuilding
 from onward.search.index import FORMAT, Index
 from onward.settings import home
 
@@ -31,14 +31,7 @@ def indexed(root: Path, progress: Progress) -> tuple[Index, dict[str, str]]:
     progress.doing("Looking for documents")
     files, problems, others = _files(root)
     with FileLock(path.with_suffix(".lock")):
-        try:
-            index, read = _refreshed(Index(path), files, progress)
-        except sqlite3.DatabaseError as error:
-            if not error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-                raise
-            for damaged in path.parent.glob(f"{path.name}*"):
-                damaged.unlink()
-            index, read = _refreshed(Index(path), files, progress)
+        index, read = rebuilding(path, lambda: _refreshed(Index(path), files, progress))
 
     problems |= {name: note for name, (_, note) in index.origins().items() if note}
     for name, note in sorted(problems.items())[:_MOST_NAMED]:
