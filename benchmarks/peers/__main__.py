@@ -27,9 +27,8 @@ def main(python, folder, parts):
     for part in (each for each in parts if each not in [done["part"] for done in read(results)]):
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["ONWARD_HOME"] = f"{scratch}/onward"
-            rows = import_module(f"benchmarks.peers.{part}").measure(
-                Arena(os.path.abspath(shutil.which(python) or python), Path(scratch))
-            )
+            arena = Arena(os.path.abspath(shutil.which(python) or python), Path(scratch), folder / f"{part}.jsonl")
+            rows = import_module(f"benchmarks.peers.{part}").measure(arena)
         add(results, {"part": part, "rows": rows})
     print(f"| | {' | '.join(COLUMNS)} |\n{'|---' * (len(COLUMNS) + 1)}|")
     for result in sorted(read(results), key=lambda each: PARTS.index(each["part"])):

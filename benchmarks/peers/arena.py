@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onward
-from benchmarks.results import read
+from benchmarks.results import add, read
 from tests.projects import write
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -33,6 +33,13 @@ class Task:
 class Arena:
     python: str
     scratch: Path
+    runs: Path
+    """The file of this part's finished runs."""
+
+    def once(self, name, work, *arguments, **options):
+        """What `work` returns for this arena, unless it is known from before an interruption."""
+        known = next((each for each in read(self.runs) if each["name"] == name), None)
+        return (known or add(self.runs, {"name": name, "result": work(self, *arguments, **options)}))["result"]
 
     def copy(self, example):
         return Path(shutil.copytree(EXAMPLES / example, self.folder() / example))

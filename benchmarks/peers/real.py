@@ -16,7 +16,8 @@ from onward.progress import Progress
 from onward.settings import ModelSettings
 from tests.provider import Provider, Refusal
 
-SECONDS, WINDOW = 240, 8192
+ROUNDS, SECONDS, WINDOW = 3, 240, 8192
+WHOLE = "OpenEvolve with whole rewrites"
 
 
 def relay(model):
@@ -36,7 +37,7 @@ def relay(model):
 
 
 def best_of(arena, contender, **config):
-    """The folder with its best program, and the replies that it got in the time that it took."""
+    """The folder with its best program, and the number of replies that it got, and the seconds that it took."""
     root = arena.copy("aggregation")
     with (
         open_model(ModelSettings(model=EMBEDDED), WINDOW, Progress()) as model,
@@ -49,7 +50,7 @@ def best_of(arena, contender, **config):
             task = Task(root, "aggregate.py", GOAL)
             _, evaluations = arena.rival(contender, task, server, 1000, SECONDS, config=config)
             (root / "aggregate.py").write_text(max(evaluations, key=lambda each: each["combined_score"])["code"])
-        return root, f"{len(server.counts)} in {time.monotonic() - started:.0f} s"
+        return root, len(server.counts), time.monotonic() - started
 
 
 def speed_up(root, original):
@@ -62,13 +63,26 @@ def speed_up(root, original):
     return median(seconds(original) / seconds(root) for _ in range(3))
 
 
+def one_run(arena, contender, **config):
+    root, replies, seconds = best_of(arena, contender, **config)
+    code = (root / "aggregate.py").read_text()
+    return {"speed_up": speed_up(root, arena.copy("aggregation")), "replies": replies, "seconds": seconds, "code": code}
+
+
 def measure(arena):
-    original, found = arena.copy("aggregation"), {each: best_of(arena, each) for each in ["Onward", *RIVALS]}
-    whole, replies = best_of(arena, "OpenEvolve", diff_based_evolution=False)
+    arms = {each: (each, {}) for each in ["Onward", *RIVALS]} | {WHOLE: ("OpenEvolve", {"diff_based_evolution": False})}
+    runs = {name: [] for name in arms}
+    for number in range(1, ROUNDS + 1):
+        for name, (contender, config) in arms.items():
+            runs[name].append(arena.once(f"{name} {number}", one_run, contender, **config))
+
+    def cells(form):
+        return {name: ", ".join(form.format(**each) for each in its) for name, its in runs.items()}
+
+    gains, replies = cells("{speed_up:.1f}×"), cells("{replies}")
+    whole = {"OpenEvolve": f"{gains.pop(WHOLE)}; {replies.pop(WHOLE)}"}
     return {
-        f"Checked speed-up with the real model, in {SECONDS} s": {
-            name: f"{speed_up(root, original):.1f}×" for name, (root, _) in found.items()
-        },
-        "Replies that it got": {name: str(replies) for name, (_, replies) in found.items()},
-        "The same two, with whole rewrites for diffs": {"OpenEvolve": f"{speed_up(whole, original):.1f}×, {replies}"},
+        f"Checked speed-up with the real model, in {ROUNDS} runs of {SECONDS} s": gains,
+        "Replies in those runs": replies,
+        "The same two, with whole rewrites for diffs": whole,
     }

@@ -22,7 +22,7 @@ from onward.jobs.optimize.tuning.params import Choice, parse
 from onward.testing import call
 from tests.provider import Provider
 
-SEEDS, EXPERIMENTS = 10, 60
+SEEDS, EXPERIMENTS = 40, 60
 SPECS = tomllib.loads((EXAMPLES / "tuning/onward.toml").read_text())["optimize"]["param"]
 PARAMS = parse(SPECS)
 SCORE = runpy.run_path(EXAMPLES / "tuning/train.py")["score"]
@@ -93,32 +93,33 @@ def stateless_totals(experiments):
     return server.totals
 
 
+def one_split(arena, split):
+    """The held-out losses, the evaluations that each had, and the tokens."""
+    report, totals = by_onward(arena, split)
+    points = {"ours": report.params or START, "theirs": by_tpe(split, report.evaluations), "start": START}
+    return {
+        **{name: score(tuple(point[each] for each in PARAMS), split, holdout=True) for name, point in points.items()},
+        "evaluations": report.evaluations,
+        "tokens": tokens(totals),
+        "stateless": tokens(stateless_totals(report.experiments)),
+    }
+
+
 def measure(arena):
-    ours, theirs, start, evaluations, spent = [], [], [], [], {"Onward": 0, "Stateless loop": 0}
-    for split in range(SEEDS):
-        report, totals = by_onward(arena, split)
-        for losses, point in (
-            (ours, report.params or START),
-            (theirs, by_tpe(split, report.evaluations)),
-            (start, START),
-        ):
-            losses.append(score(tuple(point[name] for name in PARAMS), split, holdout=True))
-        evaluations.append(report.evaluations)
-        spent["Onward"] += tokens(totals)
-        spent["Stateless loop"] += tokens(stateless_totals(report.experiments))
-    fewer = spent["Stateless loop"] / spent["Onward"]
-    gaps = [one - other for one, other in zip(ours, theirs, strict=True)]
+    runs = [arena.once(f"split {split}", one_split, split) for split in range(SEEDS)]
+    mean = {name: fmean(each[name] for each in runs) for name in runs[0]}
+    gaps = [each["ours"] - each["theirs"] for each in runs]
     margin = stats.t.ppf(0.975, SEEDS - 1) * stdev(gaps) / SEEDS**0.5
     return {
-        f"Held-out log loss from {fmean(start):.4f}, after {fmean(evaluations):.0f} evaluations": {
-            "Onward": f"{fmean(ours):.4f}",
-            "Optuna": f"{fmean(theirs):.4f}",
+        f"Held-out log loss from {mean['start']:.4f}, after {mean['evaluations']:.0f} evaluations": {
+            "Onward": f"{mean['ours']:.4f}",
+            "Optuna": f"{mean['theirs']:.4f}",
         },
         f"Onward's less Optuna's, with its 95% interval over {SEEDS} seeds": {
             "Onward": f"{fmean(gaps):+.4f} ± {margin:.4f}"
         },
         "Tokens for one of those runs": {
-            "Onward": f"{spent['Onward'] / SEEDS / 1000:.0f}k",
-            "Stateless loop": f"{spent['Stateless loop'] / SEEDS / 1000:.0f}k ({fewer:.1f}×)",
+            "Onward": f"{mean['tokens'] / 1000:.1f}k",
+            "Stateless loop": f"{mean['stateless'] / 1000:.0f}k ({mean['stateless'] / mean['tokens']:.1f}×)",
         },
     }
