@@ -154,10 +154,10 @@ def test_settings_that_keep_failing_become_a_rule_and_are_not_tried_again(toy):
     run = f"test {{mode}} != broken && {BOWL}"
     model = ScriptedModel(lambda _: hint(params={"mode": "broken", "n": len(model.requests)}))
 
-    report = tune(toy, model=model, run=run, param=[*SPACE, "mode=a,broken"], experiments=42, sandbox=False)
+    report = tune(toy, model=model, run=run, param=[*SPACE, "mode=a,broken"], experiments=47, sandbox=False)
 
     assert report.ruled_out == ["mode = broken"]
-    assert re.fullmatch(r"All \d+ experiments with mode = broken have failed\.", report.experiments[40].reason)
+    assert re.fullmatch(r"All \d+ experiments with mode = broken have failed\.", report.experiments[45].reason)
     assert "failed" not in verdicts(report)[21:] or verdicts(report)[:21].count("failed") < 3
     assert "Ruled out, as it kept failing: mode = broken." in cli("show", report.run).stdout
 
