@@ -118,7 +118,9 @@ def test_a_director_is_trained_and_then_designs_a_flow(terse, tmp_path, provider
     assert sorted(os.listdir("my adapter")) == ["adapter_config.json", "adapter_model.safetensors"]
     assert weights(tmp_path / "my adapter").abs().max() > 0
     assert command("show", json=True) == found | {"seconds": pytest.approx(found["seconds"], abs=1)}
-    assert "--director local:" in command("show")
+    shown = command("show")
+    assert "--director local:" in shown
+    assert all(row in shown for row in ("baseline", "step 1, warm start", "step 3, GRPO"))
 
     for segment in lines(tmp_path / "all.jsonl"):
         own = [token for token, is_own in zip(segment["token_ids"], segment["mask"], strict=True) if is_own]

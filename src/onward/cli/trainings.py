@@ -7,7 +7,7 @@ from statistics import fmean
 from onward.cli.output import print_table, say
 from onward.cli.reports import how_to_go_on, in_words, print_roles, status_line
 from onward.formats.figures import count, duration, figure
-from onward.training.report import UNTRAINED, Training
+from onward.training.report import Training
 
 _FLAGS = {"director": "--director", "researcher": "--model", "summarizer": "--summary-model"}
 _BARS = "▁▂▃▄▅▆▇█"
@@ -25,7 +25,7 @@ def print_training(training: Training) -> None:
     if training.evaluations:
         say(f"\nOn {count(len(training.evaluations[0].figures), 'held-out example')}:")
         rows = [
-            [each.phase if each.phase == UNTRAINED else f"step {each.step}, {each.phase}"]
+            [f"step {each.step}, {each.phase}" if each.step else each.phase]
             + [figure(each.means.get(name), 3) for name in training.before]
             for each in training.evaluations
         ]

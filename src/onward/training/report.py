@@ -10,7 +10,7 @@ from onward.journal.records import Run
 from onward.journal.results import Result
 from onward.journal.runs import Journal
 
-UNTRAINED, WARM_START, GRPO = "untrained", "warm start", "GRPO"
+BASELINE, WARM_START, GRPO = "baseline", "warm start", "GRPO"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from onward.formats.figures import duration
 from onward.journal.curves import Curve, Figures, Point
 from onward.training.course import Classroom, Course, Lesson, Phase
 from onward.training.plan import Plan
-from onward.training.report import UNTRAINED, in_words
+from onward.training.report import BASELINE, in_words
 from onward.training.segments import advantages
 
 _MARGIN = 1.3
@@ -78,7 +78,7 @@ class Trainer:
             return
         if self._step > self._saved:
             self._save()
-        phase = self._points[-1].phase if self._points else UNTRAINED
+        phase = self._points[-1].phase if self._points else BASELINE
         point = self._measured(self._step, True, phase, lambda: self._room.team.together(self._course.evaluate))
         self._session.progress.note(
             f"Held out, {f'after {phase}' if self._step else 'before training'}: {in_words(point.means)}"
