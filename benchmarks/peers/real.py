@@ -16,7 +16,7 @@ from onward.progress import Progress
 from onward.settings import ModelSettings
 from tests.provider import Provider, Refusal
 
-ROUNDS, SECONDS, WINDOW = 3, 240, 8192
+ROUNDS, SECONDS, WINDOW = 2, 400, 8192
 WHOLE = "OpenEvolve with whole rewrites"
 
 
@@ -85,4 +85,5 @@ def measure(arena):
         f"Checked speed-up with the real model, in {ROUNDS} runs of {SECONDS} s": gains,
         "Replies in those runs": replies,
         "The same two, with whole rewrites for diffs": whole,
+        "Seconds, with the baseline and the final measurement": {"Onward": cells("{seconds:.0f}")["Onward"]},
     }
