@@ -48,6 +48,17 @@ def test_no_coefficient_is_negative_and_none_could_be_improved(rows):
     assert (abs(slopes[found > 1e-9]) < 1e-3).all()
 
 
+@pytest.mark.parametrize("calls_in_the_longest_sample", [1, 10, 100, 1000])
+def test_a_fit_is_judged_alike_however_often_quick_calls_were_repeated(calls_in_the_longest_sample):
+    noise = random.Random(0)
+    calls = [(1, each.uncached, each.cached, each.output) for each in calibrate._shapes(4000)]
+    joules = numpy.dot(calls, TRUE)
+    repeats = numpy.ceil(joules.min() * calls_in_the_longest_sample / joules).astype(int)
+    counts = [tuple(numpy.multiply(*each)) for each in zip(calls, repeats, strict=True)]
+    assert fit([Sample(each, numpy.dot(each, TRUE) * noise.gauss(1, 0.05)) for each in counts]).r_squared > 0.9
+    assert fit([Sample(each, noise.gauss(0, 1)) for each in counts]).r_squared < 0.5
+
+
 def test_rapl_counts_each_joule_once_and_survives_a_wrap(powercap):
     names = {"intel-rapl:0": "package-0", "intel-rapl:0:0": "core", "intel-rapl:0:1": "dram", "intel-rapl:1": "psys"}
     for folder, name in (names | {"intel-rapl-mmio:0": "package-0"}).items():

@@ -21,6 +21,7 @@ class Sample:
 class Fit:
     coefficients: tuple[float, ...]
     r_squared: float
+    """Of the joules for one call. Samples of quick calls all last about as long, so their totals hardly differ."""
     error: float
     """The median relative error on a sample when it is left out of the fit."""
 
@@ -29,14 +30,18 @@ def fit(samples: Sequence[Sample]) -> Fit:
     counts = numpy.array([each.counts for each in samples], dtype=float)
     joules = numpy.array([each.joules for each in samples])
     best = _least_squares(counts, joules)
-    spread = float(((joules - joules.mean()) ** 2).sum())
     unseen = [
         row @ _least_squares(numpy.delete(counts, number, 0), numpy.delete(joules, number))
         for number, row in enumerate(counts)
     ]
     errors = abs(joules - unseen) / numpy.maximum(abs(joules), 1e-9)
-    r_squared = 1 - float(((joules - counts @ best) ** 2).sum()) / spread if spread else 0.0
-    return Fit(tuple(map(float, best)), r_squared, float(numpy.median(errors)))
+    calls = numpy.maximum(counts[:, 0], 1)
+    return Fit(tuple(map(float, best)), _r_squared(joules / calls, counts @ best / calls), float(numpy.median(errors)))
+
+
+def _r_squared(read: Array, fitted: Array) -> float:
+    spread = float(((read - read.mean()) ** 2).sum())
+    return 1 - float(((read - fitted) ** 2).sum()) / spread if spread else 0.0
 
 
 def _least_squares(counts: Array, joules: Array) -> Array:
