@@ -16,7 +16,7 @@ from onward.progress import Progress
 from onward.settings import ModelSettings
 from tests.provider import Provider, Refusal
 
-ROUNDS, SECONDS, WINDOW = 2, 400, 8192
+ROUNDS, SECONDS, WINDOW = 1, 720, 8192
 WHOLE = "OpenEvolve with whole rewrites"
 
 
@@ -82,8 +82,8 @@ def measure(arena):
     gains, replies = cells("{speed_up:.1f}×"), cells("{replies}")
     whole = {"OpenEvolve": f"{gains.pop(WHOLE)}; {replies.pop(WHOLE)}"}
     return {
-        f"Checked speed-up with the real model, in {ROUNDS} runs of {SECONDS} s": gains,
-        "Replies in those runs": replies,
+        f"Checked speed-up with the real model, in {SECONDS} s": gains,
+        "Replies in that time": replies,
         "The same two, with whole rewrites for diffs": whole,
         "Seconds, with the baseline and the final measurement": {"Onward": cells("{seconds:.0f}")["Onward"]},
     }
