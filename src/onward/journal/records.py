@@ -311,6 +311,10 @@ class Details:
     """With the time to lay out its sandbox."""
     build: "Details | None" = None
     node: str | None = None
+    in_duet: bool = False
+    """Whether it shared a core with the other half of its pair. Its value then means nothing without that half's."""
+    cases: Mapping[str, float] | None = None
+    """The result that it printed for each case."""
 
     writes: Sequence[str] = ()
     """The kinds of file that it wrote. This and the next two are noted only for the baseline."""
