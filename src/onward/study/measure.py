@@ -161,7 +161,14 @@ class Measurer:
         raise self._outage(evaluation, [f"{label}/{attempt}" for attempt in range(_TRIES)])
 
     def pair(
-        self, label: str, experiment: int | None, candidate: str, trusted: str, tries: int = 1, command: Command = "run"
+        self,
+        label: str,
+        experiment: int | None,
+        candidate: str,
+        trusted: str,
+        tries: int = 1,
+        command: Command = "run",
+        duet: bool = False,
     ) -> tuple[float, float]:
         """The metrics of two trees on one seed. A coin decides which goes first, so that drift cancels.
 

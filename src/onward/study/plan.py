@@ -12,6 +12,7 @@ from onward.journal.records import Details, Evaluation, OutputComparison, Replay
 from onward.runs.budget import Budget
 from onward.study.comparison import FEWEST_PAIRS
 from onward.study.cost import Cost
+from onward.study.duet import Pairing
 from onward.study.evaluate import BaselineProfile
 from onward.study.final_rule import HOLDOUT_PAIRS, TAIL_RUNS
 from onward.study.keep_rule import EXACT_PAIRS, Evidence, pairs_to_confirm, pairs_to_keep
@@ -46,6 +47,21 @@ class Baseline:
     outputs: OutputComparison | None = None
     replay: Replay | None = None
     """These two say what can be compared, if the metric is a cost."""
+    pairing: Pairing = Pairing()
+
+    @property
+    def duet(self) -> bool:
+        """Whether pairs may share a core. Only the ratio of a duet's two values means anything."""
+        return self.pairing.duet
+
+    @property
+    def pair_noise(self) -> float | None:
+        """The standard deviation of a pair's log ratio, in the chosen way, if it was measured."""
+        return self.pairing.noise
+
+    def allows_duet(self, *solo_runs: Evaluation) -> bool:
+        """Whether the tree that made these runs may be one half of a duet."""
+        return self.duet
 
     @property
     def values(self) -> list[float]:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import AnyStr
 
 import psutil
 
@@ -308,6 +309,20 @@ class SandboxSession:
             warming=self._warming,
             stopping=sandbox.stopping,
         )
+
+    @property
+    def folder(self) -> Path:
+        """Where the files that commands write to the project land."""
+        return self._layout.folder
+
+    def placed(self, output: AnyStr) -> AnyStr:
+        """Without the paths of this session's own copy and temporary folder, so that it equals another session's."""
+        for own, usual in ((self.folder, self._sandbox.project.root), (self._sandbox.scratch, Path("/tmp"))):
+            if isinstance(output, bytes):
+                output = output.replace(bytes(own), bytes(usual))
+            else:
+                output = output.replace(str(own), str(usual))
+        return output
 
     def written(self) -> set[str]:
         """The files of the project that commands have made, changed or deleted."""
