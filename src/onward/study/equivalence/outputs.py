@@ -229,9 +229,11 @@ class OutputComparer:
             return self._captured(session, outcome)
 
     def _captured(self, session: SandboxSession, outcome: CommandResult) -> CapturedRun:
-        sandbox = self._launcher.sandbox
-        editable = sandbox.project.editable_paths(sandbox.project.original)
-        return CapturedRun(outcome, transcript.read_results(sandbox.layout.folder, session.written(), editable))
+        project = self._launcher.sandbox.project
+        editable = project.editable_paths(project.original)
+        files = transcript.read_results(session.folder, session.written(), editable)
+        outcome = replace(outcome, stdout=session.placed(outcome.stdout), stderr=session.placed(outcome.stderr))
+        return CapturedRun(outcome, {path: session.placed(data) for path, data in files.items()})
 
     def _outputs(
         self, known: KnownVariation, first: CapturedRun, second: CapturedRun, most_alike: int = 0
@@ -242,26 +244,19 @@ class OutputComparer:
         return self._output(known, first, left_out), self._output(known, second, left_out)
 
     def _output(self, known: KnownVariation, run: CapturedRun, left_out: set[str]) -> Output:
-        sandbox, settings = self._launcher.sandbox, self._settings
+        settings = self._settings
         sources = {
-            stream: transcript.printed_lines(stream, self._placed(text), bool(known.calibrates))
+            stream: transcript.printed_lines(stream, text, bool(known.calibrates))
             for stream, text in ((STDOUT, run.outcome.stdout), (STDERR, run.outcome.stderr))
         }
         for path, data in run.files.items():
             if path not in left_out and _general(path) not in known.measured:
-                text = data.replace(bytes(sandbox.layout.folder), bytes(sandbox.project.root))
-                lines = transcript.file_lines(".json" if path == settings.metric_file else path, text)
+                lines = transcript.file_lines(".json" if path == settings.metric_file else path, data)
                 sources.setdefault(_kind(path) if _kind(path) in known.renamed else path, []).extend(lines)
         names = {settings.metric, "cost_usd", *(each.name for each in settings.requirements)}
         names |= {name.rpartition(".")[2] for name in names}
         is_exact = known.metric_ratio in (1, None) and not settings.is_about_speed
         return Output(sources, self._metric(run), frozenset(names - {""}), is_exact)
-
-    def _placed(self, text: str) -> str:
-        """Each worker has its own copy of the project, and its own temporary folder."""
-        sandbox = self._launcher.sandbox
-        text = text.replace(str(sandbox.layout.folder), str(sandbox.project.root))
-        return text.replace(str(sandbox.scratch), "/tmp")
 
     def _quantity(self, run: CapturedRun) -> Quantity | None:
         outcome, settings = run.outcome, self._settings
