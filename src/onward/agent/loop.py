@@ -8,12 +8,13 @@ The graph's state is only a cursor. Everything else is in the journal, so a run 
 
 import json
 import sys
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import TypedDict
 
 from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
 
 from onward.agent.guarded import GuardedTools, for_job
 from onward.agent.job import Job
@@ -39,6 +40,7 @@ _NO_TEXT = "the model kept sending empty replies"
 _REFUSED = "the model refused"
 """How such a reason begins."""
 STUCK = "the model kept repeating a call that fails"
+_PAUSED = "the caller has what it waited for"
 _EMPTY = "Your reply was empty. Go on with the task, or give your answer."
 _ANOTHER_IDEA = "Your last reply was refused. Drop what you were about to try, and go on with a different idea."
 _CUT_SHORT = "This call was interrupted, and may or may not have taken effect. Check before you repeat it."
@@ -46,6 +48,10 @@ _CUT_SHORT = "This call was interrupted, and may or may not have taken effect. C
 
 class Cursor(TypedDict):
     stop: str | None
+
+
+def _never() -> bool:
+    return False
 
 
 class AgentLoop:
@@ -70,9 +76,10 @@ class AgentLoop:
         self._closing: str | None = None
         if not self._can_go_on(schemas):
             self._prompter.reopen()
+        self._until: Callable[[], bool] = _never
+        self._graph = self._compiled()
 
-    def run(self) -> str:
-        """Go on until something says stop, and return the reason."""
+    def _compiled(self) -> CompiledStateGraph[Cursor]:
         graph = StateGraph(Cursor)
         graph.add_node("reason", self.reason)
         graph.add_node("tools", self.tools)
@@ -81,15 +88,27 @@ class AgentLoop:
         graph.add_conditional_edges("reason", lambda state: END if state["stop"] else "tools")
         graph.add_edge("tools", "check")
         graph.add_conditional_edges("check", lambda state: END if state["stop"] else "reason")
+        return graph.compile()
+
+    def run(self) -> str:
+        """The whole job, with its closing step. Returns the reason why it stopped."""
         budget = self._session.budget
         budget.reserving = self._job.closing is not None
-        with closing(self._recall):
-            stop = str(graph.compile().invoke(Cursor(stop=None), {"recursion_limit": sys.maxsize})["stop"])
+        with closing(self):
+            stop = self.advance()
             is_open = not self._job.stop_reason() and not stop.startswith(_REFUSED)
             if self._job.closing and is_open and budget.has_steps_after(self._steps - 1):
                 self._closing = self._job.closing
                 self.check(self.tools(self.reason(Cursor(stop=None))))
         return stop
+
+    def advance(self, until: Callable[[], bool] = _never) -> str:
+        """Take steps until something says stop, or `until` holds after one. It can be called again to go on."""
+        self._until = until
+        return str(self._graph.invoke(Cursor(stop=None), {"recursion_limit": sys.maxsize})["stop"])
+
+    def close(self) -> None:
+        self._recall.close()
 
     def reason(self, state: Cursor) -> Cursor:
         self._session.require_disk_space()
@@ -140,7 +159,8 @@ class AgentLoop:
             self._rules.learn()
             stop = stop or (STUCK if self._rules.stuck else None)
         spent = not self._session.budget.has_steps_after(self._steps)
-        return Cursor(stop=stop or self._job.stop_reason() or ("--max-steps is reached" if spent else None))
+        stop = stop or self._job.stop_reason() or ("--max-steps is reached" if spent else None)
+        return Cursor(stop=stop or (_PAUSED if self._until() else None))
 
     def recall(self, call: ToolCall, query: str = "", step: int | None = None, start: int = 0) -> str:
         for exchange in self._transcript.exchanges(self._recall.last):
@@ -212,12 +232,23 @@ def _is_empty(reply: Message) -> bool:
     return not reply.tool_calls and not reply.text.strip()
 
 
-def run_job(
-    job: Job, session: Session, scaffold: Scaffold | None = None, *, has_result: Callable[[], bool] = lambda: False
-) -> str:
-    """One of Onward's own jobs, under its rulebook. A run that refusals have left with no result fails."""
-    with for_job(session, job.tools) as rules:
-        reason = AgentLoop(job, session, rules, scaffold).run()
-    if reason.startswith((_REFUSED, _NO_TEXT)) and session.run.parent_id is None and not has_result():
-        raise OnwardError(f"There is no result, since {reason}. Reword the task, or resume with another --model.")
+@contextmanager
+def open_loop(job: Job, session: Session, scaffold: Scaffold | None = None) -> Iterator[AgentLoop]:
+    """For one of Onward's own jobs, under its rulebook."""
+    with for_job(session, job.tools) as rules, closing(AgentLoop(job, session, rules, scaffold)) as loop:
+        yield loop
+
+
+def run_job(job: Job, session: Session, scaffold: Scaffold | None = None) -> str:
+    """From start to end. Returns the reason why it stopped."""
+    with open_loop(job, session, scaffold) as loop:
+        reason = loop.run()
+    if session.run.parent_id is None:
+        require_replies(reason)
     return reason
+
+
+def require_replies(reason: str) -> None:
+    """A run fails if the `reason` for its stop is that the model only refused, or said nothing."""
+    if reason.startswith((_REFUSED, _NO_TEXT)):
+        raise OnwardError(f"There is no result, since {reason}. Reword the task, or resume with another --model.")

@@ -7,11 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onward.agent.loop import NO_TOOL_CALLS, run_job
 from onward.config.optimize import OptimizeSettings
 from onward.config.project_file import Consent
 from onward.config.settings import USER
-from onward.errors import OnwardError, UsageError
+from onward.errors import UsageError
 from onward.jobs.editing import EditingContext, open_editing
 from onward.journal.records import Run
 from onward.journal.runs import Journal
@@ -20,9 +19,9 @@ from onward.models.protocol import ModelInfo
 from onward.models.providers import Given, ModelLike, NoModel
 from onward.models.tokens import text_tokens
 from onward.progress import Progress
-from onward.proposers.model.job import FIXED_TOKENS, NO_EXPERIMENTS, ModelProposer
-from onward.proposers.model.scaffold import scaffold
-from onward.proposers.turns import Turns
+from onward.proposers.model.job import FIXED_TOKENS
+from onward.proposers.model.proposer import open_model_proposer
+from onward.proposers.turns import free_proposers, take_turns
 from onward.runs.lifecycle import JobRunner
 from onward.study.opening import project_folder, snapshot_for_study, study_settings
 from onward.study.report import Report
@@ -95,13 +94,7 @@ class OptimizeRunner(JobRunner[OptimizeSettings, Report]):
 
 def _experiment(study: Study, context: EditingContext) -> str:
     """Returns the reason why the experiments ended."""
-    turns = Turns(study)
-    reason = turns.play_on() or "no proposer has a candidate"
-    if study.settings.has_model:
-        study.profile()
-        model = ModelProposer(study, turns, context.session, context.finder)
-        small = scaffold(study, context.session, model.tools[0].schema, model.leads)
-        reason = run_job(model, context.session, small, has_result=lambda: bool(study.state.proposed))
-    if reason in (NO_TOOL_CALLS, NO_EXPERIMENTS) and not study.state.proposed:
-        raise OnwardError(f"No experiment was made: {reason}. Try --tool-calls prompted, or a stronger model.")
-    return reason
+    if not study.settings.has_model:
+        return take_turns(study, free_proposers())
+    with open_model_proposer(study, context.session, context.finder) as model:
+        return take_turns(study, [*free_proposers(), model])

@@ -211,7 +211,7 @@ class Experiment:
     key: str | None = None
     """Given by whoever submitted it. A second submission with this key is not judged again."""
     source: str = "model"
-    """Who proposed it: user, model, branch (the model, on a branch), or a key of `PROPOSERS`."""
+    """Who proposed it: user, model, branch (the model, on a branch), sampler or combination."""
     """`branch` is the model too, building on another candidate than the best."""
     params: Mapping[str, int | float | str] = field(default_factory=dict)
     ranges: Mapping[str, str] = field(default_factory=dict)

@@ -18,7 +18,12 @@ class Combiner:
     def __init__(self) -> None:
         self._in_vain: set[tuple[str, tuple[int, ...]]] = set()
 
-    def propose(self, study: Study) -> Candidate | None:
+    def take_turn(self, study: Study) -> bool:
+        if candidate := self._next(study):
+            study.submit(candidate)
+        return candidate is not None
+
+    def _next(self, study: Study) -> Candidate | None:
         """A win on another line goes alone. Near misses go together, once a plateau shows that ideas are scarce."""
         state = study.state
         if not state.plateau:
@@ -52,5 +57,5 @@ class Combiner:
             return None
         ideas = "; ".join(f"{each.number}. {one_line(each.hypothesis, 80)}" for each in joined)
         numbers = [each.number for each in joined]
-        candidate = Candidate(f"Combine the best code with {ideas}", combines=numbers)
+        candidate = Candidate(f"Combine the best code with {ideas}", combines=numbers, source="combination")
         return None if study.drafts.of(candidate)[0].reason else candidate

@@ -2,7 +2,6 @@
 
 from typing import Protocol
 
-from onward.study.drafts import Candidate
 from onward.study.study import Study
 
 
@@ -11,7 +10,7 @@ class Exhausted(Exception):
 
 
 class Proposer(Protocol):
-    """Suggests experiments from what the study knows. It keeps nothing that a resumed run would miss."""
+    """A client of a study. It keeps nothing that a resumed run would miss."""
 
-    def propose(self, study: Study) -> Candidate | None:
-        """The next candidate, or `None` to leave the turn to others."""
+    def take_turn(self, study: Study) -> bool:
+        """A worker is free: give it a candidate with `study.submit`, or return `False` to leave the turn to others."""

@@ -15,14 +15,15 @@ _LEAST_HINT_GAP = 10
 class Sampler:
     """The proposer for --param."""
 
-    def propose(self, study: Study) -> Candidate | None:
+    def take_turn(self, study: Study) -> bool:
         settings = study.settings
         if not settings.param or (settings.has_model and _is_models_turn(study)):
-            return None
+            return False
         if (point := draw(study, {})) is not None:
-            return Candidate(in_words(point), params=point)
+            study.submit(Candidate(in_words(point), params=point, source="sampler"))
+            return True
         if settings.has_model and settings.edit:
-            return None
+            return False
         raise Exhausted("every setting has been tried or ruled out")
 
 

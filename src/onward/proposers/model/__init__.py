@@ -1,1 +1,1 @@
-"""The built-in model as a proposer: its prompt and its tools."""
+"""The built-in model as a proposer: its turn, its prompt and its tools."""

@@ -18,7 +18,6 @@ from onward.librarian.reading import Reader
 from onward.models.tokens import text_tokens
 from onward.proposers.model.reference import reference
 from onward.proposers.sampler import draw
-from onward.proposers.turns import Turns
 from onward.study import card
 from onward.study.drafts import Candidate
 from onward.study.study import Study
@@ -36,16 +35,17 @@ _CONSIDERED, _LEADS = 30, 5
 _TINY_FILES, _TINY_BYTES = 20, 20_000
 
 
-class ModelProposer(Job):
+class ExperimentJob(Job):
     """A job for the agent loop, whose `run_experiment` tool submits to the study."""
 
-    def __init__(self, study: Study, turns: Turns, session: Session, finder: Finder | None) -> None:
-        self._study, self._turns, self._session, self._finder = study, turns, session, finder
+    def __init__(self, study: Study, session: Session, finder: Finder | None) -> None:
+        self._study, self._session, self._finder = study, session, finder
         self._state, self._settings = study.state, (settings := study.settings)
         most_read = (session.budget.ceiling - FIXED_TOKENS) // 5
         needs_no_search = not session.models.librarian and _is_tiny(study.project)
         self._reader = Reader(study.project, lambda: study.state.base, most_read, None if needs_no_search else finder)
         self._first_step = self._idle_since = session.transcript.steps_so_far()
+        self.submitted = 0
         self.instructions = render(__package__, "instructions", edits=bool(settings.edit), params=bool(settings.param))
         longest = duration(study.plan.longest_seconds)
         self.task = render(__package__, "task", settings=settings, longest=longest, compares=study.plan.compares)
@@ -65,7 +65,7 @@ class ModelProposer(Job):
     ) -> str:
         study = self._study
         if not study.knows(call.key):  # Else it was cut short later.
-            if reason := self._turns.limit_reached(paid=True):
+            if reason := study.limit_reached(paid=True):
                 raise ToolError(f"Not run: {reason}.")
             if ranges and not edits and not values:
                 with suppress(KeyError, ValueError):  # The study says what is wrong with them.
@@ -73,9 +73,9 @@ class ModelProposer(Job):
             study.submit(
                 Candidate(hypothesis, edits, params=values, ranges=ranges, notes=notes, source="model"), call.key
             )
+            self.submitted += 1
             self._idle_since = self._session.transcript.steps_so_far()
-        self._turns.play_on()
-        study.profile()
+        study.wait_for_a_worker()
         experiment = study.state.by_key.get(call.key)
         return card.result(study.ledger, experiment) if experiment else _UNDER_WAY
 
@@ -102,7 +102,7 @@ class ModelProposer(Job):
         return text
 
     def stop_reason(self) -> str | None:
-        if reason := self._turns.limit_reached():
+        if reason := self._study.limit_reached():
             return reason
         steps = self._session.transcript.steps_so_far()
         if steps - self._idle_since >= _MOST_IDLE_STEPS:
