@@ -5,6 +5,7 @@ import os
 import py_compile
 import random
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
@@ -13,6 +14,8 @@ import onward
 from onward.config.optimize import OptimizeSettings
 from onward.errors import OnwardError, UsageError
 from onward.study.comparison import PairedTest
+from onward.study.evaluator_files import Roles
+from onward.study.imports import CODE
 from onward.study.sides import benchmark_files
 from onward.workspace.revisions import store_revisions
 from onward.workspace.store import PLAIN, Store, TreeEntry
@@ -186,6 +189,8 @@ def test_revisions_have_their_own_large_files_submodules_and_line_endings(root, 
         ("python go.py", None, "lib.py ?go.py ?prompt.txt ?bench/a.py ?tests/b.py", "go.py prompt.txt bench/a.py"),
         ("python runner.py", None, "runner.py setup.py", ""),
         ("python job.py", None, "job.py ?bench/later.py", ""),
+        ("python job.py", None, "job.py lib.py", ""),
+        ("python bench.py", None, "bench.py lib.py gen.py", "bench.py gen.py"),
     ],
 )
 def test_the_benchmark_is_told_from_the_program(run, check, files, expected):
@@ -195,9 +200,10 @@ def test_the_benchmark_is_told_from_the_program(run, check, files, expected):
         return {name.lstrip("+?"): TreeEntry(PLAIN, "") for name in files.split() if name[0] not in marks}
 
     settings = OptimizeSettings(run=run, check=check, metric="x", direction="minimize", edit="**")
-    script = "import core, score\nopen('prompt.txt'), glob('data/*')\n"
-    found = benchmark_files((having("+?"), having("?")), having(""), settings, ".", lambda _: script)
-    assert found == set(expected.split())
+    script = "import lib, gen, tool.core, score\nopen('prompt.txt'), glob('data/*')\nprint('x:', 1)"
+    texts = {path: script if path.split("/")[-1][:-3] in run else "" for path in having("") if CODE.search(path)}
+    roles = Roles(Path(), having(""), texts, settings)
+    assert benchmark_files(roles, having("+?"), having("?"), having("")) == set(expected.split())
 
 
 def verdicts(draw, trials=1000, min_gain=0):

@@ -1,21 +1,24 @@
-"""Tells the files that judge a candidate from the program that they judge, so that a wide --edit leaves them out.
+"""Tells the files that judge a program from the program itself. Studies and `onward compare` both ask here.
 
-A mistake one way lets a candidate ease its own benchmark, and the other way keeps it from the code that matters.
-So the user is told what is left out, and an exact name in --edit always opens a file.
+A mistake one way lets a change ease its own benchmark, and the other way hides the code that matters. So the user is
+told what was taken for the evaluator, and can overrule it.
 """
 
 import glob
 import re
-from pathlib import PurePosixPath
+from collections.abc import Collection, Mapping
+from pathlib import Path, PurePosixPath
 
 from onward.config.optimize import OptimizeSettings
 from onward.errors import UsageError
 from onward.formats.text import one_line
 from onward.progress import Progress
+from onward.study.commands import words
 from onward.study.imports import CODE, RECIPES, Imports, module_of
 from onward.study.protection import Protection
 from onward.syntax.symbols import symbols
 from onward.workspace.project import Project
+from onward.workspace.store import Store, TreeEntry
 from onward.workspace.testfiles import is_benchmark, is_test
 
 _MATERIAL = re.compile(
@@ -23,9 +26,13 @@ _MATERIAL = re.compile(
     r"|fixtures?|inputs?|(test)?cases|data(sets?|gen)?|gen(erate|erators?)?|harness)(?![a-z])"
 )
 _HARNESS = re.compile(r"(?i)(?<![a-z])(measure\w*|tim(er|ing)s?|eval\w*|scor(er?|ing)|judge|grader?|verify)(?![a-z])")
+_LAUNCHER = re.compile(
+    r"(?i)(?<![a-z])(run(ner)?|driver|metrics?|time(it)?|perf(ormance)?|speed|profil\w+|check\w*|validate)(?![a-z])"
+)
+_PYTEST = re.compile(r"(^|/)(conftest\.py|\.?pytest\.ini)$")
 _MAKER = re.compile(r"_|gen|make|random|synth|sample|create")
 _TOOL = re.compile(r"\b(go test|cargo bench|timeit|hyperfine|py\.?test|asv|vitest)\b|^time ", re.MULTILINE)
-_TABLE = re.compile(r"\.(csv|tsv|jsonl|parquet|np[yz]|dat|in|out)$")
+_TABLE = re.compile(r"\.(csv|tsv|jsonl|parquet|np[yz]|dat|in|out)$|(?<![a-z])samples?(?![a-z])")
 _CLOCK = re.compile(r"\b(perf_counter|process_time|monotonic|time\.time|default_timer|hrtime|now|clock)[\w.]*\(")
 _OUTPUT = re.compile(r"(?i)print|echo|puts|console\.|write|dump|cout")
 
@@ -37,14 +44,11 @@ def without_evaluator(
     editable = project.editable_paths(project.original) if settings.changes_code else []
     if not editable:
         return settings, ()
-    protection, roles = Protection(project, settings), _Roles(project, settings)
-    # If no code would be left, the program lies in `benchmarks/`, say, or is the very file that prints the metric.
-    for suspects in (roles.of_the_evaluator(), roles.measuring, roles.measuring if roles.has_more_code else set()):
-        closed = [each for each in editable if protection.covers(each) or each in suspects]
-        closed = [each for each in closed if not protection.is_named(each)]
-        left = set(editable) - set(closed)
-        if any(CODE.search(path) or path in roles.program or protection.is_named(path) for path in left):
-            break
+    protection, roles = Protection(project, settings), Roles.of(project.root, project.store, project.snapshot, settings)
+    named = set(filter(protection.is_named, editable))
+    covered = set(filter(protection.covers, editable)) - named
+    closed = sorted(covered | roles.evaluator(set(editable) - covered, opened=named))
+    left = set(editable) - set(closed)
     open_evaluators = tuple(sorted(path for path in left if path in roles.measuring or path in roles.checks))
     if not closed:
         return settings, open_evaluators
@@ -57,14 +61,19 @@ def without_evaluator(
     return settings.model_copy(update={"edit": edit}), open_evaluators
 
 
-class _Roles:
-    """What each file of the snapshot is to the user's commands."""
+class Roles:
+    """What each file is to the user's commands. `texts` has the code among the `paths`, which start at `folder`."""
 
-    def __init__(self, project: Project, settings: OptimizeSettings) -> None:
-        code = {path: entry for path, entry in project.snapshot.items() if CODE.search(path) or path in RECIPES}
-        self._texts = {path: file.data.decode(errors="replace") for path, file in project.store.load(code)}
-        self._paths, self._settings = project.snapshot.keys(), settings
-        self._imports = imports = Imports(project.root, self._paths, self._texts)
+    @classmethod
+    def of(cls, folder: Path, store: Store, files: Mapping[str, TreeEntry], settings: OptimizeSettings) -> "Roles":
+        code = store.load({path: entry for path, entry in files.items() if CODE.search(path) or path in RECIPES})
+        return cls(folder, files.keys(), {path: file.data.decode(errors="replace") for path, file in code}, settings)
+
+    def __init__(
+        self, folder: Path, paths: Collection[str], texts: Mapping[str, str], settings: OptimizeSettings
+    ) -> None:
+        self._paths, self._texts, self._settings = paths, texts, settings
+        self._imports = imports = Imports(folder, paths, texts)
         run = imports.spelled_out(f"{settings.build or ''}\n{settings.run}")
         self._check = imports.spelled_out(f"{settings.check or ''}\n{settings.holdout or ''}")
         self._tests = set(filter(is_test, self._texts))
@@ -83,9 +92,38 @@ class _Roles:
         self.material = self._material(used)
         """What that code needs beside the program, such as inputs."""
         self.program = imports.reached(used - self.material, lambda path: path not in self.measuring)
-        self.has_more_code = any(map(CODE.search, self.program))
+        given = "\n".join(filter(None, [settings.run, settings.check]))
+        self.named = imports.scripts(given) | {word.partition("::")[0] for word in words(given)}.intersection(paths)
+        """The files that --run and --check name themselves."""
+        self.used = self.named.union(named, *map(imports.of_file, self.named))
+        """Those, and what they name in turn."""
 
-    def of_the_evaluator(self) -> set[str]:
+    def evaluator(self, among: Collection[str], opened: Collection[str] = (), *, doubtful: bool = True) -> set[str]:
+        """Those of the files `among` that judge the rest. The `opened` are program, as the user has said.
+
+        A `doubtful` file is used like part of the evaluator, but has a name such as `job.py` or `config.yaml`.
+        """
+        has_more_code = any(map(CODE.search, self.program))
+        # If no code would be left, the program lies in `benchmarks/`, say, or is the very file that prints the metric.
+        for suspects in (self._suspects(), self.measuring, self.measuring if has_more_code else set()):
+            found = {path for path in suspects.intersection(among) if doubtful or self._is_named_so(path)}
+            left = set(among) - found
+            if opened or any(CODE.search(path) or path in self.program for path in left):
+                break
+        return found.difference(opened)
+
+    def stands_alone(self, path: str) -> bool:
+        """Whether it takes the measurement, but of no other file as far as its name and its text show."""
+        if path not in self.measuring or is_benchmark(path) or is_test(path):
+            return False
+        others = {part.partition(".")[0] for each in self._texts if each != path for part in each.split("/")}
+        return others.isdisjoint(re.findall(r"\w+", self._texts[path])) and not self._imports.of_file(path)
+
+    def _is_named_so(self, path: str) -> bool:
+        is_harness = (path in self.measuring or path in self.checks) and _is_named_like_a_harness(path)
+        return is_harness or is_benchmark(path) or is_test(path) or bool(_PYTEST.search(path)) or _is_material(path)
+
+    def _suspects(self) -> set[str]:
         imports, measured = self._imports, self.program & self._texts.keys()
 
         def is_a_helper(path: str) -> bool:
@@ -99,7 +137,8 @@ class _Roles:
             used = imports.of_file(path)
             helpers.update(filter(is_a_helper if used & measured or not is_test(path) else _is_material, used))
         found = imports.reached(helpers - self.program, is_a_helper) | self.measuring | self.checks
-        return found.union(filter(is_benchmark, self._paths)).difference(self.program).union(self._tests)
+        tests = (path for path in self._paths if is_test(path) or _PYTEST.search(path))
+        return found.union(filter(is_benchmark, self._paths), tests).difference(self.program).union(self._tests)
 
     def _printers(self, scripts: set[str]) -> set[str]:
         """If a tool or a benchmark gives the metric, a line elsewhere that looks alike is the program's own."""
@@ -113,11 +152,12 @@ class _Roles:
     def _is_a_driver(self, script: str) -> bool:
         """It calls code that lies beside it. One that stands alone, or that tests import, is the program."""
         if script.endswith(".sh"):
-            return bool(self._imports.scripts(self._texts[script]))
+            return _is_named_like_a_harness(script) or bool(self._imports.scripts(self._texts[script]))
         is_tested = any(script in self._imports.of_file(path) for path in self.checks)
         code = {path for path in self._imports.of_file(script) if path in self._texts} - {script}
         does_the_work = _defined(script, self._texts[script]) - {"main"} and all(map(self._looks_like_material, code))
-        return bool(code) and self._is_loose(script) and not (is_tested or does_the_work)
+        stands_apart = self._is_loose(script) or _is_named_like_a_harness(script)
+        return bool(code) and stands_apart and not (is_tested or does_the_work)
 
     def _material(self, used: set[str]) -> set[str]:
         """Of what the benchmark uses: inputs and their generators, and modules that it calls only off the clock."""
@@ -162,6 +202,10 @@ def _is_material(path: str) -> bool:
     if CODE.search(path):
         return bool(_MATERIAL.search(PurePosixPath(path).stem))
     return bool(_MATERIAL.search(path) or _TABLE.search(path) or is_benchmark(path) or is_test(path))
+
+
+def _is_named_like_a_harness(path: str) -> bool:
+    return any(pattern.search(PurePosixPath(path).stem) for pattern in (_HARNESS, _LAUNCHER))
 
 
 def _defined(path: str, text: str) -> set[str]:

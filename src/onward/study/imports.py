@@ -44,7 +44,9 @@ class Imports:
         """The code that it starts: scripts, and sources with a `main` that it hands to a compiler."""
         named = words(command) & self._texts.keys()
         mains = {path for path in named if not path.endswith(".py") and re.search(r"\bmain\(", self._texts[path])}
-        return mains | (programs(command, self._root) & self._texts.keys() - set(RECIPES))
+        started = programs(command, self._root)
+        started |= {path.removesuffix(".py") + "/__main__.py" for path in started}
+        return mains | (started & self._texts.keys() - set(RECIPES))
 
     def of_command(self, command: str) -> set[str]:
         named = {word.partition("::")[0] for word in words(command)}

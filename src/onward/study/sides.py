@@ -1,4 +1,4 @@
-"""Prepares the two sides of a comparison, by telling the benchmark from the program.
+"""Prepares the two sides of a comparison.
 
 Both sides get the same benchmark files, so that an easier benchmark is no gain. Each keeps its own program, or no
 change could show.
@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePosixPath
@@ -17,6 +17,8 @@ from onward.config.optimize import OptimizeSettings
 from onward.errors import UsageError
 from onward.formats.file_kinds import is_dependency
 from onward.study.commands import words
+from onward.study.evaluator_files import Roles
+from onward.study.imports import CODE
 from onward.workspace.globs import Globs
 from onward.workspace.project import Project
 from onward.workspace.store import TreeEntry
@@ -24,24 +26,12 @@ from onward.workspace.testfiles import is_test
 
 Files = Mapping[str, TreeEntry]
 
-_BENCHMARK = re.compile(
-    r"(?i)(^|/)(\w+[-_])?(micro)?(bench(es|marks?|marking)?|perf|evals)/"
-    r"|(^|/|[-_.])(micro)?bench(es|marks?)?([-_.\d][^/]*)?$|(^|/)(conftest\.py|\.?pytest\.ini)$"
-)
-_HARNESS = re.compile(
-    r"(?i)(?<![a-z])(bench\w*|run(ner)?|driver|harness|measure\w*|eval\w*|scor(e|er|ing)|grade?r?|judge|metrics?"
-    r"|tim(e|er|eit|ing)|perf(ormance)?|speed|profil\w+|check\w*|verify|validate)(?![a-z])"
-)
-_DATA = re.compile(r"(?i)(?<![a-z])(data(set)?s?|inputs?|corpus|workloads?|samples?|cases|expected|golden)(?![a-z])")
-_TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".npy", ".npz", ".dat", ".in"}
 _DOCUMENT = re.compile(
     r"(?i)(^|/)(readme|changelog|changes|history|news|licen[cs]e|copying|contributing|authors|notes)(\.(md|rst|txt))?$"
     r"|(^|/)docs?/.*\.(md|rst|txt|png|jpg|svg)$"
 )
 _COMPILED = {".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".cu", ".pyx", ".rs", ".go", ".java", ".kt", ".zig", ".f90"}
-_CODE = {*_COMPILED, ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".sh", ".pl", ".php", ".lua", ".jl", ".r", ".sql"}
 _LIBRARIES = {".so", ".dylib", ".node", ".jar", ".wasm", ".class"}
-_QUOTED = re.compile(r"""["']([\w./*-]+)["']""")
 
 
 @dataclass(frozen=True)
@@ -81,7 +71,11 @@ def prepare(
         return store.git("cat-file", "blob", entry.blob).decode(errors="replace")
 
     files = {**project.snapshot, **second, **first}
-    chosen = benchmark_files((first, second), project.snapshot, settings, below, read)
+    # The commands run in `folder`, and a project that lies in a folder called `bench` is not all benchmark.
+    relative = {path: posixpath.relpath(f"/{path}", f"/{below}") for path in files}
+    roles = Roles.of(folder, store, {relative[path]: entry for path, entry in files.items()}, settings)
+    found = benchmark_files(roles, *({relative[path]: each[path] for path in each} for each in origins.values()))
+    chosen = {path for path in files if relative[path] in found}
     for pattern in globs:
         glob = Globs([os.path.normpath(folder / pattern.removeprefix("!"))], project.root)
         matched = {path for path in files if path in glob}
@@ -109,60 +103,27 @@ def stale_product(sides: Sides, root: Path, unversioned: Iterable[str]) -> tuple
     return (source, product) if source and product else None
 
 
-def benchmark_files(
-    sides: tuple[Files, Files],
-    working: Files,
-    settings: OptimizeSettings,
-    folder: str,
-    read: Callable[[TreeEntry], str],
-) -> set[str]:
-    """The paths that belong to the benchmark or the check, for commands that run in `folder`."""
-    first, second = sides
-    files = {**working, **second, **first}
+def benchmark_files(roles: Roles, first: Files, second: Files, working: Files) -> set[str]:
+    """The files that are to be the same on both sides.
+
+    A doubtful file stays each side's own, since a regression in it could not show otherwise.
+    """
     in_both, in_either = first.keys() & second.keys(), first.keys() | second.keys()
-    run, check = _named_by(folder, settings.run), _named_by(folder, settings.check)
-    named = (run | check) & files.keys()
-
-    def within(path: str) -> str:
-        """A project that lies in a folder called `bench` is not all benchmark."""
-        return path.removeprefix(f"{folder}/")
-
-    def is_by_name(path: str) -> bool:
-        return is_test(within(path)) or bool(_BENCHMARK.search(within(path)))
-
-    def is_data(path: str) -> bool:
-        suffix = _suffix(path)
-        return suffix not in _CODE and (suffix in _TABLES or bool(_DATA.search(within(path))))
-
-    chosen = set(filter(is_by_name, files))
-    chosen |= {path for path in named if path not in in_both or _HARNESS.search(PurePosixPath(path).stem)}
-    scripts = {path: read(files[path]) for path in named if _suffix(path) in _CODE}
-    # `bench.py` may load a `score.py` that the check names too.
-    chosen -= {path for path in named & in_both if not is_by_name(path) and _is_imported(path, scripts)}
-    mentioned = run | check | {each for path, text in scripts.items() for each in _mentions(path, text, folder)}
-    chosen |= {path for path in files if is_data(path) and _is_among(path, mentioned - {folder})}
-    chosen |= {path for path in mentioned & files.keys() - in_either if _suffix(path) not in _CODE}
-
-    rest = [path for path in in_either - chosen if not _DOCUMENT.search(path)]
-    if all(first.get(path) == second.get(path) for path in rest):
-        # A `run.py` that stands alone is the program, and nothing else could show a change.
-        parts = {part.partition(".")[0] for path in rest for part in path.split("/")}
-        alone = {path for path, text in scripts.items() if parts.isdisjoint(re.findall(r"\w+", text))}
-        chosen -= {path for path in alone & run & in_both if not is_by_name(path)}
-    if all(PurePosixPath(path).name.startswith(".") or path.endswith("onward.toml") for path in rest):
-        # There is no other program, so it is what the command names.
-        chosen -= ({path for path in run if _suffix(path) in _CODE} & in_both) or run & in_both
-    if named <= in_either:  # The tests and benchmarks of a later day would not fit two old revisions.
-        chosen &= in_either | mentioned | {path for path in chosen if is_data(path)}
-    else:
-        chosen -= {path for path in chosen - in_either - named if is_test(within(path))}
-    return chosen
+    chosen = roles.evaluator(in_either | working.keys(), doubtful=False)
+    if all(first.get(path) == second.get(path) or _DOCUMENT.search(path) for path in in_either - chosen):
+        chosen -= set(filter(roles.stands_alone, chosen))  # Nothing else could show a change.
+    # Without these, a side could not run at all.
+    chosen |= roles.named - in_both
+    chosen |= {path for path in roles.used - in_either if not CODE.search(path)}
+    # The tests and benchmarks of a later day would not fit two old revisions.
+    later = chosen - in_either - roles.used
+    return chosen - (later if roles.named <= in_either else set(filter(is_test, later)))
 
 
-def _named_by(folder: str, *commands: str | None) -> set[str]:
-    """The paths that commands in `folder` may mean, `python -m a.b` and `test.py::name` included."""
-    found = {word.partition("::")[0] for word in words(*commands)}
-    modules = re.findall(r"(?<!\S)-m\s+([\w.]+)", " ".join(filter(None, commands)))
+def _named_by(folder: str, command: str) -> set[str]:
+    """The paths that a command in `folder` may mean, `python -m a.b` and `test.py::name` included."""
+    found = {word.partition("::")[0] for word in words(command)}
+    modules = re.findall(r"(?<!\S)-m\s+([\w.]+)", command)
     found |= {name.replace(".", "/") + end for name in modules for end in (".py", "/__main__.py")}
     return {posixpath.normpath(posixpath.join(folder, word)) for word in found}
 
@@ -184,18 +145,6 @@ def _imported(changed: Iterable[str], files: Files, code: Iterable[str]) -> list
         if path.suffix == ".py" and name in names and str(start) in files:
             found.add(str(start))
     return sorted(found)
-
-
-def _mentions(script: str, text: str, folder: str) -> set[str]:
-    names = words(text) if _suffix(script) == ".sh" else _QUOTED.findall(text)
-    paths = (name.partition("*")[0] for name in names)
-    places = (folder, posixpath.dirname(script))
-    return {posixpath.normpath(posixpath.join(place, path)) for path in paths for place in places} - {*places, "."}
-
-
-def _is_imported(path: str, scripts: Mapping[str, str]) -> bool:
-    statement = re.compile(rf"^\s*(from|import) .*\b{re.escape(PurePosixPath(path).stem)}\b", re.MULTILINE)
-    return any(statement.search(text) for other, text in scripts.items() if other != path)
 
 
 def _is_among(path: str, paths: Collection[str]) -> bool:
