@@ -1,12 +1,15 @@
+import json
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from onward import optimize
 from onward.testing import ScriptedModel, call
+from tests.provider import Provider
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 pytestmark = pytest.mark.slow
@@ -53,3 +56,15 @@ def test_the_tuner_runs_on_real_data_with_no_model(copy):
     report = optimize(root, model="none", experiments=2)
     assert 0 < report.best <= report.baseline < 0.3
     assert len({each.value for each in report.experiments}) == 2
+
+
+def test_the_prompt_is_scored_case_by_case(copy):
+    def stand_in(body):
+        """For the model that routes: it knows one team, and a second if the prompt explains that."""
+        prompt, message = (each["content"] for each in body["messages"])
+        return json.dumps({"team": "account" if "password" in prompt and "password" in message else "billing"})
+
+    with closing(Provider(stand_in)) as server:
+        settings = {"network": True, "env": [f"ROUTER_URL={server.flags()['base_url']}"], "self_check": False}
+        (experiment,) = tried(copy("prompt"), "prompt.txt", "A password is a matter for account.\n", **settings)
+    assert (experiment.verdict, experiment.value) == ("kept", pytest.approx(0.3))
