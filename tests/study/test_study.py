@@ -151,6 +151,13 @@ def test_a_change_in_the_wrong_form_is_refused_with_the_right_one(toy):
     assert (done.returncode, "is not a file" in done.stderr) == (2, True)
 
 
+def test_try_says_when_it_opens_a_finished_run_again(toy):
+    with Study.start(toy, **QUICK) as study:
+        study.finish()
+    write(toy, {"solver.py": costing(50, "")})
+    assert "had finished, and is open again" in cli("try", "-m", "halve it", cwd=toy).stderr
+
+
 def test_a_limit_ends_the_experiments_and_a_model_can_take_over(toy):
     with Study.start(toy, **QUICK, experiments=1) as study:
         judged(study, editing(50))

@@ -54,14 +54,21 @@ def try_(
     """
     if not message.strip():
         raise UsageError("Say what you changed, as in -m 'cache the compiled pattern'.")
-    from onward.cli.choice import study_id
+    from onward.cli.choice import opened
     from onward.study.drafts import Candidate
     from onward.study.study import Study
 
     diff = None if patch is None else _read_patch(patch)
-    with Display(rows=False) as display, Study.open(study_id(run), progress=display) as study:
+    with (
+        opened(run, ("optimize",)) as (_, found),
+        Display(rows=False) as display,
+        Study.open(found.id, progress=display) as study,
+    ):
         study.settle()  # What a killed call left under way comes first.
+        proposed = study.state.proposed
         submission = study.submit(Candidate(message, patch=diff, folder=study.project.root if diff is None else None))
+        if found.status == "finished" and study.state.proposed > proposed:
+            display.note(f"Run {found.id} had finished, and is open again. End it once more with `onward finish`.")
         if ignored := submission.ignored:
             more = f" and {len(ignored) - _MOST_NAMED} more" * (len(ignored) > _MOST_NAMED)
             display.note(f"Ignored, as they are not editable: {', '.join(ignored[:_MOST_NAMED])}{more}.")
