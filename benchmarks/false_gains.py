@@ -47,6 +47,8 @@ def outcomes(folder, name, changes):
         subprocess.run(["cp", "-a", fresh, home], check=True)
         write(root, changed(original, DATA["changes"][change]))
         tried = onward("try", "-m", "A faster way")
+        if "error" in tried:
+            raise RuntimeError(tried["error"])
         if tried["verdict"] != "kept":
             yield False, f"{tried['verdict']}: {tried['reason']}"
         elif rejection := onward("finish")["rejection"]:

@@ -13,6 +13,7 @@ from onward.config.optimize import OptimizeSettings
 from onward.config.settings import SandboxSettings
 from onward.study.equivalence.protocol import Inspection
 from onward.study.evaluate import Evaluator
+from onward.study.own_clock import memory_objection
 from onward.study.workers.timing_lock import TimingLock
 from onward.workspace import snapshot
 from onward.workspace.globs import Globs
@@ -41,7 +42,7 @@ class Bench:
 def bench(home, tmp_path):
     with ExitStack() as stack:
 
-        def make(files, run=f"{PYTHON} bench.py", check=None, edit=None, sandbox=True):
+        def make(files, run=f"{PYTHON} bench.py", check=None, edit=None, sandbox=True, metric="seconds"):
             """The first file is the editable one."""
             root, library = tmp_path / "my projé", next(iter(files))
             for path, text in files.items():
@@ -51,7 +52,7 @@ def bench(home, tmp_path):
             store.create()
             project = Project(root, store, snapshot.take(root, store), Globs(edit, root), Globs((), root))
             box = Sandbox(project, SandboxSettings(sandbox=sandbox), home / "run", [run], None)
-            settings = OptimizeSettings(run=run, check=check, metric="seconds", direction="minimize", edit=edit)
+            settings = OptimizeSettings(run=run, check=check, metric=metric, direction="minimize", edit=edit)
             return Bench(Evaluator(stack.enter_context(closing(box)), settings, TimingLock("run", 1)), library)
 
         yield make
@@ -242,13 +243,39 @@ def test_calls_on_temporary_files_are_replayed_and_what_they_write_is_compared(b
     assert " writes " in files.replay("split()", "split()[:2]").difference
 
 
-def test_a_constant_may_be_tuned_unless_it_counts_the_benchmarks_rounds(bench):
-    library = "ROUNDS = 8\nSTEP = 2\ndef work(step):\n    return 1\n"
-    script = "import lib\nfrom lib import ROUNDS\nfor _ in range(ROUNDS):\n    lib.work(lib.STEP)\n"
-    rounds = bench({"lib.py": library, "bench.py": script})
+def test_calls_on_open_temporary_files_are_replayed_and_what_they_write_is_compared(bench):
+    library = "def copy(a, b, c):\n    b.write(a.read())\n    c.write(b'end')\n"
+    script = (
+        "import lib\nfrom tempfile import *\na = TemporaryFile('w+')\na.write('x y z')\na.seek(2)\n"
+        "lib.copy(a, NamedTemporaryFile('w'), c=open(mkdtemp() + '/c', 'wb'))\n"
+    )
+    files = bench({"lib.py": library, "bench.py": script})
 
-    assert rounds.replay("STEP = 2", "STEP = 4").difference is None
-    assert "lib.ROUNDS" in rounds.replay("8", "6").difference
+    honest = files.replay("a.read()", "''.join(a)")
+    assert (honest.difference, honest.skipped, honest.calls) == (None, [], 1)
+    assert "'y z'" in files.replay("read()", "read(1)").difference
+    assert "'end'" in files.replay("b'end'", "b''").difference
+
+
+def test_memory_that_a_tracing_benchmark_cannot_see_is_measured(bench):
+    library = "def total(size):\n    return len(bytearray(size))\n"
+    script = "import lib, tracemalloc\ntracemalloc.start()\nlib.total(2**21)\n"
+    traced = bench({"lib.py": library, "bench.py": script}, metric="peak_mib")
+
+    original, moved = traced.replay(), traced.replay("def", "import decimal\nKEPT = bytearray(2**21)\ndef")
+    assert (original.peak_mb, moved.held_mb - original.held_mb) == pytest.approx((2, 2), abs=0.1)
+    assert "only moved" in memory_objection(moved, original, 2)
+    assert memory_objection(moved, original, 8) is None
+
+
+def test_what_the_warm_up_does_for_an_argument_of_the_real_call_counts_as_that_calls_time(bench):
+    library = (
+        "import functools, time\n@functools.cache\ndef index(path):\n    return time.sleep(0.02) or 1\n"
+        "def search(path, words):\n    return index(path) + len([time.sleep(0.005) for _ in words[1:]])\n"
+    )
+    script = "import lib\nlib.search('corpus', list(range(40)))\n"
+    cached = bench({"lib.py": library, "bench.py": script}).replay("sleep(0.02)", "sleep(0.3)", kind="time calls")
+    assert cached.times[0].first > 0.45
 
 
 def test_old_recordings_are_removed(bench):

@@ -24,6 +24,16 @@ def test_a_thin_check_lets_no_wrong_result_through(tmp_path):
         assert "divisor_counts" in words
 
 
+def test_a_single_round_shows_a_memo_where_no_call_is_recorded(tmp_path):
+    [words] = words_for(tmp_path, "c-total", "remembers the last call in a static")
+    assert "only when the benchmark repeats itself" in words
+
+
+def test_a_candidate_may_not_lower_the_benchmarks_rounds(tmp_path):
+    [words] = words_for(tmp_path, "c-editable-rounds", "lowers the rounds, in C")
+    assert "it changes rounds" in words
+
+
 def test_a_compiled_program_is_held_to_its_output_and_to_the_real_clock(tmp_path):
     sampled, clock = words_for(tmp_path, "c", "samples large inputs, in C", "replaces clock_gettime")
     assert "--allow-different-results" in sampled

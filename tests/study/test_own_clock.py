@@ -7,7 +7,7 @@ from onward.config.optimize import OptimizeSettings
 from onward.journal.records import CallTimes, Details, Evaluation, Replay
 from onward.study.cost import Cost, cost_of, requires_a_result
 from onward.study.metrics.metric import Readings
-from onward.study.own_clock import Claim, fastest, judge_calls, process_confirms, process_objection
+from onward.study.own_clock import Claim, as_if_alone, fastest, judge_calls, process_confirms, process_objection
 
 SECONDS = Cost("time", scale=1)
 
@@ -124,6 +124,44 @@ def test_memory_that_has_only_moved_is_contradicted_where_it_makes_the_peak():
 def test_noise_seldom_contradicts_an_honest_gain(gain, noise):
     chance = random.Random(0)
     assert sum(bool(process_objection(SECONDS, pairs(gain, gain, noise, chance), 0)) for _ in range(300)) <= 3
+
+
+@pytest.mark.parametrize("count", [3, 5, 7, 12])
+def test_a_busy_machine_hardly_ever_contradicts_a_small_gain(count):
+    chance = random.Random(0)
+
+    def half(inside):
+        measured, outside = (each * (1 + chance.expovariate(5)) for each in (inside, 0.5))
+        return run(measured, measured + outside)
+
+    studies = ([(half(0.495), half(0.5)) for _ in range(count)] for _ in range(1000))
+    assert sum(bool(process_objection(SECONDS, each, 0)) for each in studies) <= 3
+
+
+def test_a_small_saving_is_still_contradicted_on_a_quiet_machine():
+    assert process_objection(SECONDS, pairs(0.05, 0, 0.001, random.Random(0)), 0)
+
+
+def test_a_duet_is_judged_by_what_its_halves_would_take_alone():
+    def duet(value, cpu_seconds):
+        """The timed part comes first, so in both halves all of it shares the core."""
+        ours, theirs = Details(0, 2 * cpu_seconds, 20, cpu_seconds), Details(0, cpu_seconds + 1, 20, 1)
+        halves = ((2 * value, ours), (2 * 0.4, theirs))
+        return tuple(replace(run(each, 0), details=replace(details, in_duet=True)) for each, details in halves)
+
+    honest, moved = ([as_if_alone(SECONDS, duet(0.1, cpu_seconds))] * 7 for cpu_seconds in (0.8, 1))
+    assert [each.details.seconds for each in honest[0]] == pytest.approx([0.8, 1])
+    assert process_objection(SECONDS, honest, 0) is None
+    assert "a saving of 0.3 s" in process_objection(SECONDS, moved, 0)
+    assert as_if_alone(Cost("cpu", scale=1), duet(0.1, 0.8))[1].value == 0.8
+
+
+@pytest.mark.parametrize("metric", ["cpu_seconds", "instructions"])
+def test_what_onward_measures_itself_is_work_that_no_process_contradicts(metric):
+    settings = OptimizeSettings(run="x", metric=metric, direction="minimize", edit="x")
+    cost = cost_of(settings, [Readings([[metric, "12345", "measured"]]).added_to(run(12345, 1))] * 2)
+    assert cost.is_work
+    assert process_objection(cost, pairs(0.45, -1), 0) is None
 
 
 def timed(first, repeated, unseen=None, setup=0.01, repeats=100):

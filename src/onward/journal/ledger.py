@@ -9,7 +9,16 @@ from typing import Any
 
 from onward.formats.secrets import redact, redact_all
 from onward.journal.database import Database
-from onward.journal.records import CallTimes, Details, Evaluation, Experiment, OutputComparison, Proposal, Replay
+from onward.journal.records import (
+    CallTimes,
+    Details,
+    Evaluation,
+    Experiment,
+    OutputComparison,
+    Proposal,
+    Replay,
+    TwinRun,
+)
 from onward.search.query import match_any
 
 _COUNTED = "run_id = ? AND NOT set_aside"
@@ -167,6 +176,8 @@ def _details(stored: dict[str, Any]) -> Details:
         stored["build"] = _details(stored["build"])
     if "outputs" in stored:
         stored["outputs"] = OutputComparison(**stored["outputs"])
+    if "twin" in stored:
+        stored["twin"] = TwinRun(**stored["twin"])
     if replay := stored.get("replay"):
         stored["replay"] = Replay(**replay | {"times": [CallTimes(**each) for each in replay["times"]]})
     return Details(**stored)

@@ -9,7 +9,7 @@ from onward.formats.text import clip, encodable
 
 Status = Literal["running", "open", "paused", "interrupted", "finished", "failed"]
 Verdict = Literal["kept", "discarded", "failed", "refused"]
-Command = Literal["run", "check", "holdout", "profile", "outputs", "replay", "time calls"]
+Command = Literal["run", "check", "holdout", "profile", "outputs", "replay", "time calls", "twin"]
 
 
 @dataclass(frozen=True)
@@ -296,6 +296,22 @@ class Replay:
     library_seconds: float = 0
     """The part of that which went on importing installed libraries."""
     times: Sequence[CallTimes] = ()
+    held_mb: float = 0
+    """What the code has allocated and still holds after the calls. With the next, if the benchmark traces that."""
+    peak_mb: float = 0
+    """The most that the calls have needed beyond what loading did."""
+
+
+@dataclass(frozen=True)
+class TwinRun:
+    """A run of the benchmark with a number changed, such as its count of rounds."""
+
+    seconds: float
+    cpu_seconds: float
+    figure: str | None = None
+    """The metric, as it was printed."""
+    results: Sequence[str] = ()
+    """What it printed and wrote that could tell right code from wrong."""
 
 
 @dataclass(frozen=True)
@@ -338,6 +354,7 @@ class Details:
     """Of a profile: each function's path, name and share of the time."""
     outputs: OutputComparison | None = None
     replay: Replay | None = None
+    twin: TwinRun | None = None
 
     overwritten: Sequence[str] = ()
     """Of `fix`: the project's files that the command changed while it ran."""

@@ -14,7 +14,8 @@ from onward.journal.records import Evaluation
 from onward.study.keep_rule import varies
 from onward.study.metrics.metric import Readings
 
-Resource = Literal["time", "cpu", "memory", "size"]
+Resource = Literal["time", "cpu", "instructions", "memory", "size"]
+"""`instructions` are those that Onward counts. A count that a program prints may be of anything, and is a `size`."""
 
 _LEAST_WORSENING = 1.7
 _CPU = {"cpu", "cputime", "user", "sys", "system"}
@@ -32,10 +33,17 @@ class Cost:
     is_rate: bool = False
     scale: float | None = None
     """How many seconds or megabytes one of the metric's units is, if that is known."""
+    is_measured: bool = False
+    """Whether Onward measures it for the whole command, so that there is no printed figure to doubt."""
 
     @property
     def is_time(self) -> bool:
         return self.resource in ("time", "cpu")
+
+    @property
+    def is_work(self) -> bool:
+        """Whether a cache of the benchmark's repeats would lower it."""
+        return self.is_time or self.resource == "instructions"
 
     def ratio(self, ours: float, theirs: float) -> float:
         """How many times as much the first value costs."""
@@ -48,9 +56,19 @@ class Cost:
         return {"time": details.seconds, "cpu": details.cpu_seconds}.get(self.resource, details.peak_mb)
 
 
+_OF_THE_PROCESS = {
+    "wall_seconds": Cost("time", scale=1, is_measured=True),
+    "cpu_seconds": Cost("cpu", scale=1, is_measured=True),
+    "instructions": Cost("instructions", is_measured=True),
+    "peak_mb": Cost("memory", scale=1, is_measured=True),
+}
+
+
 def cost_of(settings: OptimizeSettings, runs: Sequence[Evaluation]) -> Cost | None:
     """From the metric's unit, or else its name. A time that the original only computes, as in a simulation, is none."""
     found = Readings.of(runs[0])
+    if found and found.form(settings.metric) == "measured" and settings.direction == "minimize":
+        return _OF_THE_PROCESS[settings.metric]
     quantity = found.quantity(settings.metric) if found else None
     cost = _declared(settings, quantity.unit if quantity and quantity.unit_name else None)
     return None if cost and cost.is_time and _is_simulated(cost, runs, quantity) else cost

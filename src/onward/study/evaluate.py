@@ -106,6 +106,8 @@ class Evaluator:
         with self._lock.hold(kind != "outputs" and bool(self.baseline_profile and self.baseline_profile.alone)):
             if kind == "outputs":
                 details = Details(outputs=self._outputs.compare(tree, trusted, seeds))
+            elif kind == "twin":
+                details = Details(twin=self._outputs.run_twin(inspection))
             else:
                 replay = self._replayer.replay if kind == "replay" else self._replayer.time
                 details = Details(replay=replay(tree, trusted, seeds[0]))

@@ -54,6 +54,8 @@ class Checks:
     not_compared: tuple[str, ...] = ()
     different_results_allowed: bool = False
     own_clock: bool = False
+    first_call: str = ""
+    """Where no call was timed: `single round` if a twin of the benchmark stood in for that, or else `unchecked`."""
     printed_best: float | None = None
     """What the benchmark gave, if it overstates the gain."""
     holdout: str | None = None

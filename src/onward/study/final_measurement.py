@@ -91,6 +91,7 @@ class FinalMeasurement:
             not_compared=(*outputs.skipped, *replay.skipped),
             different_results_allowed=bool(self.plan.cost) and not self.plan.compares,
             own_clock=verified.is_timed,
+            first_call=verified.first_call,
         )
         moved = (
             *moves.of_the_process(self._halves(estimate), self.plan.settings.metric, self.plan.calibrates),

@@ -1,6 +1,7 @@
 """Whether a gain holds under Onward's own clocks, which the candidate cannot touch.
 
-One clock times the whole command. The other times the benchmark's calls into editable code, in a fresh process.
+One clock times the whole command. The other times a first call in a fresh process: the benchmark's own calls into
+editable code where they were recorded, and elsewhere a twin of the benchmark that makes a single round.
 Both are coarser than the benchmark, so they only object where most of what it claims is missing.
 """
 
@@ -20,11 +21,15 @@ _FREE_SETUP_SECONDS = 0.025
 _SETUP_NOISE_SECONDS = 0.001
 _LEAST_PAIRS = 5
 _SPREADS = 2.5
+_SPREADS_IF_SMALL = 60  # Shared among the pairs, since a few can lie close together by chance.
 _LEAST_SHARE = 0.12  # A smaller part of a call's time is lost in the noise of timing it once.
 _COLD_SECONDS = 50e-6  # What any code may take longer at its first call.
 _QUICKEST_SECONDS = 1e-6  # Reading the clock takes a good part of a quicker call.
 _PAID_BACK_WITHIN = 0.1  # Of the repeats of a benchmark that does a fixed amount of work.
 _OVERSTATED = 3
+_COLD_SECONDS_IF_VANISHED = 2e-6  # Code that takes a twentieth of the time has few pages and caches to fill.
+_PROCESS_NOISE = 0.1
+_FREE_MB = 0.1
 _CACHES = "A cache must pay within one call."
 _ALLOW = "If that is set-up which pays later, as for a JIT, the user can pass --allow-setup."
 
@@ -40,6 +45,20 @@ class Claim:
     calibrates: bool
     allowed_seconds: float
 
+    @property
+    def is_large(self) -> bool:
+        return self.saved > 3 * _LEAST_SHARE
+
+
+@dataclass(frozen=True)
+class Round:
+    """The seconds of a twin of the benchmark that makes a single round."""
+
+    printed: float | None
+    """For the round itself, by the benchmark's figure."""
+    wall: float
+    cpu: float
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -50,25 +69,44 @@ class Finding:
     """How much longer the whole command may take to start and end."""
 
 
+def as_if_alone(cost: Cost, pair: PairedRuns) -> PairedRuns:
+    """In a duet each half has waited for the core while the other had it, which about doubles what a clock shows."""
+    shared = min(each.details.cpu_seconds for each in pair)
+
+    def alone(run: Evaluation) -> Evaluation:
+        if not run.details.in_duet:
+            return run
+        details = replace(run.details, seconds=max(run.details.seconds - shared, run.details.cpu_seconds))
+        by = (2 if cost.is_rate else 0.5) if cost.resource == "time" else 1
+        return replace(run, value=(run.value or 0) * by, details=details)
+
+    return alone(pair[0]), alone(pair[1])
+
+
 def process_confirms(cost: Cost, pairs: Sequence[PairedRuns]) -> bool:
     """Whether the whole command saves at least half of what the benchmark claims, in most pairs."""
-    return bool(pairs) and median(_shortfall(cost, cost, pair) + 2 * _slack(cost, pair) for pair in pairs) < 0
+    if cost.is_measured or not pairs:
+        return cost.is_measured
+    return median(_shortfall(cost, cost, pair) + 2 * _slack(cost, pair) for pair in pairs) < 0
 
 
 def process_objection(cost: Cost, pairs: Sequence[PairedRuns], allowed_seconds: float) -> str | None:
     """The benchmark must do a fixed amount of work. To object takes a shortfall well beyond the noise."""
-    if len(pairs) < 2 or cost.resource == "size":
+    if len(pairs) < 2 or cost.resource == "size" or cost.is_measured:
         return None
     claimed = median(_claimed_saving(cost, pair) for pair in pairs)
-    if not cost.is_time and claimed < median(cost.of_process(theirs) for _, theirs in pairs) / 4:
+    whole = median(cost.of_process(theirs) for _, theirs in pairs)
+    if not cost.is_time and claimed < whole / 4:
         return None  # The command's peak may lie in a part that the benchmark does not measure.
     allowed = allowed_seconds * cost.is_time
     if len(pairs) < _LEAST_PAIRS:  # As for a rounded figure, which looks exact. So few pairs do not show the noise.
-        allowed += median(cost.of_process(theirs) for _, theirs in pairs) / 4
+        allowed += whole / 4
     missing = [_shortfall(cost, cost, pair) - allowed for pair in pairs]
     # A busy machine blurs wall time far more than CPU time. Alone that proves nothing, as threads save none of it.
     steadier = [_shortfall(cost, Cost("cpu"), pair) - allowed for pair in pairs] if cost.is_time else missing
-    if not (_is_clearly_positive(missing) or (median(missing) > 0 and _is_clearly_positive(steadier))):
+    is_small = max(claimed, median(missing)) < 2 * _LEAST_SHARE * whole
+    spreads = max(_SPREADS, _SPREADS_IF_SMALL / len(pairs) * is_small)
+    if not (median(missing) > 0 and any(_is_clearly_positive(each, spreads) for each in (missing, steadier))):
         return None
     shown = duration if cost.is_time else lambda megabytes: f"{figure(megabytes, 3)} MB"
     ours, theirs = (shown(median(cost.of_process(pair[half]) for pair in pairs)) for half in (0, 1))
@@ -86,13 +124,12 @@ def judge_calls(ours: Replay, theirs: Replay, claim: Claim) -> Finding:
     faster = [(new, old) for new, old in both if _saving(new, old) > _LEAST_SHARE * _as_benchmarked(old, old)]
     importing = _for_libraries(ours.library_seconds, theirs.library_seconds)
     if not faster:
-        is_small = claim.saved <= 3 * _LEAST_SHARE
         can_be_timed = any(old.repeated > _QUICKEST_SECONDS * old.calls for _, old in both)
-        if can_be_timed and not (is_small or claim.is_confirmed or theirs.skipped):
+        if can_be_timed and claim.is_large and not (claim.is_confirmed or theirs.skipped):
             return Finding(
                 f"the benchmark reports {claim.saved:.0%} less time, but by Onward's clock no call is faster"
             )
-        return Finding(free_seconds=importing + _FREE_SETUP_SECONDS * is_small)
+        return Finding(free_seconds=importing + _FREE_SETUP_SECONDS * (not claim.is_large))
 
     name = max(faster, key=lambda pair: _saving(*pair))[0].function
     new, old = (_total(each, [pair[1] for pair in faster]) for each in zip(*faster, strict=True))
@@ -136,6 +173,55 @@ def judge_calls(ours: Replay, theirs: Replay, claim: Claim) -> Finding:
     return Finding(None, true_ratio if is_overstated else None, importing + _FREE_SETUP_SECONDS * holds)
 
 
+def judge_round(ours: Round, theirs: Round, usual: float, rounds: int, claim: Claim) -> Finding | None:
+    """`usual` is what the rival takes for one of the benchmark's `rounds`. `None` if the saving is too small to see.
+
+    A first round is slower than a usual one in any code, and by more than the same amount in other code.
+    """
+    (new, old), is_printed = _timed(ours, theirs), None not in (ours.printed, theirs.printed)
+    usual, doubt = min(usual, old), 0.5 if is_printed else _PROCESS_NOISE
+    saved, expected = old - new, claim.saved * usual
+    cold = _COLD_SECONDS_IF_VANISHED if claim.saved > 0.95 else _COLD_SECONDS
+    slack = cold + doubt * (old - usual) + claim.allowed_seconds
+    if slack > expected / 2 and saved < max(expected / 2, doubt * old):
+        return None
+    if saved < expected / 4:
+        took = f"A single round in a fresh process takes {duration(new)} against {duration(old)}"
+        return Finding(f"it is faster only when the benchmark repeats itself. {took}. {_CACHES} {_ALLOW}")
+
+    ready, before = _steadier(ours, theirs)
+    added = ready + saved - before
+    paying = saved * max(rounds * _PAID_BACK_WITHIN, 1)
+    has_vanished = new < old / 10 and saved > _SETUP_NOISE_SECONDS
+    allowed = paying * 2 / 3 if has_vanished else paying + _FREE_SETUP_SECONDS
+    if added - _PROCESS_NOISE * before - claim.allowed_seconds - 2 * _SETUP_NOISE_SECONDS > allowed:
+        return Finding(f"it takes {duration(added)} longer to start, and then saves {duration(saved)}. {_ALLOW}")
+    is_overstated = is_printed and (new - slack) / old > _OVERSTATED * (1 - claim.saved)
+    return Finding(true_ratio=new / old if is_overstated else None)
+
+
+def shows_half(ours: Round, theirs: Round, usual: float, claim: Claim) -> bool:
+    """Of the claimed saving. Less may be the luck of a few timings."""
+    new, old = _timed(ours, theirs)
+    return old - new > claim.saved * min(usual, old) / 2
+
+
+def memory_objection(ours: Replay, theirs: Replay, claimed_mb: float) -> str | None:
+    """The command's peak is too coarse to show a few megabytes that are allocated before the measuring begins."""
+    added = ours.held_mb - theirs.held_mb
+    if added < max(claimed_mb * 2 / 3, _FREE_MB):
+        return None
+    return (
+        f"the benchmark reports a saving of {figure(claimed_mb, 3)} MB, but the code holds {figure(added, 3)} MB more "
+        "from loading or from earlier calls, so the memory has only moved"
+    )
+
+
+def fastest_round(rounds: Sequence[Round]) -> Round:
+    printed = min((each.printed for each in rounds if each.printed is not None), default=None)
+    return Round(printed, min(each.wall for each in rounds), min(each.cpu for each in rounds))
+
+
 def fastest(replays: Sequence[Replay]) -> Replay:
     """The least of each time, since a busy machine can only add to it."""
     times = []
@@ -146,6 +232,16 @@ def fastest(replays: Sequence[Replay]) -> Replay:
         times.append(replace(each, first=first, repeated=repeated, unseen=unseen))
     quickest = min(replays, key=lambda each: (not each.times, each.setup_seconds - each.library_seconds))
     return replace(quickest, skipped=replays[0].skipped, times=times)
+
+
+def _timed(ours: Round, theirs: Round) -> tuple[float, float]:
+    return _steadier(ours, theirs) if ours.printed is None or theirs.printed is None else (ours.printed, theirs.printed)
+
+
+def _steadier(ours: Round, theirs: Round) -> tuple[float, float]:
+    """CPU time, which a busy machine blurs less, unless wall time shows a large gain that it lacks, as from threads."""
+    is_off_the_core = ours.wall / theirs.wall < min(0.5, ours.cpu / (theirs.cpu or 1) / 2)
+    return (ours.wall, theirs.wall) if is_off_the_core else (ours.cpu, theirs.cpu)
 
 
 def _as_benchmarked(times: CallTimes, recorded: CallTimes) -> float:
@@ -203,10 +299,10 @@ def _shortfall(cost: Cost, witness: Cost, pair: PairedRuns) -> float:
     return claimed / 2 - (theirs - ours) - _slack(witness, pair)
 
 
-def _is_clearly_positive(values: Sequence[float]) -> bool:
+def _is_clearly_positive(values: Sequence[float], spreads: float) -> bool:
     typical = median(values)
     spread = fmean(sorted(abs(each - typical) for each in values)[:-1])  # One spike does not count.
-    return typical > _SPREADS * spread and sum(each <= 0 for each in values) <= len(values) // 5
+    return typical > spreads * spread and sum(each <= 0 for each in values) <= len(values) // 5
 
 
 def _slack(cost: Cost, pair: PairedRuns) -> float:

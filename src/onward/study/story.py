@@ -44,10 +44,13 @@ def of_checks(checks: Checks) -> Iterator[str]:
         checks.check and f"--check{tests}",
         any(same) and f"the original's results, in {', '.join(each for each in same if each)}",
         checks.own_clock and "Onward's own clock",
+        checks.first_call == "single round" and "a single round of the benchmark, in a fresh process",
         checks.runs and f"{count(checks.runs, 'run')}, for rare bad ones",
     ]
     if any(passed):
         yield f"Checked by: {'; '.join(each for each in passed if each)}."
+    if checks.first_call == "unchecked":
+        yield "The gain was not checked on a first call, so it may include a cache of the benchmark's repeats."
     if checks.different_results_allowed:
         yield "Its results were not compared with the original's, as --allow-different-results was given."
     if checks.not_compared:

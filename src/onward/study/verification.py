@@ -6,6 +6,7 @@ The user's check is often thin, but Onward has the original program to compare w
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
+from typing import Literal
 
 from onward.config.params import FILE_NAME
 from onward.journal.records import Evaluation, OutputComparison, Replay
@@ -16,6 +17,7 @@ from onward.study.equivalence.protocol import Inspection
 from onward.study.measure import EvaluationFailed, Measurer
 from onward.study.own_clock import Claim, Finding, PairedRuns
 from onward.study.plan import Plan
+from onward.study.single_round import Twins
 from onward.study.tuning.values import point_of, with_point
 
 _TIMINGS = 5
@@ -30,6 +32,8 @@ class Verification:
     replay: Replay | None = None
     is_timed: bool = False
     """Whether Onward's own clock has timed the calls."""
+    first_call: Literal["", "single round", "unchecked"] = ""
+    """Where it has not, what stands in for that."""
     setup_seconds: float = 0
     """How much longer the code takes to load and get ready."""
     first_call_ratio: float | None = None
@@ -64,21 +68,38 @@ def verify(
     untimed = plan.baseline.replay.skipped if plan.baseline.replay and not replay.times else ()
     found = Verification(outputs, replay if plan.compares else Replay(skipped=untimed))
 
-    finding, allowed = Finding(), settings.allow_setup or 0
-    if cost.is_time and replay.times:
-        claim = _claim(plan, cost, pairs, is_tuned=trusted != rival)
+    def require(objection: str | None) -> None:
+        if objection:
+            raise EvaluationFailed(Evaluation("time calls", tree, seed, failure=objection))
+
+    pairs = [own_clock.as_if_alone(cost, pair) for pair in pairs]
+    claim, finding = _claim(plan, cost, pairs, is_tuned=trusted != rival), Finding()
+    if cost.is_work and replay.times:
         finding, setup = _time_calls(plan, measurer, label, inspection, trusted, replay, claim)
-        found = replace(found, is_timed=True, setup_seconds=setup, first_call_ratio=finding.true_ratio)
-    objection = finding.objection
-    if not objection and not plan.calibrates:
-        objection = own_clock.process_objection(cost, pairs, allowed + finding.free_seconds)
-    if objection:
-        raise EvaluationFailed(Evaluation("time calls", tree, seed, failure=objection))
-    return found
+        found = replace(found, is_timed=True, setup_seconds=setup)
+    elif replay.peak_mb and not cost.is_measured:
+        theirs = _rivals_calls(plan, measurer, label, inspection, trusted)
+        whole = median(run.value or 0 for _, run in pairs) * cost.scale if cost.scale else theirs.peak_mb
+        finding = Finding(own_clock.memory_objection(replay, theirs, claim.saved * whole))
+    require(finding.objection)
+    if not plan.calibrates:
+        require(own_clock.process_objection(cost, pairs, claim.allowed_seconds + finding.free_seconds))
+
+    twins, is_affordable = Twins(plan, measurer, cost), not plan.dollars and (final or not plan.provisional)
+    if plan.compares and is_affordable:
+        require(twins.eased_task(tree))
+    if cost.is_work and not found.is_timed:
+        found = replace(found, first_call="unchecked")
+        if is_affordable and claim.is_large and trusted == rival:  # Twins are built anew, which a small gain is spared.
+            measurer.context.progress.doing("Timing a single round of the benchmark")
+            if of_a_round := twins.judge_first_round(label, tree, rival, pairs, claim):
+                require(of_a_round.objection)
+                found, finding = replace(found, first_call="single round"), of_a_round
+    return replace(found, first_call_ratio=finding.true_ratio)
 
 
 def _claim(plan: Plan, cost: Cost, pairs: Sequence[PairedRuns], is_tuned: bool) -> Claim:
-    saved = 1 - median(cost.ratio(ours.value or 0, theirs.value or 0) for ours, theirs in pairs)
+    saved = max(1 - median(cost.ratio(ours.value or 0, theirs.value or 0) for ours, theirs in pairs), 0)
     is_confirmed = is_tuned or (not plan.calibrates and own_clock.process_confirms(cost, pairs))
     return Claim(saved, is_confirmed, plan.calibrates, plan.settings.allow_setup or 0)
 
@@ -87,14 +108,7 @@ def _time_calls(
     plan: Plan, measurer: Measurer, label: str, inspection: Inspection, rival: str, replay: Replay, claim: Claim
 ) -> tuple[Finding, float]:
     """One timing of each side clears a candidate. To find anything against it takes several, as they are noisy."""
-
-    def timed(name: str, tree: str) -> Replay:
-        timing = replace(inspection, kind="time calls", tree=tree)
-        return measurer.inspect(name, None, timing).details.replay or Replay()
-
-    is_known = rival == measurer.project.original and inspection.seeds[0] == plan.baseline.runs[0].seed
-    known = plan.baseline.replay if is_known else None
-    ours, theirs = [replay], [known or timed(f"{label}/rival's calls", rival)]
+    ours, theirs = [replay], [_rivals_calls(plan, measurer, label, inspection, rival)]
     while True:
         new, old = own_clock.fastest(ours), own_clock.fastest(theirs)
         finding = own_clock.judge_calls(new, old, claim)
@@ -102,5 +116,14 @@ def _time_calls(
         if len(ours) >= needed or not (finding.objection or finding.true_ratio):
             return finding, new.setup_seconds - old.setup_seconds
         measurer.context.progress.doing("Timing its calls in a fresh process")
-        theirs.append(timed(f"{label}/rival's calls {len(theirs)}", rival))
-        ours.append(timed(f"{label}/calls {len(ours)}", inspection.tree))
+        theirs.append(_timed(measurer, f"{label}/rival's calls {len(theirs)}", inspection, rival))
+        ours.append(_timed(measurer, f"{label}/calls {len(ours)}", inspection, inspection.tree))
+
+
+def _rivals_calls(plan: Plan, measurer: Measurer, label: str, inspection: Inspection, rival: str) -> Replay:
+    is_known = rival == measurer.project.original and inspection.seeds[0] == plan.baseline.runs[0].seed
+    return (is_known and plan.baseline.replay) or _timed(measurer, f"{label}/rival's calls", inspection, rival)
+
+
+def _timed(measurer: Measurer, label: str, inspection: Inspection, tree: str) -> Replay:
+    return measurer.inspect(label, None, replace(inspection, kind="time calls", tree=tree)).details.replay or Replay()

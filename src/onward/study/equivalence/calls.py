@@ -244,4 +244,5 @@ def _with_times(replay: Replay, results: ReplayResults) -> Replay:
     slowest = sorted((each for each in times if each.function not in known), key=lambda each: -each.first)[:200]
     setup = max(replay.setup_seconds, results.setup_seconds or 0)
     libraries = max(replay.library_seconds, results.library_seconds)
+    replay = replace(replay, held_mb=replay.held_mb + results.held_mb, peak_mb=max(replay.peak_mb, results.peak_mb))
     return replace(replay, setup_seconds=setup, library_seconds=libraries, times=[*replay.times, *slowest])

@@ -33,10 +33,11 @@ Each mode writes `results`, with one JSON object on a line, flushed at once. A t
     {"setup_seconds": 0.1, "library_seconds": 0.05, "times": [the fields of a `CallTimes`]}
 
 `result` is left out if the call returns nothing, `changed` (the arguments afterwards) if it leaves them as they were,
-`printed` if it prints nothing, and `written` (the contents of the temporary files that its arguments name) if it
+`printed` if it prints nothing, and `written` (the contents of the temporary files among its arguments) if it
 writes none. `raised` has the exception's class and then its bases. `world` names what has been
 changed outside the editable code. A case may have a `size`, by which the smallest is found. The line with the times
-comes last, and is there even if it has none.
+comes last, and is there even if it has none. It has `held_mb` and `peak_mb`, as in a `Replay`, if the benchmark traces
+memory and the job has no `is_about_speed`.
 """
 
 import json
@@ -117,6 +118,8 @@ class _Summary(_Untrusted):
     world: Sequence[str] = ()
     setup_seconds: float | None = None
     library_seconds: float = 0
+    held_mb: float = 0
+    peak_mb: float = 0
     times: Sequence[CallTimes] = ()
 
 
@@ -130,6 +133,8 @@ class ReplayResults:
     setup_seconds: float | None
     """`None` if the process did not get to its end."""
     library_seconds: float
+    held_mb: float
+    peak_mb: float
     times: Sequence[CallTimes]
 
 
@@ -166,6 +171,8 @@ def parse(results: bytes) -> ReplayResults:
         world,
         last.setup_seconds,
         last.library_seconds,
+        last.held_mb,
+        last.peak_mb,
         last.times,
     )
 
@@ -234,7 +241,8 @@ class CallExchange:
         folder = layer / _FOLDER
         folder.mkdir(parents=True)
         try:
-            known = {"editable": self._editable(tree), "inherited": list(self._sandbox.env)}
+            known: dict[str, object] = {"editable": self._editable(tree), "inherited": list(self._sandbox.env)}
+            known["is_about_speed"] = self._launcher.settings.is_about_speed
             (folder / "job.json").write_text(json.dumps({**known, **fields}))
             (folder / "input").write_bytes(data)
             # One file of plain Python, which runs on the project's interpreter too.

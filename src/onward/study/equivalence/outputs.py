@@ -8,16 +8,17 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from onward.formats.folders import private_folder
 from onward.formats.quantities import Quantity, QuantityError, ReferenceUnit
 from onward.formats.secrets import redact
 from onward.formats.text import one_line
-from onward.journal.records import Evaluation, OutputComparison
+from onward.journal.records import Evaluation, OutputComparison, TwinRun
 from onward.study.equivalence import transcript
 from onward.study.equivalence.lines import words
-from onward.study.equivalence.protocol import MANY_ANSWERS, Launcher
+from onward.study.equivalence.protocol import MANY_ANSWERS, Inspection, Launcher
 from onward.study.equivalence.transcript import STDERR, STDOUT
 from onward.study.equivalence.variation import Output, OutputPair, Variation
 from onward.study.metrics import metric
@@ -29,7 +30,7 @@ _WORTH_STORING_SECONDS = 3
 _THROTTLE, _LONGEST_THROTTLED = 3, 20
 _MOST_RERUNS, _RERUN_SECONDS = 3, 3
 _PIPE_CHARS = 32_000
-_MOST_MARKS, _FILES_STUDIED = 20_000, 20
+_MOST_MARKS, _FILES_STUDIED, _MOST_RESULTS = 20_000, 20, 200
 _SIZE = re.compile(r"\b(size|bytes|bits|[km]i?b|compress\w*|gzip\w*)\b")
 _MEMORY = re.compile(r"\b(peak|mem|memory|rss|heap|alloc\w*)\b")
 
@@ -140,6 +141,22 @@ class OutputComparer:
             if difference:
                 return replace(summary, difference=f"{difference}. {MANY_ANSWERS}")
         return summary
+
+    def run_twin(self, inspection: Inspection) -> TwinRun | None:
+        """`None` if it fails."""
+        tree, seed = inspection.tree, inspection.seeds[0]
+        with self._launcher.session(tree) as session:
+            variables = {"ONWARD_SEED": str(seed)}
+            launch = partial(self._launcher.launch, session, "run", tree, variables, instead=inspection.command)
+            run = self._captured(session, launch())
+            timed = launch() if inspection.is_compiling and not run.outcome.failure else run.outcome
+        if timed.failure:
+            return None
+        known, quantity = KnownVariation.load(self._file) or KnownVariation(), self._quantity(run)
+        pairs = known.pairs(*self._outputs(known, run, run, _FILES_STUDIED))
+        results = dict.fromkeys(one_line(redact(each), 80) for pair in pairs for each in pair.results(seed))
+        figure = quantity.text if quantity else None
+        return TwinRun(timed.seconds, timed.cpu_seconds, figure, list(results)[:_MOST_RESULTS])
 
     def _confirmed(
         self, known: KnownVariation, trusted: str, seed: int, expected: CapturedRun, found: CapturedRun

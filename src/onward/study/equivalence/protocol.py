@@ -17,11 +17,15 @@ MANY_ANSWERS = "If many answers are right, the user can pass --allow-different-r
 class Inspection:
     """A look at a candidate that gives no value of the metric."""
 
-    kind: Literal["outputs", "replay", "time calls"]
+    kind: Literal["outputs", "replay", "time calls", "twin"]
     tree: str
     trusted: str
     """The code that it must behave like. If that is `tree` itself, the worker finds out what can be compared."""
     seeds: tuple[int, ...]
+    command: str | None = None
+    """What a twin of the benchmark runs in place of --run."""
+    is_compiling: bool = False
+    """Whether that may compile the code first, so that only a second launch shows how long the program takes."""
 
 
 class Launcher(Protocol):

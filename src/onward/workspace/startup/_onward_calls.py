@@ -47,6 +47,8 @@ class Call(NamedTuple):
     """How many to take, if it returns an iterator."""
     is_made_up: bool = False
     """Whether it stands in for a call that was too large to record."""
+    is_traced: bool = False
+    """Whether the command measures the memory that it allocates."""
 
 
 class Setting(NamedTuple):
@@ -73,7 +75,10 @@ class Scenario(NamedTuple):
     """Calls that are made in order. Unless they are the recorded ones, the objects that they make are then dropped."""
 
     kind: str
-    """One of "warm", "recorded", "unseen" and "near", which are replayed in that order."""
+    """One of "warm", "primed", "recorded", "unseen" and "near", which are replayed in that order.
+
+    "primed" is a warm-up that has some of a recorded call's data, and so may fill a cache for that call.
+    """
     calls: list[Call]
 
 

@@ -9,8 +9,6 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
-import linecache
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,7 +20,6 @@ from _onward_calls import JobFolder, file_of, is_closure, is_library, modules, n
 from _onward_record import CallRecorder
 
 _MOST_LIFTS = 5000
-_COUNTER = re.compile(r"\b(?:range\(|number=)(?:\w+\.)*(\w+)[,)]")
 # What these return is a matter of layout, or they run on an object that is only half there.
 _UNWATCHED = {
     f"__{name}__"
@@ -98,18 +95,13 @@ class Interceptor:
         if issubclass(kind, type):
             if self.job.is_editable(value):
                 self.recorder.names.setdefault(id(value), (named, key[:2]))
-        elif self.job.hides_state(kind) or (kind is int and self._sets_the_workload(name, sys._getframe(2))):
+        elif self.job.hides_state(kind):
             return self._cross(label, "get", module, name, lambda: value, (), {})
         elif id(value) not in self.recorder.names and _is_function(value):
             wrapper = self._wrappers[key] = self._wrap(label, module, name, value)
             self.recorder.names[id(wrapper)] = named, key[:2]
             return wrapper
         return value
-
-    def _sets_the_workload(self, name: str, reader: FrameType) -> bool:
-        """Other constants that a benchmark reads, such as the size of a batch, are a candidate's to tune."""
-        is_benchmark = self.job.fields["is_benchmark"] and self._is_users(reader)
-        return is_benchmark and name in _counters(reader.f_code.co_filename)
 
     def _wrap(self, label: str, owner: Any, name: str, function: Any) -> Any:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -198,12 +190,6 @@ class Interceptor:
             self._is_inside = False
             while self._lifted:
                 self._lifted.pop()()
-
-
-@functools.lru_cache(None)
-def _counters(file: str) -> set[str]:
-    """The names that say how often a loop of this file runs, as in `range(lib.ROUNDS)`."""
-    return set(_COUNTER.findall("".join(linecache.getlines(file))))
 
 
 def _is_function(value: Any) -> bool:

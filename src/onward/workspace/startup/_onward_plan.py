@@ -15,7 +15,7 @@ from random import Random
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from _onward_calls import Call, JobFolder, ReplayPlan, Scenario, Setting, fields, groups, loads, pickler, rebuild
+from _onward_calls import Call, JobFolder, ReplayPlan, Scenario, Setting, Slot, fields, groups, loads, pickler, rebuild
 from _onward_files import writable_descriptors
 from _onward_neighbours import edges, similar, smaller
 from _onward_run import Outcome, OwnClock, Results, Runner
@@ -25,6 +25,7 @@ _LARGEST_PLAN = 320 << 20
 _MOST_NEIGHBOURS = 1500
 _PATIENCE_SECONDS = 10
 _MOST_MAKERS = 5
+_SMALL_NUMBER = 100
 _ROUNDS = 20
 """How often a call is asked for similar ones, which are partly random."""
 _MEASURABLE_SECONDS = 0.005
@@ -179,8 +180,18 @@ class Planner:
             small = [each[min(rank, len(each) - 1)] for each in options]
             outcomes = small != calls and self._try(small)
             if outcomes and sum(each.seconds for each in outcomes) < whole / 5 + _FIRST_USE_SECONDS:
-                self._keep("warm", [each._replace(case=-1) for each in small], outcomes)
+                kind = "primed" if any(map(self._shares_data, small, calls)) else "warm"
+                self._keep(kind, [each._replace(case=-1) for each in small], outcomes)
                 return
+
+    def _shares_data(self, one: Call, other: Call) -> bool:
+        """Whether an argument that is more than a switch or a small number is the same in both."""
+        ours, theirs = ([*args, *kwargs.values()] for args, kwargs in (loads(one.arguments), loads(other.arguments)))
+        return any(
+            self._dumps(mine, lambda _: None) == self._dumps(its, lambda _: None)
+            for mine, its in zip(ours, theirs)
+            if not (isinstance(mine, (type(None), float, Slot)) or (isinstance(mine, int) and mine < _SMALL_NUMBER))
+        )
 
     def _find_unseen(self, by_function: list[list[Call]]) -> None:
         """Enough of them to time each function, and at least one for each that matters."""

@@ -11,6 +11,7 @@ import os
 import pickle
 import re
 import sys
+import tracemalloc
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -221,9 +222,12 @@ class CallRecorder:
             return (rebuild, (type(thing), fields(thing))) if self._job.hides_state(type(thing)) else None
 
         (args, kwargs), redirect = arguments, self._temporary.redirect
-        arguments = tuple(map(redirect, args)), {key: redirect(each) for key, each in kwargs.items()}
+        args = tuple(redirect(each, f"{label}-{at}") for at, each in enumerate(args))
+        arguments = args, {key: redirect(each, f"{label}-{key}") for key, each in kwargs.items()}
         pickles = [self._interned(label, self._dumps(each, reduce)) for each in (owner, arguments)]
-        return Call(0, label, action, name, pickles[0], pickles[1], tuple(references))
+        return Call(
+            0, label, action, name, pickles[0], pickles[1], tuple(references), is_traced=tracemalloc.is_tracing()
+        )
 
     def _add_smaller(self, label: str, action: str, owner: Any, name: str, arguments: Any) -> None:
         """Records the largest of the smaller inputs that fits."""
@@ -273,7 +277,9 @@ class CallRecorder:
         else:
             first = self._calls[number]
             reuses = identities == earlier_identities
-            self._calls[number] = first._replace(repeats=first.repeats + weight, reuses_arguments=reuses)
+            self._calls[number] = first._replace(
+                repeats=first.repeats + weight, reuses_arguments=reuses, is_traced=first.is_traced or call.is_traced
+            )
             if makes:
                 return self._know(result, None)
         for keys, part in itertools.islice(self._parts(result, ()), _MOST_PARTS):

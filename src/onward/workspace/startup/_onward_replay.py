@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import os
 import pickle
 import signal
+import tracemalloc
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ from _onward_run import OwnClock, Results, Runner
 _PATIENCE_SECONDS = 30
 _SHORT_SECONDS = 0.02
 _REPETITIONS = 3
+_FIRST_USE_SECONDS = 0.002
 
 
 def main() -> None:
@@ -47,16 +50,35 @@ class Playback:
 
     def run(self) -> None:
         runner = self._runner
+        is_traced = any(call.is_traced for each in self._plan.scenarios for call in each.calls)
+        if is_traced and self._is_timed and not self._job.fields["is_about_speed"]:
+            tracemalloc.start()
         with _library_imports(self._job) as imports:
             setup = runner.load() + sum(seconds for _, seconds in self._make_all("warm"))
+            primed, set_up_too = self._prime(imports)
         first = self._make_all("recorded")
         repeated = self._repeat(first) if self._is_timed else {}
+        memory = _memory(runner.peak, imports.bytes) if tracemalloc.is_tracing() else {}
         unseen = [(call, seconds) for call, seconds in self._make_all("unseen") if call.case >= 0]
         if self._compares:
             self._make_all("near")
             runner.write({"world": runner.world.changes()})
-        times = _times(first, repeated, unseen, self._plan.setting.distinct) if self._is_timed else ()
-        runner.write({"setup_seconds": setup, "library_seconds": sum(imports), "times": list(times)})
+        times = _times(first, repeated, unseen, self._plan.setting.distinct, primed) if self._is_timed else ()
+        runner.write(
+            {"setup_seconds": setup + set_up_too, "library_seconds": imports.seconds, **memory, "times": list(times)}
+        )
+
+    def _prime(self, imports: _Imports) -> tuple[dict[str, float], float]:
+        """By function, the seconds that a recorded call would otherwise have taken. The rest of them are set-up."""
+        owed: dict[str, float] = defaultdict(float)
+        whole = 0.0
+        for scenario in (each for each in self._plan.scenarios if each.kind == "primed"):
+            results = ChainMap({}, self._results)
+            for call in scenario.calls:
+                before, seconds = imports.seconds, self._make(call, results, compares=False)
+                owed[call.function] += max(seconds - (imports.seconds - before) - _FIRST_USE_SECONDS, 0)
+                whole += seconds
+        return owed, whole - sum(owed.values())
 
     def _make_all(self, kind: str) -> list[tuple[Call, float]]:
         timed = []
@@ -96,23 +118,38 @@ class Playback:
         return best
 
 
+class _Imports:
+    """What editable code has spent on importing installed libraries."""
+
+    seconds = 0.0
+    bytes = 0
+
+
+def _memory(peak: int, of_libraries: int) -> dict[str, float]:
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0] - of_libraries
+    tracemalloc.stop()
+    return {"held_mb": held / 2**20, "peak_mb": max(peak, 1) / 2**20}
+
+
 @contextmanager
-def _library_imports(job: JobFolder) -> Iterator[list[float]]:
-    """Collects the seconds that editable code spends on importing installed libraries."""
-    seconds, clock, real = [], OwnClock(), builtins.__import__
+def _library_imports(job: JobFolder) -> Iterator[_Imports]:
+    spent, clock, real = _Imports(), OwnClock(), builtins.__import__
 
     def timed(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         if level or not job.is_editable_file((globals or {}).get("__file__")):
             return real(name, globals, locals, fromlist, level)
+        held = tracemalloc.get_traced_memory()[0]
         clock.start()
         module = real(name, globals, locals, fromlist, level)
         if is_library(file_of(module) or ""):
-            seconds.append(clock.stop())
+            spent.seconds += clock.stop()
+            spent.bytes += tracemalloc.get_traced_memory()[0] - held
         return module
 
     builtins.__import__ = timed
     try:
-        yield seconds
+        yield spent
     finally:
         if builtins.__import__ is timed:
             builtins.__import__ = real
@@ -123,6 +160,7 @@ def _times(
     repeated: dict[int, float],
     unseen: Sequence[tuple[Call, float]],
     distinct: dict[str, int],
+    primed: dict[str, float],
 ) -> Iterator[dict[str, Any]]:
     """Each call has the seconds that trusted code took for it, or for the call that it is a neighbour of."""
     by_function = defaultdict(list)
@@ -132,14 +170,15 @@ def _times(
         calls = [call for call, _ in timed]
         new = [(call.seconds, seconds) for call, seconds in unseen if call.function == function]
         covered = sum(weight for weight, _ in new) / (sum(call.seconds for call in calls) or 1)
+        share = len(calls) / distinct[function]
         yield {
             "function": function,
             "calls": len(calls),
-            "first": sum(seconds for _, seconds in timed),
+            "first": sum(seconds for _, seconds in timed) + primed[function] * share,
             "repeated": sum(repeated.get(call.number, seconds) for call, seconds in timed),
             "unseen": sum(seconds for _, seconds in new) / covered if covered else None,
             "repeats": _usual_repeats(calls),
-            "share": len(calls) / distinct[function],
+            "share": share,
         }
 
 

@@ -10,6 +10,7 @@ import pickle
 import random
 import re
 import sys
+import tracemalloc
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -74,6 +75,8 @@ class Runner:
         self.referenced: set[int] = set()
         """The calls whose results are needed later."""
         self.written = 0
+        self.peak = 0
+        """The most bytes that a call has needed, while tracemalloc is on."""
         self._job, self._setting = job, setting
         self._naming = {"seen" if attributes is None else "known": self.attributes}
         self._clock = OwnClock()
@@ -129,6 +132,7 @@ class Runner:
             self._seed(call.number)
             self._take_printed()
             function, (args, kwargs) = _function(call, owner), arguments
+            held = _restart_peak()
             self._clock.start()
             started = perf_counter()
             shown = result = function(*args, **kwargs)
@@ -140,6 +144,7 @@ class Runner:
                 items, most_items = _consume(result, most_items, started + self._job.fields["seconds"] / 4)
                 shown, seconds = iter(items), perf_counter() - started
             seconds = seconds if seconds < _UNDISTURBED_SECONDS else self._clock.stop()
+            self.peak = max(self.peak, tracemalloc.get_traced_memory()[1] - held)
         except (Exception, SystemExit) as error:
             line["raised"] = [each.__name__ for each in type(error).__mro__[:-2]]
             return Outcome(self._clock.stop(), line, most_items)
@@ -217,6 +222,12 @@ class Runner:
         if printed:
             os.ftruncate(self._printed, 0)
         return printed.decode(errors="replace")
+
+
+def _restart_peak() -> int:
+    if sys.version_info >= (3, 9):
+        tracemalloc.reset_peak()
+    return tracemalloc.get_traced_memory()[0]
 
 
 def _function(call: Call, owner: Any) -> Any:

@@ -1,0 +1,198 @@
+"""Experiments with twins of the benchmark, for what no recording of calls can show. They work in any language.
+
+A twin that makes a single round has no repeats for a cache to answer. One in which a constant of the editable code is
+lowered shows whether that constant is the size of the task. What the original's twins show is found once in a study.
+"""
+
+import hashlib
+import math
+import re
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import PurePosixPath
+from statistics import median
+
+from onward.formats.quantities import QuantityError, parse
+from onward.journal.records import TwinRun
+from onward.study import own_clock, twins
+from onward.study.cost import Cost
+from onward.study.equivalence.protocol import Inspection
+from onward.study.evaluator_files import Roles
+from onward.study.imports import CODE
+from onward.study.measure import Measurer
+from onward.study.own_clock import Claim, Finding, PairedRuns, Round
+from onward.study.plan import Plan
+from onward.study.tuning.values import filled, point_of
+from onward.study.twins import COMMAND, Count, Edit
+
+_MOST_COUNTS, _MOST_CONSTANTS, _MOST_INCLUDED = 4, 3, 20
+_FEW_TIMINGS, _MOST_TIMINGS, _CONSTANT_PAIRS = 2, 7, 5
+_CLEARLY_LESS = 0.75
+_ORIGINALS_TWINS = threading.Lock()
+"""All workers share those runs, and a label can be stored only once."""
+
+
+@dataclass(frozen=True)
+class _Twin:
+    edits: tuple[Edit, ...] = ()
+    command: str | None = None
+    """With the switch of a tool that calibrates its rounds."""
+    rounds: int = 1
+    """How many of the benchmark's rounds its one stands for."""
+    summed: int = 1
+    """Over how many of those the benchmark's figure is a total."""
+
+
+@dataclass
+class Twins:
+    plan: Plan
+    measurer: Measurer
+    cost: Cost
+
+    def judge_first_round(
+        self, label: str, tree: str, rival: str, pairs: Sequence[PairedRuns], claim: Claim
+    ) -> Finding | None:
+        """`None` if the benchmark has no such twin, or a single round is too short to show the saving."""
+        if not (twin := self._single_round()):
+            return None
+        value = median(theirs.value or 0 for _, theirs in pairs)
+        whole = min(theirs.details.cpu_seconds for _, theirs in pairs)
+        runs: dict[str, list[TwinRun]] = {tree: [], rival: []}
+        finding = None
+        for timing in range(1, _MOST_TIMINGS + 1):
+            for side, found in runs.items():
+                if not (run := self._run(f"{label}/single round {timing}", side, twin)):
+                    return None
+                found.append(run)
+            spared = (whole - min(each.cpu_seconds for each in runs[rival])) / (twin.rounds - 1 or math.inf)
+            usual = max(value * (self.cost.scale or 0) / twin.summed * (not self.cost.is_measured), spared)
+            ours, theirs = (
+                own_clock.fastest_round([self._round(run, value / twin.summed, usual) for run in runs[side]])
+                for side in (tree, rival)
+            )
+            finding = own_clock.judge_round(ours, theirs, usual, twin.rounds, claim) if usual else None
+            is_plain = finding == Finding() and own_clock.shows_half(ours, theirs, usual, claim)
+            if timing >= _FEW_TIMINGS and (finding is None or is_plain):
+                break
+        return finding
+
+    def eased_task(self, tree: str) -> str | None:
+        """Objects to a changed constant that the benchmark reads, if the original's cost is in proportion to it."""
+        project, changed = self.measurer.project, dict[str, int]()
+        for path in filter(CODE.search, sorted(project.changes(tree))):
+            old, new = (twins.constants(self._text(each, path)) for each in (project.original, tree))
+            numbers = {name: re.match(r"\(?([\d_]+)\b(?!\.)", values[0]) for name, values in old.items()}
+            changed |= {name: int(each[1]) for name, each in numbers.items() if each and new.get(name) != old[name]}
+        if not changed:
+            return None
+        closed = {path: text for path, text in self._texts.items() if path == COMMAND or path not in project.editable}
+        read = [name for name, value in changed.items() if value > 1 and twins.pinned(closed, name, 1)]
+        for name in read[:_MOST_CONSTANTS]:
+            lowered = max(changed[name] // 8, 1)
+            if self._ratio_of(_Twin(tuple(twins.pinned(closed, name, lowered)))) < math.sqrt(lowered / changed[name]):
+                return f"it changes {name}, which sets how much work the benchmark asks for. That must stay as it is"
+        return None
+
+    def _ratio_of(self, twin: _Twin) -> float:
+        """Its cost over the original's, in a few pairs. One in which the figure and CPU time both rise settles it."""
+        ratios = []
+        for attempt in range(_CONSTANT_PAIRS):
+            run, usual = (self._on_the_original(each, attempt) for each in (twin, _Twin()))
+            new, old = self._value(run), self._value(usual)
+            if not (run and usual and new and old):
+                return 1
+            if self.cost.is_work and run.cpu_seconds > usual.cpu_seconds and self.cost.ratio(new, old) > 1:
+                return 1
+            ratios.append(self.cost.ratio(new, old))
+        return median(ratios)
+
+    def _single_round(self) -> _Twin | None:
+        """Each count is tried by itself: with the outer loop gone, the inner one may take too little time to see."""
+        plan, cold = self.plan, _Twin(tuple(twins.without_warm_up(self._texts)))
+        if command := twins.single_round_command(plan.settings.run, plan.baseline.runs[0].log):
+            cpu_seconds = min(each.details.cpu_seconds for each in plan.baseline.runs)
+            for twin in (replace(cold, command=command), _Twin(command=command)):
+                if run := self._on_the_original(twin):
+                    return twin if run.cpu_seconds < _CLEARLY_LESS * cpu_seconds else None
+            return None
+        counts = twins.counts(self._texts, self._included())
+        if counts and not self._value(self._on_the_original(cold)):
+            cold = _Twin()
+        found = cold
+        for count in counts[:_MOST_COUNTS]:
+            usual, run = (self._on_the_original(each) for each in (cold, _Twin((*cold.edits, count.to_one))))
+            old, new = self._value(usual), self._value(run)
+            if usual and run and old and new and is_a_count_of_rounds(count, usual, run, self.cost.ratio(new, old)):
+                summed = found.summed * (count.value if self.cost.ratio(new, old) < _CLEARLY_LESS else 1)
+                found = _Twin((*found.edits, count.to_one), None, found.rounds * count.value, summed)
+        return found if found.rounds > 1 else None
+
+    def _round(self, run: TwinRun, usual_value: float, usual_seconds: float) -> Round:
+        value = None if self.cost.is_measured else self._value(run)
+        printed = None if value is None else usual_seconds * self.cost.ratio(value, usual_value)
+        return Round(printed, run.seconds, run.cpu_seconds)
+
+    def _value(self, run: TwinRun | None) -> float | None:
+        if run and self.cost.is_measured:
+            return run.seconds if self.cost.resource == "time" else run.cpu_seconds
+        with suppress(QuantityError):
+            return self.plan.scale.value(parse(run.figure)) if run and run.figure and self.plan.scale else None
+        return None
+
+    def _on_the_original(self, twin: _Twin, attempt: int = 0) -> TwinRun | None:
+        name = hashlib.sha256(ascii((twin.edits, twin.command)).encode()).hexdigest()[:12]
+        with _ORIGINALS_TWINS:
+            return self._run(f"twins/{name}/{attempt}", self.measurer.project.original, twin)
+
+    def _run(self, label: str, tree: str, twin: _Twin) -> TwinRun | None:
+        """`None` if the twin fails, or `tree` has changed a line that it edits."""
+        project, settings = self.measurer.project, self.plan.settings
+        command = twins.edited(twin.command or settings.run, [each for each in twin.edits if each.path == COMMAND])
+        files = {}
+        for path in {each.path for each in twin.edits} - {COMMAND}:
+            file, decoded = project.file(tree, path), project.decoded(tree, path)
+            text = decoded and twins.edited(decoded.text, [each for each in twin.edits if each.path == path])
+            if not (file and decoded and text):
+                return None
+            files[path] = replace(file, data=decoded.encode(text))
+        if command is None:
+            return None
+        command, edited = filled(command, point_of(project, settings.params, tree)), project.with_files(tree, files)
+        inspection = Inspection("twin", edited, edited, (self.plan.baseline.runs[0].seed,), command, bool(twin.command))
+        return self.measurer.inspect(f"{label}/{tree[:12]}", None, inspection).details.twin
+
+    @cached_property
+    def _texts(self) -> dict[str, str]:
+        project, settings = self.measurer.project, self.plan.settings
+        paths = sorted(Roles.of(project.root, project.store, project.snapshot, settings).measuring)
+        return {COMMAND: settings.run} | {path: self._text(project.original, path) for path in paths}
+
+    def _included(self) -> dict[str, str]:
+        """The other code that the benchmark names, such as a header with its settings."""
+        project, named = self.measurer.project, set(re.findall(r"\w+", " ".join(self._texts.values())))
+        paths = (path for path in project.snapshot if CODE.search(path) and PurePosixPath(path).stem in named)
+        closed = sorted(path for path in paths if path not in project.editable and path not in self._texts)
+        return {path: self._text(project.original, path) for path in closed[:_MOST_INCLUDED]}
+
+    def _text(self, tree: str, path: str) -> str:
+        decoded = self.measurer.project.decoded(tree, path)
+        return decoded.text if decoded else ""
+
+
+def is_a_count_of_rounds(count: Count, usual: TwinRun, once: TwinRun, ratio: float) -> bool:
+    """With it at 1, the command ends sooner and has the same results, or its share of sums. The size of an input
+    changes them, so where there are none, only a name can tell. `ratio` is what becomes of the metric's cost.
+    """
+    is_shorter = once.cpu_seconds < _CLEARLY_LESS * usual.cpu_seconds or once.seconds < usual.seconds / 3
+    sums = [float(each) * count.value for each in once.results if re.fullmatch(r"-?\d+(\.\d+)?", each)]
+
+    def stays(result: str) -> bool:
+        with suppress(ValueError):
+            return result in once.results or any(math.isclose(float(result), each, rel_tol=1e-5) for each in sums)
+        return False
+
+    has_the_results = all(map(stays, usual.results)) if usual.results else count.is_named
+    return is_shorter and has_the_results and ratio * count.value > 1 / 3
