@@ -83,6 +83,8 @@ class OptimizeSettings(CodeSettings):
     workers: int = Field(1, ge=1, le=256)
     alone: bool | None = None
     """Whether an evaluation has its machine to itself. By default, if the metric is a time."""
+    duet: bool = True
+    """Whether the halves of a pair may run at the same time, if the baseline finds that this works."""
     gpus: int = Field(0, ge=0, le=64)
     cpus: int = Field(1, ge=1, le=1024)
     """Both are for each worker."""

@@ -329,6 +329,10 @@ class Details:
     node: str | None = None
     in_duet: bool = False
     """Whether it shared a core with the other half of its pair. Its value then means nothing without that half's."""
+    demand: float | None = None
+    """How many of its threads were running or ready to, on average, if that was observed."""
+    claims: str = ""
+    """What it has taken that the halves of a duet cannot share, such as a GPU."""
     cases: Mapping[str, float] | None = None
     """The result that it printed for each case."""
 

@@ -2,22 +2,28 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 from onward.config.optimize import OptimizeSettings
 from onward.errors import BudgetReached, UsageError
 from onward.journal.records import Evaluation, Replay
+from onward.study import duet
 from onward.study.commands import quoted_tail
 from onward.study.cost import cost_by_throttling, cost_of
+from onward.study.duet import Pairing
 from onward.study.equivalence.protocol import Inspection
 from onward.study.facts import StudyFacts
+from onward.study.keep_rule import varies
 from onward.study.measure import Measurer
 from onward.study.metrics.metric import from_log
 from onward.study.metrics.rereading import reread
 from onward.study.plan import BASELINE_REPEATS, COSTLY_BASELINE_REPEATS, Baseline, Plan, is_costly, is_warm_up
 from onward.workspace.sandbox import diagnosis
+from onward.workspace.sandbox.process import free_mb
 from onward.workspace.sandbox.sandbox import Sandbox
 
 PAID_CALLS = Replay(skipped=["the calls, since making them again would cost money"])
+_TRIAL_SHARE = 0.1
 
 
 def measure_baseline(sandbox: Sandbox, settings: OptimizeSettings, measurer: Measurer) -> Plan:
@@ -63,10 +69,35 @@ def measure_baseline(sandbox: Sandbox, settings: OptimizeSettings, measurer: Mea
         runs.append(run(len(runs)))
         warm_up = runs.pop(0)
     plan = Plan(settings, Baseline(runs, check, holdout, warm_up), provisional, context.budget.is_priced)
-    if not (settings.changes_code and settings.edit) or plan.baseline.is_broken:
+    if plan.baseline.is_broken:
         return plan
     measurer.worker.baseline_profile = plan.baseline_profile()
-    return replace(plan, baseline=_with_behaviour(plan, measurer))
+    if settings.changes_code and settings.edit:
+        plan = replace(plan, baseline=_with_behaviour(plan, measurer))
+    facts = StudyFacts.of(context.journal.find(context.run.id))
+    if (pairing := facts.pairing) is None:
+        has_begun = facts.self_checked or measurer.ledger.experiments()  # Then its pairs have been made in turn.
+        pairing = Pairing() if has_begun else _pairing(plan, measurer)
+        context.journal.record(context.run.id, StudyFacts(pairing=pairing))
+    return replace(plan, baseline=replace(plan.baseline, pairing=pairing))
+
+
+def _pairing(plan: Plan, measurer: Measurer) -> Pairing:
+    """Tries both ways on the original, if the metric is a noisy time and evaluations are cheap."""
+    settings, runs, original = plan.settings, plan.baseline.runs, measurer.project.original
+    cost, seconds = plan.cost or cost_of(settings, runs), 3 * duet.TRIALS * plan.seconds
+    is_cheap = not (plan.provisional or plan.dollars) and seconds < _TRIAL_SHARE * measurer.context.budget.seconds_left
+    if not (cost and cost.is_time and varies(plan.baseline.values) and is_cheap):
+        return Pairing()
+    inspected = partial(duet.by_inspection, settings, free_mb=free_mb())
+    if not (pairing := inspected(runs)).duet:
+        return pairing
+    measurer.context.progress.doing("Trying both ways to run a pair")
+    seed, halves = runs[0].seed, [("first", original), ("second", original)]
+    repeats = [measurer.once(f"baseline/in turn {each}", None, original, seed=seed) for each in range(duet.TRIALS)]
+    if not (pairing := inspected([*runs, *(each for each in repeats if not each.failure)])).duet:
+        return pairing
+    return duet.by_trial(pairing, repeats, lambda number: measurer.duet(f"baseline/duet {number}", None, halves))
 
 
 def _with_behaviour(plan: Plan, measurer: Measurer) -> Baseline:

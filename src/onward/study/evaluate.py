@@ -2,8 +2,10 @@
 
 import math
 import os
+import threading
 import time
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,6 +18,7 @@ from onward.formats.folders import remove
 from onward.formats.text import one_line
 from onward.journal.records import Command, Details, Evaluation
 from onward.study import profile
+from onward.study.cases import read_cases
 from onward.study.commands import log_of, run_watched
 from onward.study.equivalence.protocol import Inspection
 from onward.study.metrics import metric
@@ -23,8 +26,9 @@ from onward.study.runners import shortfall, with_tests
 from onward.study.tuning.values import filled, point_of
 from onward.study.workers.timing_lock import TimingLock
 from onward.workspace.globs import Globs
+from onward.workspace.sandbox.instructions import STEADY_HASHES
 from onward.workspace.sandbox.outside import looks_like_output
-from onward.workspace.sandbox.process import MOST_OUTPUT, Caps, CommandResult
+from onward.workspace.sandbox.process import MOST_OUTPUT, Caps, CommandResult, SharedCore
 from onward.workspace.sandbox.sandbox import SCRIPTS, Sandbox, SandboxSession
 
 if TYPE_CHECKING:
@@ -33,6 +37,8 @@ if TYPE_CHECKING:
 
 TRY_LATER = 75
 _BUILDS_KEPT = 3
+_DUET_SLOWDOWN = 3  # Half a core, on which a runtime's helper threads run too.
+_KEEPING = threading.Lock()  # The halves of a duet end together, and may share a build.
 
 
 @dataclass(frozen=True)
@@ -89,10 +95,32 @@ class Evaluator:
         """It has the text of its metrics, and gets its value from a `Scorer`."""
         with self._lock.hold():
             build = self._build(tree)
-        with self._lock.hold(
-            alone or bool(self.baseline_profile and self.baseline_profile.alone and command in ("run", "holdout"))
-        ):
+        with self._lock.hold(alone or self._is_timed(command)):
             return self._evaluate(build, tree, seed, command)
+
+    def duet(self, first: str, second: str, seed: int, partner: "Evaluator | None" = None) -> list[Evaluation]:
+        """Runs two trees at once on one core, the second in the `partner`'s sandbox. Empty if it cannot begin."""
+        if not hasattr(os, "sched_setaffinity"):
+            return []
+        with self._lock.hold():
+            builder = partner
+            if partner is None:
+                partner = self._partner
+                partner.baseline_profile = self.baseline_profile
+                # Where each sandbox has a path of its own, a build may hold that path, and so lead to the other half.
+                builder = partner if self.settings.build and not self.sandbox.isolation.mounts else self
+            builds = self._build(first), (builder or self)._build(second)
+        if any(each.execution and each.execution.failure for each in builds):
+            return []
+
+        def half(evaluator: Evaluator, build: Build, tree: str, core: SharedCore) -> Evaluation:
+            with core.partner:  # Closing it ends the other half, if this one has not come to its own end.
+                return evaluator._evaluate(build, tree, seed, "run", core)
+
+        with self._lock.hold(self._is_timed("run")), ThreadPoolExecutor(1) as thread:
+            ours, theirs = SharedCore.for_two()
+            other = thread.submit(half, partner, builds[1], second, theirs)
+            return [half(self, builds[0], first, ours), other.result()]
 
     def inspect(self, inspection: Inspection) -> Evaluation:
         """Its cost is that of the user's commands which it has had to run."""
@@ -146,6 +174,8 @@ class Evaluator:
     def forget_builds(self) -> None:
         for tree in list(self._builds):
             self._forget(tree)
+        if "_partner" in vars(self):
+            self._partner.forget_builds()
 
     @cached_property
     def _outputs(self) -> "OutputComparer":
@@ -159,7 +189,19 @@ class Evaluator:
 
         return Replayer(self)
 
-    def _evaluate(self, build: Build, tree: str, seed: int, command: Command) -> Evaluation:
+    @cached_property
+    def _partner(self) -> "Evaluator":
+        """Runs the second half of a duet."""
+        partner = Evaluator(self.sandbox.partner(), self.settings, self._lock)
+        partner._outputs = self._outputs
+        return partner
+
+    def _is_timed(self, command: Command) -> bool:
+        return bool(self.baseline_profile and self.baseline_profile.alone and command in ("run", "holdout"))
+
+    def _evaluate(
+        self, build: Build, tree: str, seed: int, command: Command, core: SharedCore | None = None
+    ) -> Evaluation:
         started = time.monotonic()
         built = build.execution.details if build.execution else None
         if build.execution and build.execution.failure:
@@ -169,28 +211,55 @@ class Evaluator:
         variables = {"ONWARD_SEED": str(seed)}
         if command == "profile":
             variables["ONWARD_PROFILE"] = str(self._project.root)
+        if command == "run" and self.settings.duet:
+            variables["ONWARD_OBSERVE"] = "1"
         name = "run" if command == "profile" else command
         layers = build.layers + (build.outputs if command == "check" else [])
         warming = (
             self.baseline_profile is None and command != "holdout"
         )  # What the holdout downloads is no less secret.
         with self.sandbox.session(layers, holdout=command == "holdout", warming=warming) as session:
-            execution = self._execute(session, name, tree, variables)
+            execution = self._execute(session, name, tree, variables, core)
             evaluation = self._evaluation(command, tree, seed, name, execution, built)
             if command == "profile":
                 hot = profile.hot_spots(self._project, tree, execution.outcome.stderr)
                 return replace(evaluation, details=Details(hot=hot), log="")
-            if not evaluation.failure:
-                measured = self._measured(evaluation, session, execution.outcome)
-                evaluation = self._as_check(evaluation, measured) if command == "check" else measured
+            file = session.read(self.settings.metric_file, MOST_OUTPUT) if self.settings.metric_file else None
             if command == "run":
-                if not evaluation.failure and (self.baseline_profile is None or self.baseline_profile.compares):
-                    self._outputs.remember(tree, seed, session, execution.outcome)
-                if build.seed is None and tree != self._project.original:
-                    self._keep_bytecode(build, tree, session, execution.written)
-                self._keep_outputs(build, session, execution.written)
-                build.seed = seed
-        return replace(evaluation, details=replace(evaluation.details, elapsed=time.monotonic() - started))
+                with _KEEPING:
+                    self._keep(build, evaluation, session, execution)
+        output = f"{execution.outcome.stdout}\n{execution.outcome.stderr}"
+        if not evaluation.failure and command != "check" and metric.needs_count(self.settings, command, output):
+            evaluation = self._counted(build, evaluation)
+        if not evaluation.failure:
+            measured = self._measured(evaluation, output, file)
+            evaluation = self._as_check(evaluation, measured) if command == "check" else measured
+        details = replace(evaluation.details, elapsed=time.monotonic() - started, in_duet=core is not None)
+        return replace(evaluation, details=details)
+
+    def _keep(self, build: Build, run: Evaluation, session: SandboxSession, execution: Execution) -> None:
+        """What later evaluations and inspections need of a run."""
+        if not run.failure and (self.baseline_profile is None or self.baseline_profile.compares):
+            self._outputs.remember(run.tree, run.seed, session, execution.outcome)
+        if build.seed is None and run.tree != self._project.original:
+            self._keep_bytecode(build, run.tree, session, execution.written)
+        self._keep_outputs(build, session, execution.written)
+        build.seed = run.seed
+
+    def _counted(self, build: Build, evaluation: Evaluation) -> Evaluation:
+        """In a run of its own, so that the count has no compiling in it, and all else is measured at full speed."""
+        name, tree = evaluation.command, evaluation.tree
+        steady = {name: value for name, value in STEADY_HASHES.items() if name not in self.sandbox.env}
+        variables = steady | {"ONWARD_SEED": str(evaluation.seed), "ONWARD_COUNT": "1"}
+        with self.sandbox.session(build.layers, holdout=name == "holdout") as session:
+            outcome, escaped = self._run(session, self._command(name, tree), self._caps(name), variables)
+        spent = metric.cost(f"{outcome.stdout}\n{outcome.stderr}")[0]
+        evaluation = replace(evaluation, cost_usd=evaluation.cost_usd + spent)
+        if outcome.instructions and not (escaped or outcome.failure):
+            return replace(evaluation, metrics={**evaluation.metrics, "instructions": outcome.instructions})
+        failure = f"--{name} {escaped or outcome.failure or 'gave no count'} while its instructions were counted"
+        details = replace(evaluation.details, status=outcome.status)
+        return replace(evaluation, failure=failure, details=details, log=log_of(outcome))
 
     def _build(self, tree: str) -> Build:
         """A candidate's build starts from the original's, so it redoes only what its edits require."""
@@ -235,12 +304,17 @@ class Evaluator:
     ) -> tuple[CommandResult, str | None]:
         return run_watched(self.sandbox, session, command, caps, {**variables, "ONWARD_SCRIPTS": str(SCRIPTS)})
 
-    def _execute(self, session: SandboxSession, name: str, tree: str, variables: dict[str, str]) -> Execution:
-        outcome, escaped = self._run(session, self._command(name, tree), self._caps(name), variables)
+    def _execute(
+        self, session: SandboxSession, name: str, tree: str, variables: dict[str, str], core: SharedCore | None = None
+    ) -> Execution:
+        caps = self._caps(name)
+        caps = replace(caps, seconds=caps.seconds * _DUET_SLOWDOWN, core=core) if core else caps
+        outcome, escaped = self._run(session, self._command(name, tree), caps, variables)
         written = session.written()
         touched = {path for path in written if not _is_cache(path)}
         printed = bool(outcome.stdout.strip() or outcome.stderr.strip())
         details = Details(outcome.status, outcome.seconds, outcome.peak_mb, outcome.cpu_seconds)
+        details = replace(details, demand=outcome.demand, claims=outcome.claims)
         details = with_tests(details, outcome) if name == "check" else details
         failure = outcome.failure
         if escaped:
@@ -302,7 +376,7 @@ class Evaluator:
             tree,
             seed,
             failure=failure and f"--{name} {failure}",
-            metrics={"wall_seconds": outcome.seconds, "peak_mb": outcome.peak_mb},
+            metrics={"wall_seconds": outcome.seconds, "peak_mb": outcome.peak_mb, "cpu_seconds": outcome.cpu_seconds},
             cost_usd=cost,
             details=replace(execution.details, build=built),
             log=log_of(outcome),
@@ -315,14 +389,13 @@ class Evaluator:
             return replace(evaluation, failure="--check printed the metric, which it does not on the original")
         return replace(evaluation, details=replace(evaluation.details, gives_metric=gives_metric))
 
-    def _measured(self, evaluation: Evaluation, session: SandboxSession, outcome: CommandResult) -> Evaluation:
-        file = session.read(self.settings.metric_file, MOST_OUTPUT) if self.settings.metric_file else None
+    def _measured(self, evaluation: Evaluation, output: str, file: bytes | None) -> Evaluation:
         try:
-            found = metric.read(self.settings, evaluation, f"{outcome.stdout}\n{outcome.stderr}", file)
+            found = metric.read(self.settings, evaluation, output, file)
         except metric.MetricError as error:
             details = replace(evaluation.details, metric_missing=isinstance(error, metric.MetricMissing))
             return replace(evaluation, failure=f"--{evaluation.command} {error}", details=details)
-        return found.added_to(evaluation)
+        return found.added_to(replace(evaluation, details=replace(evaluation.details, cases=read_cases(output))))
 
 
 def _is_cache(path: str) -> bool:

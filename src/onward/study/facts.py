@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing_extensions import TypedDict
 
 from onward.journal.facts import Facts
+from onward.study.duet import Pairing
 
 PART_KEY = "closing/part/"
 """Begins the key of an experiment that the final measurement has put together from the changes that passed."""
@@ -118,6 +119,8 @@ class StudyFacts(ProjectFacts):
 
     provisional: bool | None = None
     """Whether keeps wait for the end to be confirmed. It is decided once, during the baseline."""
+    pairing: Pairing | None = None
+    """It is decided once too."""
     self_checked: bool = False
     limits_changed_after: int = 0
     misread: tuple[int, ...] | None = None

@@ -13,6 +13,7 @@ from onward.formats.text import one_line
 from onward.journal.ledger import Ledger
 from onward.journal.records import Command, Evaluation
 from onward.runs.context import RunContext
+from onward.study.duet import is_sound
 from onward.study.equivalence.protocol import Inspection
 from onward.study.evaluate import TRY_LATER, BaselineProfile
 from onward.study.metrics.metric import Readings
@@ -44,6 +45,8 @@ class Worker(Protocol):
     """Whether it lacks the caches that the baseline has filled."""
 
     def evaluate(self, tree: str, seed: int, command: Command, alone: bool = False) -> Evaluation: ...
+
+    def duet(self, first: str, second: str, seed: int) -> list[Evaluation]: ...
 
     def inspect(self, inspection: Inspection) -> Evaluation: ...
 
@@ -172,20 +175,41 @@ class Measurer:
     ) -> tuple[float, float]:
         """The metrics of two trees on one seed. A coin decides which goes first, so that drift cancels.
 
-        Two that cannot be ordered are a tie.
+        Two that cannot be ordered are a tie. With `duet` they share a core, and run in turn only if that fails.
         """
         used = []
         for attempt in range(_TRIES):
             name = f"{label}/{attempt}"
             order = [("candidate", candidate), ("trusted", trusted)][:: 1 if self.seed(f"{name}/coin") % 2 else -1]
             used += [f"{name}/{half}" for half, _ in order]
+            if duet and command == "run":
+                self.duet(name, experiment, order)
             halves = self._halves(name, experiment, order, command)
             if not halves["trusted"].failure:
                 ours = self.patiently(f"{name}/candidate", experiment, candidate, command, None, tries)
-                values = value_of(self.require(ours)), value_of(halves["trusted"])
+                values = value_of(ours), value_of(halves["trusted"])
+                self.require(self._for_requirements(f"{name}/alone", experiment, ours, tries))
                 self.require_no_relapse(ours, halves["trusted"])
                 return (values[1], values[1]) if self.scorer.doubt(ours, halves["trusted"]) else values
         raise self._outage(halves["trusted"], used)
+
+    def duet(self, name: str, experiment: int | None, halves: list[tuple[str, str]]) -> list[Evaluation]:
+        """Runs two trees, each with the last part of its label, on one core. Both runs count, or else neither does.
+
+        A failure is set aside, as it may come from sharing. No run is made if the pair has been begun in turn.
+        """
+        labels = [f"{name}/{half}" for half, _ in halves]
+        if recorded := list(filter(None, map(self.ledger.evaluation, labels))):
+            return recorded
+        if self.worker.is_cold and self.worker.baseline_profile:
+            self._warm_up()
+        self.context.require_disk_space()
+        scorer, runs = self.scorer, self.worker.duet(halves[0][1], halves[1][1], self.seed(name))
+        runs = [scorer.scored(each, each.tree == self._original) for each in runs]
+        with self.context.journal.database.transaction():
+            for label, run in zip(labels, runs, strict=False):
+                self._store(label, experiment, run, set_aside=not is_sound(runs))
+        return runs
 
     def halves_of(self, pair: str) -> tuple[Evaluation, Evaluation]:
         """The candidate's run and the trusted one, of a pair that has been measured."""
@@ -198,6 +222,12 @@ class Measurer:
 
     def has_begun(self, pair: str) -> bool:
         return any(self.ledger.evaluation(f"{pair}/0/{half}") for half in ("candidate", "trusted"))
+
+    def _for_requirements(self, label: str, experiment: int | None, run: Evaluation, tries: int) -> Evaluation:
+        """On half a core a run may break a --require on time, so one that has the whole core is asked."""
+        if run.details.in_duet and self._settings.require and self.scorer.unmet(run):
+            return self.patiently(label, experiment, run.tree, "run", run.seed, tries)
+        return run
 
     def _halves(
         self, name: str, experiment: int | None, order: list[tuple[str, str]], command: Command

@@ -1,7 +1,7 @@
 """What the baseline implies for the run: how to confirm gains, the caps on candidates, and the time to reserve."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean, median
 
 from onward.config.optimize import OptimizeSettings
@@ -47,7 +47,7 @@ class Baseline:
     outputs: OutputComparison | None = None
     replay: Replay | None = None
     """These two say what can be compared, if the metric is a cost."""
-    pairing: Pairing = Pairing()
+    pairing: Pairing = field(default_factory=Pairing)
 
     @property
     def duet(self) -> bool:
@@ -61,7 +61,7 @@ class Baseline:
 
     def allows_duet(self, *solo_runs: Evaluation) -> bool:
         """Whether the tree that made these runs may be one half of a duet."""
-        return self.duet
+        return self.pairing.allows(solo_runs)
 
     @property
     def values(self) -> list[float]:

@@ -17,10 +17,12 @@ from onward.formats.quantities import LONGEST, Quantity, QuantityError, Referenc
 from onward.formats.secrets import redact
 from onward.formats.text import decode, one_line, without_colour
 from onward.formats.units import DOLLAR, known
-from onward.journal.records import Evaluation
+from onward.journal.records import Command, Evaluation
+from onward.study.cases import without_cases
 from onward.study.metrics.output import Record, dicts, entries, error_signs, json_lines, rows, spelled, unit_beside
 
 _MEASURED = {"wall_seconds": "s", "peak_mb": "MB"}
+_MEASURED_UNLESS_PRINTED = {"cpu_seconds": "s", "instructions": ""}
 _IS = r"[ \t]*[:=][ \t]*"
 _PAIR = re.compile(rf"(?<![\w/.-])([A-Za-z_][\w/.-]{{0,60}}){_IS}")
 _METRIC_LINE = re.compile(r"^METRIC ([^\s=]+)=", re.MULTILINE)
@@ -100,7 +102,7 @@ class Readings:
 
 
 def read(settings: OptimizeSettings, evaluation: Evaluation, output: str, file: bytes | None = None) -> Readings:
-    plain = without_colour(output)
+    plain = _plain(output)
 
     def reading_of(name: str) -> Reading:
         if name == settings.metric and settings.metric_file:
@@ -109,6 +111,8 @@ def read(settings: OptimizeSettings, evaluation: Evaluation, output: str, file: 
             return matched(name, settings.metric_regex, output)
         if name in _MEASURED:
             return Reading(f"{exactly(evaluation.metrics[name])} {_MEASURED[name]}", "measured")
+        if name in _MEASURED_UNLESS_PRINTED.keys() & evaluation.metrics and not printed_all(name, plain):
+            return Reading(f"{exactly(evaluation.metrics[name])} {_MEASURED_UNLESS_PRINTED[name]}".strip(), "measured")
         return printed(name, plain)
 
     names = [settings.metric, *(each.name for each in settings.requirements if evaluation.command == "run")]
@@ -123,6 +127,13 @@ def read(settings: OptimizeSettings, evaluation: Evaluation, output: str, file: 
         sorted(beside)[:200],
         f"\n{settings.metric} is the mean of " in plain,
     )
+
+
+def needs_count(settings: OptimizeSettings, command: Command, output: str) -> bool:
+    """Whether `instructions` is asked for, and the command does not give that itself."""
+    names = [each.name for each in settings.requirements if command == "run"]
+    names += [] if settings.metric_file or settings.metric_regex else [settings.metric]
+    return "instructions" in names and not printed_all("instructions", _plain(output))
 
 
 def from_log(settings: OptimizeSettings, evaluation: Evaluation) -> Evaluation:
@@ -183,7 +194,7 @@ def decimal_mark(output: str) -> str | None:
 def cost(output: str) -> tuple[float, str | None]:
     """The dollars that a command says it has spent, and what is wrong if some of that cannot be read."""
     total, problem = 0.0, None
-    plain = without_colour(output) if "cost_usd" in output else ""
+    plain = _plain(output) if "cost_usd" in output else ""
     mark = decimal_mark(plain)
     for reading in printed_all("cost_usd", plain):
         try:
@@ -247,6 +258,11 @@ def json_path(path: str) -> str:
             "Write it like 'benchmarks[0].stats.median'."
         ) from None
     return expression
+
+
+def _plain(output: str) -> str:
+    """A case's name, such as `test_fit[loss=0.5]`, must not be read as a metric."""
+    return without_cases(without_colour(output))
 
 
 def _as_hyperfine_1(document: Any) -> Any:

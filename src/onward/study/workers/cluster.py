@@ -65,6 +65,9 @@ class Remote:
         self.is_cold = False
         return cast(Evaluation, self._call("evaluate", self._sent(tree), seed, command, alone))
 
+    def duet(self, first: str, second: str, seed: int) -> list[Evaluation]:
+        return cast(list[Evaluation], self._call("duet", self._sent(first), self._sent(second), seed))
+
     def inspect(self, inspection: Inspection) -> Evaluation:
         self._sent(inspection.tree)
         self._sent(inspection.trusted)

@@ -112,9 +112,12 @@ class RemoteWorker:
     def call(self, question: Envelope[tuple[BaselineProfile | None, str, tuple[Any, ...]]]) -> Envelope[Any]:
         self._evaluator.baseline_profile, method, arguments = question.opened(self._key)
         result = getattr(self._evaluator, method)(*arguments)
+        return Envelope.sealed(self._signed(result), self._order.reply_key)
+
+    def _signed(self, result: object) -> object:
         if isinstance(result, Evaluation):
-            result = replace(result, details=replace(result.details, node=self._node))
-        return Envelope.sealed(result, self._order.reply_key)
+            return replace(result, details=replace(result.details, node=self._node))
+        return list(map(self._signed, result)) if isinstance(result, list) else result
 
     def ping(self) -> None:
         pass

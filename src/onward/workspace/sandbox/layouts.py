@@ -189,12 +189,12 @@ class Copy(Replica):
         links = set() if mounted else self._open_workspaces()
         self._start = {path: f"{root}/{path}" for path in (*outside.large, *self.lent, *links)}
         self._start |= listing(outside.frozen) | listing(base)
-        self._deleted: dict[Path, set[str]] = {}
+        self.deleted: dict[Path, set[str]] = {}
 
     def lay(self, layers: Sequence[Path], hidden: set[str]) -> ProjectView:
         wanted = dict(self._start)
         for layer in layers:
-            wanted = _without(wanted, self._deleted.get(layer, set())) | listing(layer)
+            wanted = _without(wanted, self.deleted.get(layer, set())) | listing(layer)
         wanted = _without(wanted, hidden | self._writable) | {path: f"{self._root}/{path}" for path in self._writable}
         lent = {path for path in self.lent | self._writable if wanted.get(path) == f"{self._root}/{path}"}
         self.match(wanted, lent)
@@ -203,7 +203,7 @@ class Copy(Replica):
         return ProjectView(self._root, self.folder, lent=in_place, hidden=closed)
 
     def delete(self, layer: Path, paths: Iterable[str]) -> None:
-        self._deleted[layer] = set(paths)
+        self.deleted[layer] = set(paths)
 
     def is_disturbed(self) -> bool:
         return False

@@ -3,6 +3,7 @@
 import os
 import selectors
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
+from threading import Event, get_native_id
 
 import psutil
 
@@ -22,10 +23,26 @@ PYTHON = Path(sys.executable).resolve()
 _MB = 1 << 20
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 2
+_CLAIMS = {"uses_gpu": "a GPU", "picks_cores": "cores of its own choice"}
 
 
 class Stopped(Exception):
     """Another thread is ending the run, so the command was cut short."""
+
+
+@dataclass(frozen=True)
+class SharedCore:
+    """A core on which two commands start together, and which stays contended until both have ended."""
+
+    number: int
+    partner: socket.socket
+    """Leads to the other command's supervisor. It serves one command."""
+
+    @classmethod
+    def for_two(cls) -> list["SharedCore"]:
+        """The core on which this thread runs: the kernel has picked it from those that are allowed, as the idlest."""
+        number = psutil.Process(get_native_id()).cpu_num()
+        return [cls(number, end) for end in socket.socketpair()]
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,7 @@ class Caps:
     seconds: float
     memory_mb: float
     disk_mb: float
+    core: SharedCore | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +79,19 @@ class CommandResult:
     stderr: str
     cpu_seconds: float = 0
     """User and system time, of all its processes."""
+    demand: float | None = None
+    """With `ONWARD_OBSERVE`: how many of its threads were running or ready to, on average. Load does not change it."""
+    claims: str = ""
+    """With `ONWARD_OBSERVE`: what it has taken that two commands on one core cannot share."""
+    instructions: int | None = None
+
+
+def free_mb() -> float:
+    return psutil.virtual_memory().available / _MB
+
+
+def shell() -> str:
+    return shutil.which("bash") or "/bin/sh"
 
 
 def execute(
@@ -74,39 +105,49 @@ def execute(
 ) -> CommandResult:
     """Run `command` in a shell. No process of it is left on return."""
     policy = [launch.landlock_policy] if launch.landlock_policy else []
-    shell = shutil.which("bash") or "/bin/sh"
+    shared = [caps.core.partner.fileno()] if caps.core else []
+    if shared == [-1]:
+        return CommandResult(None, "was made again, without the other half of its duet", 0, 0, "", "")
+    if caps.core:
+        env = env | {"ONWARD_DUET": f"{caps.core.number} {shared[0]}"}
     report, to_report = os.pipe()
     with open(report, "rb") as reported:
         try:
             process = subprocess.Popen(
-                [*launch.prefix, PYTHON, "-I", "-S", SUPERVISOR, str(to_report), shell, command, *policy],
+                [*launch.prefix, PYTHON, "-I", "-S", SUPERVISOR, str(to_report), shell(), command, *policy],
                 cwd=launch.folder,
                 env=env,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                pass_fds=[to_report],
+                pass_fds=[to_report, *shared],
                 start_new_session=True,
             )
         finally:
             os.close(to_report)
+            if caps.core:
+                caps.core.partner.close()
         watch = _Watch(process.pid, launch.wrappers + 1, caps, launch.folder, written_mb)
         with process:
             try:
                 stdout, stderr, breach = _collect(process, watch, stopping)
             finally:
                 _stop(process, watch)
-        figures = reported.read().split()
+        figures = {name: float(value) for name, value in (each.split("=") for each in reported.read().decode().split())}
 
     printed, logged = (without_colour(each.decode(errors="replace")) for each in (stdout, stderr))
     if breach or not figures:
         return CommandResult(None, breach or "was killed", watch.elapsed(), watch.peak_mb, printed, logged)
-    status, seconds = int(figures[0]), float(figures[1])
-    peak_mb = max(int(figures[2]) / _MB, watch.peak_mb)
+    status, seconds = int(figures["status"]), figures["seconds"]
+    peak_mb = max(figures["peak_bytes"] / _MB, watch.peak_mb)
     failure = watch.over_memory(peak_mb) or watch.over_disk()
     if status:
         failure = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-    return CommandResult(status, failure, seconds, peak_mb, printed, logged, float(figures[3]))
+    cpu_seconds, instructions = figures["cpu_seconds"], int(figures.get("instructions", 0)) or None
+    # Threads that came and went unseen are taken to have queued as long, for their work, as those that were seen.
+    demand = cpu_seconds * (1 + figures["queued"]) / seconds if "queued" in figures else None
+    claims = next((what for name, what in _CLAIMS.items() if figures.get(name)), "")
+    return CommandResult(status, failure, seconds, peak_mb, printed, logged, cpu_seconds, demand, claims, instructions)
 
 
 class _Watch:

@@ -23,6 +23,7 @@ from onward.formats.file_kinds import CACHES
 from onward.formats.folders import megabytes, remove, signature, walk
 from onward.formats.shell import substitute
 from onward.workspace.project import Project
+from onward.workspace.sandbox import instructions
 from onward.workspace.sandbox.environment import environment
 from onward.workspace.sandbox.host import survey
 from onward.workspace.sandbox.isolation import Isolation, Kind, NoSandbox, choose
@@ -78,6 +79,16 @@ class Sandbox:
         twin.scratch, twin.env, twin._used_seconds = self.scratch / name, dict(self.env), set()
         twin._set_up()
         return twin
+
+    def partner(self) -> "Sandbox":
+        """A twin that shares the snapshot too, so that this one's layers and bytecode are valid there."""
+        partner = copy.copy(self)
+        partner.scratch = self.scratch / "partner"
+        (partner.scratch / _LASTING).mkdir(parents=True, exist_ok=True)
+        partner._choose_kind()
+        if isinstance(self.layout, Copy) and isinstance(partner.layout, Copy):
+            partner.layout.deleted = self.layout.deleted
+        return partner
 
     def close(self, *, keep_snapshot: bool = False) -> None:
         """With `keep_snapshot`, its files stay laid out, so that the run's next sandbox opens quickly."""
@@ -158,10 +169,13 @@ class Sandbox:
 
     def _set_up(self) -> None:
         self._clear(keep_snapshot=True)
-        lasting, root = self.scratch / _LASTING, self.project.root
-        self._base = lasting / "base"
-        if not lasting.exists():
+        self._base = self.scratch / _LASTING / "base"
+        if not self._base.parent.exists():
             self._export_snapshot()
+        self._choose_kind()
+
+    def _choose_kind(self) -> None:
+        lasting, root = self.scratch / _LASTING, self.project.root
         self.layout = Overlay(root, self._base, self.outside, self.scratch / "session")
         try:
             wanted = self.settings.sandbox
@@ -299,7 +313,11 @@ class SandboxSession:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), env.get("PYTHONPATH")]))
         if "ONWARD_RECORD" in env:  # A command that sets its own path would leave the recorder out.
             command = substitute(command, r"(?<=\bPYTHONPATH=)", lambda _: f"{STARTUP}{os.pathsep}")
-        return sandbox.isolation.run(
+        is_emulated = "ONWARD_COUNT" in env and not instructions.has_counter()
+        if is_emulated:
+            del env["ONWARD_COUNT"]
+            command, caps = instructions.under_valgrind(command, caps, env["PATH"])
+        outcome = sandbox.isolation.run(
             command,
             self._view,
             self._folder,
@@ -309,6 +327,7 @@ class SandboxSession:
             warming=self._warming,
             stopping=sandbox.stopping,
         )
+        return instructions.with_valgrinds_count(outcome) if is_emulated else outcome
 
     @property
     def folder(self) -> Path:
