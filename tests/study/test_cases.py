@@ -17,6 +17,7 @@ from onward.study.metrics.metric import printed
         ("CASE tests/test_a.py::test_sum[a=1-b c]=pass", {"tests/test_a.py::test_sum[a=1-b c]": 1}),
         ("  CASE What is 2 + 2? = FAILED (it said 5)\r", {"What is 2 + 2?": 0}),
         ("\x1b[32mCASE größe=True\x1b[0m", {"größe": 1}),
+        ("40%|████\rCASE a=ok\rCASE b=no", {"a": 1, "b": 0}),
         ("CASE small=250 ms\nCASE large=1m2.5s", {"small": 0.25, "large": 62.5}),
         ("CASE a=np.float64(0.5)\nCASE b=-1e-3\nCASE c=2 KiB", {"a": 0.5, "b": -0.001, "c": 2048}),
         ("CASE a=1,250\nCASE b=0,5", {"a": 1.25, "b": 0.5}),

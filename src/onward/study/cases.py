@@ -16,7 +16,7 @@ Cases = Mapping[str, float]
 
 MOST_CASES = 2000
 _LONGEST_NAME = 200
-_LINE = re.compile(r"^[ \t]*CASE[ \t]+(\S.{0,10000})=(.{0,300})$", re.MULTILINE)
+_LINE = re.compile(r"(?<![^\r\n])[ \t]*CASE[ \t]+(\S[^\r\n]{0,10000})=([^\r\n=]*)")
 _OUTCOMES = dict.fromkeys(("pass", "passed", "ok", "true", "yes"), 1.0)
 _OUTCOMES |= dict.fromkeys(("fail", "failed", "error", "false", "no"), 0.0)
 
