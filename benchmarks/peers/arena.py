@@ -9,6 +9,7 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean, stdev
 
 import onward
 from benchmarks.results import add, read
@@ -22,7 +23,7 @@ PRICES = {"uncached": 3, "cached": 0.3, "output": 15}
 
 @dataclass(frozen=True)
 class Task:
-    """A folder with a program to improve. Its `bench.py` prints `seconds`, and it may have a `check.py`."""
+    """A folder with a program to improve. Its `bench.py` prints a metric to lower, and it may have a `check.py`."""
 
     root: Path
     program: str
@@ -75,3 +76,8 @@ def tokens(totals):
 def dollars(totals):
     counts = {"uncached": totals["input"] - totals["read"], "cached": totals["read"], "output": totals["output"]}
     return sum(PRICES[kind] * count for kind, count in counts.items()) / 1e6
+
+
+def with_error(values, form):
+    """The mean and its standard error."""
+    return f"{fmean(values):{form}} ± {stdev(values) / len(values) ** 0.5:{form.lstrip('+')}}"

@@ -26,10 +26,10 @@ def evaluate_code(code):
         Path(folder, ORDER["program"]).write_text(code)
         command = "{ test ! -e check.py || python3 check.py; } && timeout --foreground 30 python3 bench.py"
         done = subprocess.run(["timeout", "60", "sh", "-c", command], cwd=folder, capture_output=True, text=True)
-    found = re.search(r"METRIC seconds=(\S+)", done.stdout)
+    found = re.search(r"METRIC (\w+)=(\S+)", done.stdout)
     result = {"combined_score": 0.0, "error": done.stderr[-400:]}
     if found and not done.returncode:
-        result = {"combined_score": 1 / float(found[1]), "seconds": float(found[1])}
+        result = {"combined_score": 1 / float(found[2]), found[1]: float(found[2])}
     with LOG.open("a") as stream:
         print(json.dumps(result | {"code": code}), file=stream)
     return result

@@ -10,7 +10,7 @@ import socketserver
 import threading
 import tomllib
 from contextlib import closing, contextmanager
-from functools import cache
+from functools import cache, partial
 from statistics import fmean, stdev
 
 import httpx2
@@ -36,16 +36,16 @@ def score(values, split, holdout=False):
 
 
 @contextmanager
-def served(split):
+def served(loss, names):
+    """A command that gets `loss` of the parameters' values from this process."""
+
     class Handler(socketserver.StreamRequestHandler):
         def handle(self):
-            self.wfile.write(
-                f"METRIC log_loss={score(tuple(self.rfile.readline().decode().split()), split)}\n".encode()
-            )
+            self.wfile.write(f"METRIC log_loss={loss(tuple(self.rfile.readline().decode().split()))}\n".encode())
 
     with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        variables = " ".join(f"${name}" for name in PARAMS)
+        variables = " ".join(f"${name}" for name in names)
         yield f"exec 3<>/dev/tcp/127.0.0.1/{server.server_address[1]}; echo {variables} >&3; cat <&3 # train.py"
         server.shutdown()
 
@@ -57,13 +57,13 @@ def by_onward(arena, split):
         ranges={"eta": str(PARAMS["eta"].domain)},
         notes="Shallow trees with few columns look best so far. Narrow depth and columns if that holds.",
     )
-    with served(split) as run, closing(Provider(lambda _: turn)) as server:
+    with served(partial(score, split=split), PARAMS) as run, closing(Provider(lambda _: turn)) as server:
         return arena.onward(
             arena.copy("tuning"), server, run=run, holdout="true", network=True, experiments=EXPERIMENTS
         ), server.totals
 
 
-def by_tpe(split, evaluations):
+def by_tpe(loss, params, seed, evaluations):
     def suggested(trial, name, domain):
         if isinstance(domain, Categorical):
             return trial.suggest_categorical(name, domain.values)
@@ -72,13 +72,13 @@ def by_tpe(split, evaluations):
         )
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=split))
-    study.enqueue_trial(START)
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
+    study.enqueue_trial({name: each.start for name, each in params.items()})
     study.optimize(
-        lambda trial: score(tuple(suggested(trial, name, each.domain) for name, each in PARAMS.items()), split),
+        lambda trial: loss(tuple(suggested(trial, name, each.domain) for name, each in params.items())),
         evaluations,
     )
-    return study.best_params
+    return study
 
 
 def stateless_totals(experiments):
@@ -96,7 +96,8 @@ def stateless_totals(experiments):
 def one_split(arena, split):
     """The held-out losses, the evaluations that each had, and the tokens."""
     report, totals = by_onward(arena, split)
-    points = {"ours": report.params or START, "theirs": by_tpe(split, report.evaluations), "start": START}
+    theirs = by_tpe(partial(score, split=split), PARAMS, split, report.evaluations).best_params
+    points = {"ours": report.params or START, "theirs": theirs, "start": START}
     return {
         **{name: score(tuple(point[each] for each in PARAMS), split, holdout=True) for name, point in points.items()},
         "evaluations": report.evaluations,

@@ -1,0 +1,56 @@
+"""Six parameters of a synthetic loss with 5% of noise, against Optuna's TPE at equal evaluations. No model runs.
+
+The loss is a bowl whose least value is 1, at a place that the seed decides, so the truth of any result is known.
+"""
+
+import random
+
+import onward
+from benchmarks.peers.arena import with_error
+from benchmarks.peers.tuning import by_tpe, served
+from onward.config.params import parse
+from tests.projects import write
+
+SEEDS, EXPERIMENTS, NOISE = 12, 100, 0.05
+WEIGHTS = [4, 2, 1, 1, 0.5, 0.1]
+SPECS = [f"x{number}=0.0..1.0@0" for number in range(len(WEIGHTS))]
+PARAMS = parse(SPECS)
+
+
+def one_seed(arena, seed):
+    draw = random.Random(seed)
+    centres = [draw.uniform(0.2, 0.8) for _ in WEIGHTS]
+
+    def true(values):
+        return 1 + sum(
+            weight * (float(x) - centre) ** 2 for weight, x, centre in zip(WEIGHTS, values, centres, strict=True)
+        )
+
+    def noisy(values):
+        return true(values) * draw.gauss(1, NOISE)
+
+    def outcome(point, reported):
+        loss = true(point.get(name, 0) for name in PARAMS)
+        return {"excess": loss - 1, "error": abs(reported / loss - 1)}
+
+    root = write(arena.folder(), {"empty": ""})
+    with served(noisy, PARAMS) as run:
+        settings = {"metric": "log_loss", "minimize": True, "param": SPECS, "experiments": EXPERIMENTS, "network": True}
+        report = onward.optimize(root, model="none", run=run, **settings)
+    study = by_tpe(noisy, PARAMS, seed, report.evaluations)
+    return {
+        "Onward": outcome(report.params, report.best),
+        "Optuna": outcome(study.best_params, study.best_value),
+        "evaluations": report.evaluations,
+    }
+
+
+def measure(arena):
+    runs = [arena.once(f"seed {seed}", one_seed, seed) for seed in range(SEEDS)]
+    titles = {"excess": "Noisy tuning: true loss above the least", "error": "Error of the reported loss"}
+    rows = {
+        title: {name: with_error([each[name][key] for each in runs], ".1%") for name in ("Onward", "Optuna")}
+        for key, title in titles.items()
+    }
+    evaluations = with_error([each["evaluations"] for each in runs], ".0f")
+    return rows | {f"Evaluations for {EXPERIMENTS} trials of Onward's": {"Onward": evaluations, "Optuna": evaluations}}
