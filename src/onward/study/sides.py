@@ -111,13 +111,13 @@ def benchmark_files(roles: Roles, first: Files, second: Files, working: Files) -
     in_both, in_either = first.keys() & second.keys(), first.keys() | second.keys()
     chosen = roles.evaluator(in_either | working.keys(), doubtful=False)
     if all(first.get(path) == second.get(path) or _DOCUMENT.search(path) for path in in_either - chosen):
-        chosen -= set(filter(roles.stands_alone, chosen))  # Nothing else could show a change.
+        chosen -= {path for path in chosen if roles.stands_alone(path)}  # Nothing else could show a change.
     # Without these, a side could not run at all.
     chosen |= roles.named - in_both
     chosen |= {path for path in roles.used - in_either if not CODE.search(path)}
     # The tests and benchmarks of a later day would not fit two old revisions.
     later = chosen - in_either - roles.used
-    return chosen - (later if roles.named <= in_either else set(filter(is_test, later)))
+    return chosen - (later if roles.named <= in_either else {path for path in later if is_test(path)})
 
 
 def _named_by(folder: str, command: str) -> set[str]:
