@@ -12,6 +12,7 @@ from onward.journal.database import Database
 from onward.journal.records import (
     CallTimes,
     Details,
+    Estimate,
     Evaluation,
     Experiment,
     OutputComparison,
@@ -25,7 +26,7 @@ _COUNTED = "run_id = ? AND NOT set_aside"
 _COLUMNS = [field.name for field in fields(Experiment)]
 _SELECT = f"SELECT {', '.join(f'experiments.{name}' for name in _COLUMNS)}"
 _PROSE = ("hypothesis", "reason", "notes", "patch")
-_AS_JSON = ("targets", "params", "ranges", "combines")
+_AS_JSON = ("targets", "params", "ranges", "combines", "gains", "estimate")
 
 
 class Ledger:
@@ -36,8 +37,17 @@ class Ledger:
         self._run = run_id
 
     def add_experiment(self, experiment: Experiment) -> None:
-        columns = asdict(_masked(experiment)) | {name: json.dumps(getattr(experiment, name)) for name in _AS_JSON}
-        self._db.insert("experiments", run_id=self._run, finished_at=time.time(), **columns)
+        self._db.insert("experiments", run_id=self._run, finished_at=time.time(), **_columns(experiment))
+
+    def revise(self, experiment: Experiment) -> None:
+        """An inconclusive experiment has been measured further."""
+        columns = _columns(experiment)
+        self._db.rows(
+            "UPDATE experiments SET verdict = ?, reason = ?, value = ?, gains = ?, estimate = ? "
+            "WHERE run_id = ? AND number = ?",
+            *(columns[name] for name in ("verdict", "reason", "value", "gains", "estimate")),
+            *(self._run, experiment.number),
+        )
 
     def put_proposal(self, proposal: Proposal) -> None:
         sql = "INSERT OR REPLACE INTO proposals VALUES (?, ?, ?)"
@@ -145,6 +155,11 @@ def _masked(experiment: Experiment) -> Experiment:
     return replace(experiment, **texts)
 
 
+def _columns(experiment: Experiment) -> dict[str, Any]:
+    columns = asdict(_masked(experiment))
+    return columns | {name: json.dumps(columns[name]) for name in _AS_JSON}
+
+
 def _stored(evaluation: Evaluation) -> dict[str, Any]:
     return asdict(evaluation) | {
         "failure": evaluation.failure and redact(evaluation.failure),
@@ -161,7 +176,10 @@ def _experiment(row: Row) -> Experiment:
 
 
 def _restored(values: dict[str, Any]) -> Experiment:
-    values.update({name: tuple(values[name]) for name in ("targets", "combines")}, promising=bool(values["promising"]))
+    values.update({name: tuple(values.get(name, ())) for name in ("targets", "combines", "gains")})
+    values.update(
+        promising=bool(values["promising"]), estimate=values.get("estimate") and Estimate(**values["estimate"])
+    )
     return Experiment(**values)
 
 

@@ -1,15 +1,15 @@
 """The frozen records that the journal stores and returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from onward.formats.secrets import redact
 from onward.formats.text import clip, encodable
 
 Status = Literal["running", "open", "paused", "interrupted", "finished", "failed"]
-Verdict = Literal["kept", "discarded", "failed", "refused"]
 Command = Literal["run", "check", "holdout", "profile", "outputs", "replay", "time calls", "twin"]
+Verdict = Literal["kept", "inconclusive", "discarded", "failed", "refused"]
 
 
 @dataclass(frozen=True)
@@ -193,6 +193,23 @@ class Reply:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """How much better a candidate is than its rival, in the metric's units, with a 95% interval. A loss is negative."""
+
+    gain: float
+    low: float
+    high: float
+    pairs: int
+    against: float
+    """The rival's value."""
+
+    def as_json(self) -> dict[str, Any]:
+        gains = {"percent": self.gain, "low": self.low, "high": self.high}
+        shares = {key: 100 * gain / abs(self.against) for key, gain in gains.items()} if self.against else None
+        return asdict(self) | {"gain_percent": shares}
+
+
+@dataclass(frozen=True)
 class Experiment:
     """One candidate change, with its verdict."""
 
@@ -201,6 +218,7 @@ class Experiment:
     verdict: Verdict
     reason: str
     value: float | None = None
+    """Its rival's value, moved by `estimate`, so that all of a run's values are on one scale."""
     parent: int | None = None
     tree: str | None = None
     targets: tuple[str, ...] = ()
@@ -211,18 +229,21 @@ class Experiment:
     key: str | None = None
     """Given by whoever submitted it. A second submission with this key is not judged again."""
     source: str = "model"
-    """Who proposed it: user, model, branch (the model, on a branch), sampler or combination."""
-    """`branch` is the model too, building on another candidate than the best."""
+    """Who proposed it: user, model, branch (the model, on a branch), pool, or another proposer."""
     params: Mapping[str, int | float | str] = field(default_factory=dict)
     ranges: Mapping[str, str] = field(default_factory=dict)
     """Where the sampler is to search from now on."""
     combines: tuple[int, ...] = ()
+    """The earlier experiments whose edits it has."""
     promising: bool = False
     """Whether it seemed better than its parent, although it was not kept."""
+    gains: tuple[float, ...] = ()
+    """Of each pair, on the study's `Scale`."""
+    estimate: Estimate | None = None
 
     def as_json(self) -> dict[str, Any]:
         shown = ("number", "verdict", "value", "reason", "hypothesis", "parent", "source", "params")
-        return {key: getattr(self, key) for key in shown}
+        return {key: getattr(self, key) for key in shown} | {"estimate": self.estimate and self.estimate.as_json()}
 
 
 @dataclass(frozen=True)
@@ -241,6 +262,10 @@ class Proposal:
     """Whether it had another tree before."""
     scores: Sequence[float] = ()
     """The rival's latest. A resumed run needs them if the rival has been replaced since."""
+    level: float | None = None
+    """The rival's score on the run's scale, for the same reason."""
+    pairs: int = 0
+    """The fewest that its proposer has asked for."""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,8 @@ class Combiner:
     def _next(self, study: Study) -> Candidate | None:
         """A win on another line goes alone. Near misses go together, once a plateau shows that ideas are scarce."""
         state = study.state
+        if pooled := study.pooling.ready():
+            return pooled
         if not state.plateau:
             return None
         taken = {number for each in state.under_way for number in each.combines}
@@ -49,13 +51,10 @@ class Combiner:
         if (key := (state.incumbent, tuple(each.number for each in group))) in self._in_vain:
             return None
         self._in_vain.add(key)
-        tree, joined = state.incumbent, list[Experiment]()
-        for each in group:
-            if (merged := study.drafts.with_edits_of(tree, each)) and merged != tree:
-                tree, joined = merged, [*joined, each]
+        joined = study.drafts.joinable(group)
         if len(joined) < min(len(group), 2):
             return None
         ideas = "; ".join(f"{each.number}. {one_line(each.hypothesis, 80)}" for each in joined)
         numbers = [each.number for each in joined]
-        candidate = Candidate(f"Combine the best code with {ideas}", combines=numbers, source="combination")
+        candidate = Candidate(f"Combine the best code with {ideas}", builds_on=numbers, source="combination")
         return None if study.drafts.of(candidate)[0].reason else candidate

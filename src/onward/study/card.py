@@ -16,6 +16,7 @@ from onward.study.state import StudyState
 
 _LATEST, _KEPT, _DEAD_ENDS, _HOT, _UNDER_WAY, _TRIALS = 5, 3, 10, 6, 8, 5
 _NOTES_CHARS, _PATCH_CHARS, _LOG_CHARS, _FAILURE_CHARS = 800, 700, 400, 1600
+_POOLED = 6
 _WIDTH = 100
 
 
@@ -51,6 +52,8 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1) -> str
     )
     older = (each for each in reversed(state.kept) if each.targets and each.number < latest[0].number)
     kept = list(islice(older, _KEPT if scale > 0.5 else 0))[::-1]
+    pooled = (each for each in state.pooled.values() if each.targets and each.number < latest[0].number)
+    hopes = heapq.nlargest(int(_POOLED * scale), pooled, key=_share)
     under_way = [each for each in state.under_way if each.source != "sampler"][-max(int(_UNDER_WAY * scale), 1) :]
     return render(
         __package__,
@@ -58,11 +61,13 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1) -> str
         metric=settings.metric,
         baseline=figure(median(plan.baseline.values)),
         best=figure(state.best),
-        noise=f" (noise ± {figure(state.evidence.noise, 2)})" if state.evidence.noise else "",
+        noise=f" (noise ± {figure(state.evidence.in_units(state.evidence.noise), 2)} in a pair)"
+        if state.evidence.noise
+        else "",
         number=state.proposed + 1,
         branch=state.branch,
         branch_value=figure(state.branch.value if state.branch else None),
-        most=plan.most_experiments,
+        most=plan.most_experiments and plan.most_experiments + state.proposed - state.counted,
         tally=", ".join(f"{count} {verdict}" for verdict, count in sorted(state.verdicts.items())),
         hot=", ".join(f"{each.path}:{each.symbol} {each.share:.0%}" for each in state.hot[: max(int(_HOT * scale), 1)]),
         notes=clip(state.notes, max(int(_NOTES_CHARS * scale), 200), head=1),
@@ -73,6 +78,7 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1) -> str
                 "Earlier dead ends" + " (`history` has all)" * settings.has_model,
                 [_brief(each) for each in reversed(dead_ends)],
             ),
+            ("Earlier and inconclusive, to be measured further and tried together", [_hope(each) for each in hopes]),
             ("Latest", [line(each) for each in latest]),
             ("Being evaluated", [one_line(each.hypothesis, 80) for each in under_way]),
         ],
@@ -85,6 +91,15 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1) -> str
 def _brief(experiment: Experiment) -> str:
     """Its list says whether it was kept. One that failed may still be a good idea."""
     return f"{experiment.number}. {'failed: ' * (experiment.verdict == 'failed')}{one_line(experiment.hypothesis, 80)}"
+
+
+def _hope(experiment: Experiment) -> str:
+    return f"{experiment.number}. {one_line(experiment.hypothesis, 80)}: {one_line(experiment.reason, _WIDTH)}"
+
+
+def _share(experiment: Experiment) -> float:
+    estimate = experiment.estimate
+    return estimate.gain / (abs(estimate.against) or 1) if estimate else 0
 
 
 def _has_more_than_its_line(ledger: Ledger, metric: str, experiment: Experiment) -> bool:

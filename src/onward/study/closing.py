@@ -9,12 +9,14 @@ from onward.formats.text import clip
 from onward.journal.records import Experiment
 from onward.study.facts import PART_KEY, Closing, LeftOut, StudyFacts, Worth
 from onward.study.final_measurement import FinalMeasurement, Rejected, Stage
-from onward.study.keep_rule import beats
+from onward.study.keep_rule import KeepRule, Patience, beats
 from onward.study.measure import EvaluationFailed, Measurer
 from onward.study.parts import Part, culprits, part_of
 from onward.study.patch import PATCH_CHARS
 from onward.study.plan import Plan
-from onward.study.state import StudyState, changes_in
+from onward.study.pool import ablate
+from onward.study.series import Series, solo_run
+from onward.study.state import StudyState, changes_in, members_of
 from onward.study.tuning.values import point_of, with_point
 from onward.workspace.merge import transplant
 from onward.workspace.project import Project
@@ -31,7 +33,7 @@ def close(project: Project, plan: Plan, state: StudyState, measurer: Measurer) -
 
     # Labelled by the winner, so that a resumed run which finds nothing new does not get a second chance.
     label = f"closing {state.kept[-1].number}"
-    tree, worths = ablate(project, plan, state, measurer, label)
+    tree, worths = _ablate(plan, state, measurer, label)
     dropped = {each.experiment for each in worths if each.dropped}
     part = Part([each for each in _changes(state) if each.number not in dropped], tree)
     try:
@@ -154,55 +156,62 @@ def _go_on_from(
     return result
 
 
-def ablate(project: Project, plan: Plan, state: StudyState, measurer: Measurer, label: str) -> tuple[str, list[Worth]]:
-    """The tree without the changes that no longer matter, and the worth of each change."""
-    settings, budget = plan.settings, measurer.context.budget
-    tree, worths = state.incumbent, []
-    near_misses = [each for change in changes_in(state.experiments) for each in _near_misses(state, change)]
-    changes = _changes(state)
+def _ablate(plan: Plan, state: StudyState, measurer: Measurer, label: str) -> tuple[str, list[Worth]]:
+    """The tree without the changes that are shown to be worthless, and the worth of each change."""
+    tree, worths, changes = state.incumbent, list[Worth](), _changes(state)
     if len(changes) < 2:
         return tree, []
-    pairs = plan.ablation_pairs(state.evidence.noisy)
-    can_tell = pairs > 1 or not state.evidence.noisy  # One noisy pair gives a rough worth, and no grounds to drop.
-    for experiment in changes:
-        name = f"{label}/{tree[:12]} without {experiment.number}"
-        reduced = _without(project, settings.params, state, tree, experiment)
-        if reduced is None or reduced in (tree, project.original):
-            note = "all that remains" if reduced == project.original else "later changes touch or adjoin its lines"
-            worths.append(Worth(experiment.number, None, note=note))
-            continue
-        if plan.short_of(budget, state.evidence.noisy, 2 * pairs + 1) and not measurer.has_begun(f"{name}/1"):
-            worths.append(Worth(experiment.number, None, note="no budget was left to measure it"))
-            continue
-        measurer.context.progress.doing(f"Measuring the patch without experiment {experiment.number}")
-        try:
-            values = [measurer.pair(f"{name}/{n + 1}", None, reduced, tree) for n in range(pairs)]
-            scores = [(without * state.sign, whole * state.sign) for without, whole in values]
-            gain = median(whole - without for without, whole in scores)
-            # A change that earned its place gets the benefit of the doubt.
-            margin = 0 if experiment in near_misses else settings.min_gain_at(state.evidence.level)
-            wins = sum(beats(whole, without, margin) for without, whole in scores)
-            dropped = can_tell and wins <= pairs * 0.6 and gain <= margin + state.evidence.noise / 2
-            if dropped and settings.check:
-                measurer.require(measurer.check(f"{name}/check", None, reduced))
-        except EvaluationFailed:
-            worths.append(Worth(experiment.number, None, note="the patch fails without it"))
-            continue
-        if dropped and _also_tunes(project, settings.params, state, experiment):
-            worths.append(Worth(experiment.number, None, note="its edit did nothing, so only its values are kept"))
-        else:
-            worths.append(Worth(experiment.number, gain, dropped))
-        tree = reduced if dropped else tree
-    return tree, worths
+    rule = plan.rule(state)
+    for change in sorted(changes, key=lambda each: each.verdict == "kept"):  # The unproven first, if time is short.
+        worth, tree = _weigh(plan, state, measurer, rule, f"{label}/{tree[:12]} without {change.number}/", tree, change)
+        worths.append(worth)
+    return tree, sorted(worths, key=lambda each: each.experiment)
+
+
+def _weigh(
+    plan: Plan, state: StudyState, measurer: Measurer, rule: KeepRule, label: str, tree: str, change: Experiment
+) -> tuple[Worth, str]:
+    """What one change is worth in `tree`, and the tree to go on with."""
+    project, settings, budget, evidence = measurer.project, plan.settings, measurer.context.budget, rule.evidence
+    reduced = _without(project, settings.params, state, tree, change)
+    if reduced is None or reduced in (tree, project.original):
+        note = "all that remains" if reduced == project.original else "later changes touch its lines"
+        return Worth(change.number, None, note=note), tree
+    patience = Patience(1, 1, 1) if plan.provisional else plan.patience(budget, state, is_last=True)
+    if not measurer.ledger.evaluation(f"{label}first") and plan.short_of(
+        budget, evidence.noisy, 2 * patience.fewest + 2
+    ):
+        return Worth(change.number, None, note="no budget was left to measure it"), tree
+
+    def worth(number: int) -> float | None:
+        if number > 1 and plan.short_of(budget, evidence.noisy, 2) and not series.has_begun(number):
+            return None
+        return -evidence.scale.gain(*series.pair(number))
+
+    measurer.context.progress.doing(f"Measuring the patch without experiment {change.number}")
+    try:
+        first = measurer.require(measurer.once(f"{label}first", None, reduced))
+        series = Series(
+            plan, measurer, label, (first, replace(solo_run(plan, state, measurer, state.incumbent), tree=tree))
+        )
+        was_proven = change.verdict == "kept"
+        # Those that were kept together were each too small for --min-gain, or may have been.
+        gains, dropped = ablate(
+            rule if was_proven else replace(rule, min_gain=0), worth, patience, change.gains, was_proven
+        )
+        dropped &= not (plan.provisional and evidence.noisy)  # One noisy pair is too little evidence to remove it.
+        if dropped and settings.check:
+            measurer.require(measurer.check(f"{label}check", None, reduced))
+    except EvaluationFailed:
+        return Worth(change.number, None, note="the patch fails without it"), tree
+    if dropped and _also_tunes(project, settings.params, state, change):
+        return Worth(change.number, None, note="its edit did nothing, so only its values are kept"), reduced
+    amount = -evidence.in_units(-evidence.estimate(gains).gain)
+    return Worth(change.number, amount + 0.0, dropped), reduced if dropped else tree
 
 
 def _changes(state: StudyState) -> list[Experiment]:
-    return [each for change in changes_in(state.experiments) for each in _near_misses(state, change) or [change]]
-
-
-def _near_misses(state: StudyState, change: Experiment) -> list[Experiment]:
-    """Those that were kept together. Each was too small for --min-gain, and some may be useless."""
-    return [state.experiments[number - 1] for number in change.combines if len(change.combines) > 1]
+    return [each for change in changes_in(state.experiments) for each in members_of(state.experiments, change)]
 
 
 def _also_tunes(project: Project, params: Mapping[str, Param], state: StudyState, change: Experiment) -> bool:
@@ -216,4 +225,4 @@ def _without(
     """`tree` with one change undone, or `None` if it cannot be told from later ones."""
     if not change.targets:  # It stands for all the tuning.
         return with_point(project, params, tree, point_of(project, params, project.original))
-    return transplant(project, tree, change.tree or "", state.tree_of(change.parent), {FILE_NAME})
+    return transplant(project, tree, change.tree or "", state.tree_of(change.parent), {FILE_NAME}, interleave=True)

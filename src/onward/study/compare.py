@@ -26,6 +26,7 @@ from onward.progress import Progress
 from onward.study import sides
 from onward.study.commands import quoted_tail
 from onward.study.comparison import FEWEST_PAIRS, Comparison, Pair, PairedTest, Revision, reason_for
+from onward.study.cost import cost_of
 from onward.study.evaluate import Build, Evaluator
 from onward.study.foreign import recognise
 from onward.study.measure import value_of
@@ -105,7 +106,7 @@ def compare(
             _require_rebuild(first, second, prepared)
             _require_import(project, prepared, partial(side, "a broken copy", like=first))
 
-        test = PairedTest(chosen.sign, chosen.error_rate, pairs)
+        test = PairedTest(chosen.sign, chosen.error_rate, pairs, by_ratio=bool(cost_of(chosen, scorer.baseline)))
         measured = _measure(first, second, scorer, test, deadline, progress)
     return _conclude(old, later, prepared, scorer, test, measured)
 
@@ -254,12 +255,15 @@ def _conclude(
     settings, min_gain = scorer.settings, _min_gain(scorer.settings, pairs)
     verdict = test.verdict(pairs, min_gain)
     gain = change = None
-    if bounds := test.interval(pairs, test.gains(pairs)):
-        gain = {"low": bounds[0], "high": bounds[1], "confidence": 1.0 if test.is_exact(pairs) else 1 - test.error_rate}
-        if all(before for before, _ in pairs):  # Pair by pair, since a busy machine slows both halves in proportion.
-            percents = [100 * (after - before) / abs(before) for before, after in pairs]
-            low, high = test.interval(pairs, percents) or bounds
-            change = {"percent": median(percents), "low": low, "high": high}
+    if bounds := test.bounds(pairs):
+        gain = {
+            "low": bounds.low,
+            "high": bounds.high,
+            "confidence": 1.0 if test.is_exact(pairs) else 1 - test.error_rate,
+        }
+        if level := abs(median(before for before, _ in pairs)):
+            percent, *ends = (100 * each * test.sign / level + 0.0 for each in bounds)
+            change = {"percent": percent, "low": min(ends), "high": max(ends)}
     assert scorer.first
     is_printed = scorer.first.form(settings.metric) != "measured"
     result = Comparison(

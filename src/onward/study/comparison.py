@@ -1,29 +1,36 @@
 """What pairs of measurements say about two revisions, and how that is shown.
 
-A coin decides which side of a pair runs first. If the sides are alike, each then wins a pair equally often, whatever
-the shape or drift of the noise, so order statistics bound the median change. The data is looked at only a few times,
-and the looks share the error rate.
+A coin decides which side of a pair runs first, so noise and drift throw the differences as far up as down. Their
+robust mean estimates the change. The data is looked at only a few times, and the looks share the error rate.
 """
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import median
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from onward.formats.figures import count, figure
 from onward.formats.text import one_line, printable
-from onward.study.keep_rule import varies
+from onward.study.paired import MeanGain, Scale, varies
 
 ComparisonVerdict = Literal["better", "worse", "same", "inconclusive"]
 Pair = tuple[float, float]
 """The metric of BASE and of NEW, on one seed."""
 
 FEWEST_PAIRS = 10
+_FEWEST_FOR_AN_INTERVAL = 8
 _NEGLIGIBLE = 0.02
 """Without --min-gain, a noisy metric is the same if any change is known to be below this share."""
 _MOST_NAMED = 8
+
+
+class Bounds(NamedTuple):
+    """A gain in the metric's units, and its interval."""
+
+    gain: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,8 @@ class PairedTest:
     sign: int
     error_rate: float
     most_pairs: int
+    by_ratio: bool = False
+    """Whether the metric is a cost, which load multiplies."""
 
     @property
     def looks(self) -> list[int]:
@@ -48,24 +57,24 @@ class PairedTest:
         """A coarse, noisy metric gives each side a constant of its own with a chance of at most 2 in 4 ** pairs."""
         return 2 * 0.25 ** len(pairs) <= self.level and not any(map(varies, zip(*pairs, strict=True)))
 
-    def interval(self, pairs: Sequence[Pair], values: Sequence[float]) -> tuple[float, float] | None:
-        """Bounds on the median of `values`, of which each pair gives one. `None` if there are too few."""
-        ordered, n = sorted(values), len(values)
-        trimmed, tail = 0, 1
-        while 2 * tail / 2**n <= self.level:
-            trimmed += 1
-            tail += math.comb(n, trimmed)
-        if not trimmed:
-            return (ordered[0], ordered[-1]) if self.is_exact(pairs) else None
-        return ordered[trimmed - 1], ordered[-trimmed]
+    def bounds(self, pairs: Sequence[Pair]) -> Bounds | None:
+        """`None` if there are too few pairs."""
+        level = median(base for base, _ in pairs) * self.sign
+        if self.is_exact(pairs):
+            return Bounds(*[self.gains(pairs)[0]] * 3)
+        if len(pairs) < _FEWEST_FOR_AN_INTERVAL:
+            return None
+        scale = Scale(self.by_ratio and min(map(min, pairs)) * max(map(max, pairs)) > 0)
+        found = MeanGain.of([scale.gain(new * self.sign, base * self.sign) for base, new in pairs])
+        return Bounds(*(scale.moved(level, each) - level for each in (found.gain, *found.interval(self.level))))
 
     def gains(self, pairs: Sequence[Pair]) -> list[float]:
         return [(new - base) * self.sign if varies([base, new]) else 0.0 for base, new in pairs]
 
     def verdict(self, pairs: Sequence[Pair], min_gain: float) -> ComparisonVerdict:
-        if (bounds := self.interval(pairs, self.gains(pairs))) is None:
+        if (bounds := self.bounds(pairs)) is None:
             return "inconclusive"
-        low, high = bounds
+        _, low, high = bounds
         if low > min_gain or high < -min_gain:
             return "better" if low > 0 else "worse"
         margin = min_gain or _NEGLIGIBLE * abs(median(base for base, _ in pairs))

@@ -11,8 +11,8 @@ from onward.config.optimize import OptimizeSettings
 from onward.formats.quantities import Quantity
 from onward.formats.units import Unit, known
 from onward.journal.records import Evaluation
-from onward.study.keep_rule import varies
 from onward.study.metrics.metric import Readings
+from onward.study.paired import varies
 
 Resource = Literal["time", "cpu", "instructions", "memory", "size"]
 """`instructions` are those that Onward counts. A count that a program prints may be of anything, and is a `size`."""

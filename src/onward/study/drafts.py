@@ -11,6 +11,7 @@ from onward.config.params import FILE_NAME, Point
 from onward.errors import UsageError
 from onward.formats.text import clip
 from onward.journal.records import Experiment
+from onward.study.facts import POOL
 from onward.study.patch import PATCH_CHARS
 from onward.study.refusals import refusal
 from onward.study.state import StudyState
@@ -20,10 +21,12 @@ from onward.workspace.edits import Edit, EditRefused, apply_edits, targets
 from onward.workspace.merge import transplant
 from onward.workspace.project import Project
 
+MOST_ASKED_PAIRS = 200
+
 
 @dataclass(frozen=True)
 class Candidate:
-    """A change to be judged. Give one of `edits`, `patch`, `folder` and `combines`, or only `params`."""
+    """A change to be judged. Give one of `edits`, `patch` and `folder`, or only `builds_on` or `params`."""
 
     hypothesis: str
     edits: Sequence[Edit | Mapping[str, object]] = ()
@@ -32,8 +35,10 @@ class Candidate:
     """A unified diff against the best code so far, or else against the original."""
     folder: str | os.PathLike[str] | None = None
     """The project, or a copy of it, whose editable files are taken as they stand."""
-    combines: Sequence[int] = ()
-    """Earlier experiments, whose edits are added to the best code so far."""
+    builds_on: Sequence[int] = ()
+    """Earlier experiments, whose edits are added to the best code so far before its own."""
+    pairs: int = 0
+    """The fewest new pairs to measure, unless a gain is proven sooner."""
     params: Mapping[str, object] = field(default_factory=dict)
     ranges: Mapping[str, str] = field(default_factory=dict)
     """Where the sampler is to search from now on."""
@@ -51,12 +56,11 @@ class Drafts:
     def of(self, candidate: Candidate) -> tuple[Experiment, list[str]]:
         """The draft, and the files that the candidate changes in vain, since they are not editable."""
         state = self._state
-        if (
-            sum([bool(candidate.edits), bool(candidate.combines), candidate.patch is not None, bool(candidate.folder)])
-            > 1
-        ):
-            raise UsageError("A candidate has one of edits, patch, folder and combines. Submit the others apart.")
-        branch = state.branch if candidate.edits else None
+        if sum([bool(candidate.edits), candidate.patch is not None, bool(candidate.folder)]) > 1:
+            raise UsageError("A candidate has one of edits, patch and folder. Submit the others apart.")
+        if not isinstance(candidate.pairs, int) or not 0 <= candidate.pairs <= MOST_ASKED_PAIRS:
+            raise UsageError(f"Ask for at most {MOST_ASKED_PAIRS} pairs, not {candidate.pairs!r}.")
+        branch = state.branch if candidate.edits and not candidate.builds_on else None
         parent, source = (branch.number, "branch") if branch else (state.leader, candidate.source)
         draft = Experiment(0, candidate.hypothesis, "refused", "", parent=parent, notes=candidate.notes, source=source)
         tree, ignored = state.tree_of(parent), list[str]()
@@ -64,19 +68,21 @@ class Drafts:
             draft = replace(draft, targets=targets(self._project, edits := _as_edits(candidate.edits)))
             point, ranges = self._tuning(candidate, tree)
             draft = replace(draft, ranges=ranges)
-            if candidate.folder or candidate.patch is not None:
-                taken, ignored = self._taken(candidate, tree)
-                changed = {*self._project.store.changes(tree, taken), *self._project.store.removed(tree, taken)}
-                draft, tree = replace(draft, targets=tuple(sorted(changed - {FILE_NAME}))), taken
-            elif candidate.combines:
-                draft, tree = self._combined(draft, candidate.combines, tree)
-            elif edits or not self._settings.params:
+            if candidate.folder:  # It has whole files, so the earlier edits go on top.
+                draft, tree, ignored = self._taken(draft, *self._files.of_folder(candidate.folder, tree), tree)
+            if candidate.builds_on:
+                draft, tree = self._built_on(draft, candidate.builds_on, tree)
+            if candidate.patch is not None:
+                draft, tree, ignored = self._taken(draft, *self._files.of_patch(candidate.patch, tree), tree)
+            elif edits or not (self._settings.params or candidate.folder or candidate.builds_on):
                 tree = apply_edits(self._project, tree, edits).tree
-            elif source != "sampler" and (region := state.trials.region_of(point)):
+            elif not (candidate.folder or candidate.builds_on or source in ("sampler", POOL)) and (
+                region := state.trials.region_of(point)
+            ):
                 raise EditRefused(f"All {region.failures} experiments with {region} have failed.")
         except EditRefused as error:
             return replace(draft, reason=str(error)), ignored
-        return self._completed(draft, tree, point), ignored
+        return self._completed(draft, tree, point, bool(candidate.pairs)), ignored
 
     def rebased(self, draft: Experiment) -> Experiment:
         """The same change to the present incumbent. If the two conflict, it competes as it is."""
@@ -91,23 +97,37 @@ class Drafts:
         """`None` if they conflict."""
         if not experiment.targets or not experiment.tree:
             return tree
-        return transplant(self._project, tree, self._state.tree_of(experiment.parent), experiment.tree, {FILE_NAME})
+        before = self._state.tree_of(experiment.parent)
+        return transplant(self._project, tree, before, experiment.tree, {FILE_NAME}, interleave=True)
 
-    def _taken(self, candidate: Candidate, best: str) -> tuple[str, list[str]]:
-        if candidate.patch is not None:
-            return self._files.of_patch(candidate.patch, best)
-        return self._files.of_folder(candidate.folder or "", best)
+    def joinable(self, group: Sequence[Experiment]) -> list[Experiment]:
+        """Those that add something to the incumbent, and conflict neither with it nor with an earlier one."""
+        tree, joined = self._state.incumbent, list[Experiment]()
+        for each in group:
+            if (merged := self.with_edits_of(tree, each)) and merged != tree:
+                tree, joined = merged, [*joined, each]
+        return joined
 
-    def _combined(self, draft: Experiment, numbers: Sequence[int], tree: str) -> tuple[Experiment, str]:
-        if not all(1 <= number <= len(self._state.experiments) for number in numbers):
-            raise UsageError(f"There are {len(self._state.experiments)} experiments, so {numbers} cannot be combined.")
-        joined = [self._state.experiments[number - 1] for number in numbers]
-        for each in joined:
-            if (merged := self.with_edits_of(tree, each)) is None:
-                raise EditRefused(f"Experiment {each.number} conflicts with the rest.")
+    def _taken(
+        self, draft: Experiment, tree: str, ignored: list[str], before: str
+    ) -> tuple[Experiment, str, list[str]]:
+        changed = {*self._project.store.changes(before, tree), *self._project.store.removed(before, tree)}
+        return replace(draft, targets=tuple(sorted({*draft.targets, *changed} - {FILE_NAME}))), tree, ignored
+
+    def _built_on(self, draft: Experiment, numbers: Sequence[int], tree: str) -> tuple[Experiment, str]:
+        experiments, numbers = self._state.experiments, tuple(dict.fromkeys(numbers))
+        for number in numbers:
+            if not isinstance(number, int) or not 1 <= number <= len(experiments):
+                raise EditRefused(
+                    f"There is no experiment {number!r} to build on; there are {len(experiments)} so far."
+                )
+            if not experiments[number - 1].targets or not experiments[number - 1].tree:
+                raise EditRefused(f"Experiment {number} has no edits to build on.")
+            if (merged := self.with_edits_of(tree, experiments[number - 1])) is None:
+                raise EditRefused(f"Experiment {number} conflicts with the rest.")
             tree = merged
-        places = tuple(dict.fromkeys(target for each in joined for target in each.targets))
-        return replace(draft, targets=places, combines=tuple(numbers)), tree
+        places = [target for number in numbers for target in experiments[number - 1].targets]
+        return replace(draft, targets=tuple(dict.fromkeys([*places, *draft.targets])), combines=numbers), tree
 
     def _tuning(self, candidate: Candidate, tree: str) -> tuple[Point, dict[str, str]]:
         params, values, ranges = self._settings.params, candidate.params, candidate.ranges
@@ -122,13 +142,17 @@ class Drafts:
                 raise EditRefused(f"{name}: {error}.") from None
         return point, narrowed
 
-    def _completed(self, draft: Experiment, tree: str, point: Point) -> Experiment:
+    def _completed(self, draft: Experiment, tree: str, point: Point, wants_more: bool = False) -> Experiment:
         project, settings, before = self._project, self._settings, self._state.tree_of(draft.parent)
         edited = project.diff(before, tree) if tree != before else ""
         final = with_point(project, settings.params, tree, point)
         diff = edited if final == tree else project.diff(before, final)
         draft = replace(draft, tree=final, patch=clip(diff, PATCH_CHARS), params=point)
-        return replace(draft, reason=refusal(project, self._state, settings, draft, edited, final != tree) or "")
+        reason = refusal(project, self._state, settings, draft, edited, final != tree, wants_more)
+        # Pairs of the very same two trees still count.
+        earlier = self._state.by_tree.get(final)
+        is_rematch = earlier and earlier.parent == draft.parent == self._state.leader and earlier.source != "branch"
+        return replace(draft, reason=reason or "", gains=earlier.gains if earlier and is_rematch and not reason else ())
 
 
 def _as_edits(edits: Sequence[Edit | Mapping[str, object]]) -> list[Edit]:

@@ -1,92 +1,87 @@
 """One experiment, from a proposal to a verdict. It runs on one worker, and changes nothing in the run's state."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from onward.errors import Paused
 from onward.formats.figures import duration, figure
 from onward.journal.records import Evaluation, Experiment, Proposal
-from onward.study.keep_rule import Evidence, KeepDecision, beats, judge, judge_provisionally
+from onward.study.facts import POOL
+from onward.study.keep_rule import KeepDecision, KeepRule, Pair, Patience, exactly
 from onward.study.measure import EvaluationFailed, Measurer, value_of
 from onward.study.plan import Plan
+from onward.study.series import Series, solo_run
 from onward.study.state import StudyState
+from onward.study.verdicts import decided
 from onward.study.verification import verify
 
 _FAILURES_BEFORE_DOUBT = 3
+_WORTH_CHECKING = 0.4
 _REPAIRED = "it works, where the original gives 0 for an error"
-
-
-class OutOfBudget(Exception):
-    """What is left is needed for the closing measurement."""
 
 
 class Outdated(Exception):
     """The incumbent that it was to beat has been replaced."""
 
 
-def conduct(plan: Plan, state: StudyState, proposal: Proposal, evidence: Evidence, measurer: Measurer) -> Experiment:
+def conduct(
+    plan: Plan, state: StudyState, proposal: Proposal, rule: KeepRule, patience: Patience, measurer: Measurer
+) -> Experiment:
     """`kept` means only that it has not lost to its rival. If that is outdated, the schedule gives it another."""
     trial = _Trial(plan, state, measurer, proposal)
     try:
-        decision = _decide(trial, evidence)
-        promising = not decision.kept and _is_promising(trial, decision, evidence)
+        decision = _decide(trial, rule, patience)
+        experiment = decided(trial.so_far(), decision, rule, rule.evidence.level, state.sign)
+        experiment = replace(experiment, value=trial.shown_value(experiment, decision))
+        promising = decision.verdict != "kept" and _is_promising(trial, experiment, decision, rule)
     except EvaluationFailed as failure:
         trial.rule_out_an_outage()
-        return replace(trial.so_far(), verdict="failed", reason=str(failure), value=None)
-    except OutOfBudget:
-        return replace(trial.so_far(), verdict="discarded", reason="the budget ended before it could be confirmed")
+        return replace(trial.so_far(), verdict="failed", reason=str(failure), value=None, gains=())
     except Outdated:
         return replace(trial.so_far(), verdict="kept")
-    on_its_branch = "; the best of its branch" if promising and proposal.draft.source == "branch" else ""
-    return replace(
-        trial.so_far(),
-        verdict="kept" if decision.kept else "discarded",
-        reason=_REPAIRED if trial.repairs else _reason(decision, plan) + trial.caveat + on_its_branch,
-        value=decision.score * state.sign,
-        promising=promising,
-    )
+    remarks = [
+        ", provisionally" * (plan.provisional and decision.verdict == "kept"),
+        *trial.remarks,
+        "; the best of its branch" * (promising and proposal.draft.source == "branch"),
+        f". {cases}" if (cases := trial.series.cases()) else "",
+    ]
+    reason = _REPAIRED if trial.repairs else experiment.reason + "".join(remarks)
+    return replace(experiment, reason=reason, promising=promising)
 
 
-def _decide(trial: "_Trial", evidence: Evidence) -> KeepDecision:
-    plan, settings = trial.plan, trial.plan.settings
-    min_gain = settings.min_gain_at(evidence.level)
-    score = trial.candidate()
+def _decide(trial: "_Trial", rule: KeepRule, patience: Patience) -> KeepDecision:
+    draft, score = trial.proposal.draft, trial.candidate()
     if trial.repairs:
         trial.qualify()
-        return KeepDecision(True, score, score - evidence.level)
-    if plan.provisional:
-        decision = judge_provisionally(evidence, trial, plan.evidence.noise, min_gain)
+        decision = exactly("kept", [score - rule.evidence.level])
+    elif trial.plan.provisional:
+        decision = rule.judge_provisionally(trial, draft.gains)
+    elif draft.source == "sampler":
+        decision = rule.screen(trial, patience)
     else:
-        decision = judge(evidence, trial, settings.error_rate, min_gain)
-    if decision.kept:
-        trial.verify(decision.pairs)
+        decision = rule.judge(trial, patience, draft.gains)
+    # What may join the pool's next combination must work too, and its proposer should hear now if it does not.
+    may_join = decision.verdict == "inconclusive" and draft.targets and not trial.plan.provisional
+    if decision.verdict == "kept" or (may_join and rule.prior.chance(decision.estimate) > _WORTH_CHECKING):
+        trial.qualify()
+        if not trial.repairs:
+            trial.verify()
     return decision
 
 
-def _is_promising(trial: "_Trial", decision: KeepDecision, evidence: Evidence) -> bool:
-    """On a branch it will be built on, so it must pass the check as well."""
-    draft, state = trial.proposal.draft, trial.state
-    if draft.source != "branch" or draft.parent is None:
-        return decision.gain > evidence.noise / 2 and beats(decision.score, decision.score - decision.gain)
-    if better := beats(decision.score, (state.experiments[draft.parent - 1].value or 0) * state.sign, evidence.noise):
+def _is_promising(trial: "_Trial", experiment: Experiment, decision: KeepDecision, rule: KeepRule) -> bool:
+    """Whether it is a near miss that the pool will not take up, or the best of its branch.
+
+    On a branch it will be built on, so it must pass the check as well.
+    """
+    state, found = trial.state, decision.estimate
+    if experiment.source != "branch" or experiment.parent is None:
+        is_pooled = decision.verdict == "inconclusive" and not trial.plan.provisional
+        return not (is_pooled or decision.is_spoiled) and found.gain > found.error / 3
+    scores = ((each.value or 0) * state.sign for each in (experiment, state.experiments[experiment.parent - 1]))
+    if better := rule.evidence.scale.gain(*scores) > found.error:
         trial.qualify()
     return better
-
-
-def _reason(decision: KeepDecision, plan: Plan) -> str:
-    before = decision.score - decision.gain
-    size = f"{abs(decision.gain / before):.1%}" if before else figure(abs(decision.gain))
-    change = f"{size} {'better' if decision.gain > 0 else 'worse'}" if decision.gain else "no change"
-    if decision.kept and not decision.pairs:
-        return f"{change}, provisionally"
-    if decision.pairs:
-        record = f"won {decision.wins} of {decision.pairs} fresh pairs"
-        if decision.is_spoiled:
-            return f"usually {change}, but some runs are so bad that its mean is worse; {record}"
-        return f"{change}; {record}" if decision.kept else f"not confirmed: {record}"
-    if decision.gain > 0:
-        trifling = decision.gain <= plan.settings.min_gain_at(before)
-        return f"{change}, which is {'under --min-gain' if trifling else 'within the noise'}"
-    return change
 
 
 @dataclass
@@ -100,27 +95,43 @@ class _Trial:
     value: float | None = None
     tested: bool = False
     repairs: bool = False
-    caveat: str = ""
+    remarks: list[str] = field(default_factory=list)
+
+    @cached_property
+    def series(self) -> Series:
+        return Series(self.plan, self.measurer, self._joint(""), (self._first(), self._rival_run))
 
     def so_far(self) -> Experiment:
         draft = self.proposal.draft
         return replace(draft, value=self.value, tested=draft.tested + self.tested)
+
+    def shown_value(self, experiment: Experiment, decision: KeepDecision) -> float | None:
+        """An exact value is shown as it was printed. A score may have a ceiling, so none is above all its readings."""
+        if not (self.state.evidence.noisy or decision.estimate.error) or self.repairs:
+            return self.value
+        estimate, sign = experiment.estimate, self.state.sign
+        if self.state.evidence.scale.is_ratio or not (estimate and self.series.halves):
+            return experiment.value
+        best = max(value_of(ours) * sign for ours, _ in self.series.halves)
+        return best * sign if estimate.against * sign < best < (experiment.value or 0) * sign else experiment.value
 
     def candidate(self) -> float:
         self._doing("evaluating")
         measurer, state = self.measurer, self.state
         evaluation = self._first()
         self.value = value_of(evaluation)
-        if rival := self._latest_of_rival():
-            if doubt := measurer.scorer.doubt(evaluation, rival):
-                raise EvaluationFailed(replace(evaluation, failure=f"--run {doubt}"))
-            measurer.require_no_relapse(evaluation, rival)
-            is_original = self.proposal.rival == state.original
-            self.repairs = is_original and self.plan.baseline.is_broken and measurer.scorer.repairs(evaluation, rival)
+        rival = self._rival_run
+        if doubt := measurer.scorer.doubt(evaluation, rival):
+            raise EvaluationFailed(replace(evaluation, failure=f"--run {doubt}"))
+        measurer.require_no_relapse(evaluation, rival)
+        is_original = self.proposal.rival == state.original
+        self.repairs = is_original and self.plan.baseline.is_broken and measurer.scorer.repairs(evaluation, rival)
         return self.value * self.state.sign
 
     def incumbent(self) -> float:
-        return self.measurer.trusted(self._joint("incumbent"), None, self.proposal.rival) * self.state.sign
+        label, rival = self._joint("incumbent"), self.proposal.rival
+        value = self.measurer.once(label, None, rival, seed=self.state.first_seed).value
+        return (self.measurer.trusted(label, None, rival) if value is None else value) * self.state.sign
 
     def qualify(self) -> None:
         measurer, plan = self.measurer, self.plan
@@ -139,28 +150,29 @@ class _Trial:
             failure = f"--run gave {figure(broken.value)}, as it does for broken code, and there is no --check"
             raise EvaluationFailed(replace(evaluation, failure=failure))
 
-    def pair(self, number: int) -> tuple[float, float]:
-        state, label = self.state, self._joint(f"pair {number}")
-        begun = self.measurer.has_begun(label)
+    def pair(self, number: int) -> Pair | None:
+        plan, state, begun = self.plan, self.state, self.series.has_begun(number)
         self.tested |= begun
         if state.incumbent != self.proposal.rival:
             raise Outdated
-        if (
-            self.plan.short_of(self.measurer.context.budget, state.evidence.noisy, 2, beside=len(state.pending) - 1)
-            and not begun
-        ):
-            raise OutOfBudget
-        self._doing(f"confirming, pair {number}")
+        needed = 2 + (plan.pool_evaluations(state) if self.proposal.draft.source != POOL else 0)
+        budget, beside = self.measurer.context.budget, len(state.pending) - 1
+        if not begun and plan.short_of(budget, state.evidence.noisy, needed, beside=beside):
+            self.remarks.append("; the budget had no room for more")
+            return None
+        self._doing(f"pair {number}")
         self.tested = True
-        ours, theirs = self.measurer.pair(label, None, self._tree, self.proposal.rival)
-        return ours * state.sign, theirs * state.sign
+        return self.series.pair(number)
 
-    def verify(self, pairs: int) -> None:
-        measured = [self.measurer.halves_of(self._joint(f"pair {number + 1}")) for number in range(pairs)]
-        measured = measured or [(self._first(), self._latest_of_rival() or self.plan.baseline.runs[0])]
-        label = self._joint("verification")
+    def agrees(self) -> bool:
+        return self.series.agrees()
+
+    def verify(self) -> None:
+        measured, label = self.series.halves or [(self._first(), self._rival_run)], self._joint("verification")
         if ratio := verify(self.plan, self.measurer, label, self._tree, self.proposal.rival, measured).first_call_ratio:
-            self.caveat = f"; the benchmark overstates this, as a first call on a new input is {1 - ratio:.1%} better"
+            self.remarks.append(
+                f"; the benchmark overstates this, as a first call on a new input is {1 - ratio:.1%} better"
+            )
 
     def rule_out_an_outage(self) -> None:
         """After several failures in a row, see that the incumbent still works. If not, this one is not charged."""
@@ -174,15 +186,12 @@ class _Trial:
                 raise
 
     def _first(self) -> Evaluation:
-        """With no pairs to come, its output can only be compared on a seed that its rival has had."""
-        seed = self.plan.baseline.runs[0].seed if self.plan.provisional and self.plan.compares else None
-        return self.measurer.once(self._own("first"), None, self._tree, seed=seed)
+        """It also fills the caches, and shows whether the code may share a core."""
+        return self.measurer.once(self._own("first"), None, self._tree, seed=self.state.first_seed)
 
-    def _latest_of_rival(self) -> Evaluation | None:
-        rival = self.proposal.rival
-        number = next((each.number for each in list(self.state.kept) if each.tree == rival), 0)
-        runs = (each for each in reversed(self.measurer.ledger.evaluations(number)) if each.command == "run")
-        return next((each for each in runs if each.tree == rival and not each.failure), None)
+    @cached_property
+    def _rival_run(self) -> Evaluation:
+        return solo_run(self.plan, self.state, self.measurer, self.proposal.rival)
 
     def _is_due(self, failures: int) -> bool:
         return (failures if self.plan.settings.workers == 1 else self.proposal.number) % _FAILURES_BEFORE_DOUBT == 0

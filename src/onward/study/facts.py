@@ -7,6 +7,8 @@ from typing_extensions import TypedDict
 from onward.journal.facts import Facts
 from onward.study.duet import Pairing
 
+POOL = "pool"
+"""The `source` of the experiments that try inconclusive changes again, or together."""
 PART_KEY = "closing/part/"
 """Begins the key of an experiment that the final measurement has put together from the changes that passed."""
 

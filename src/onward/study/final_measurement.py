@@ -19,15 +19,15 @@ from onward.study.final_rule import (
     Effort,
     GainEstimate,
     NoGain,
-    Pair,
     Regression,
     frugal_gain,
     holdout_verdict,
     mean_gain,
     usual_gain,
 )
-from onward.study.keep_rule import pairs_to_confirm, varies
+from onward.study.keep_rule import Pair, pairs_to_confirm
 from onward.study.measure import EvaluationFailed, Measurer, value_of
+from onward.study.paired import varies
 from onward.study.plan import Plan
 from onward.study.state import StudyState
 from onward.study.tuning.values import point_of, with_point
@@ -216,7 +216,12 @@ class FinalMeasurement:
                 return GainEstimate.of_median(pairs, min(pairs)[0], max(pairs)[0], 1.0)
         if plan.provisional:
             return frugal_gain(self.pair, plan.settings.error_rate, min_gain, self._is_exact)
-        return usual_gain(self.pair, PairedTest(1, self._error_rate, self._effort.most_pairs), min_gain, self._is_exact)
+        return usual_gain(
+            self.pair,
+            PairedTest(1, self._error_rate, self._effort.most_pairs, self.state.evidence.scale.is_ratio),
+            min_gain,
+            self._is_exact,
+        )
 
     @cached_property
     def _runs(self) -> dict[int, float]:

@@ -11,12 +11,10 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Protocol
 
-from onward.study.comparison import FEWEST_PAIRS, ComparisonVerdict, PairedTest
-from onward.study.keep_rule import EXACT_PAIRS, beats, pairs_to_confirm, varies
-from onward.study.paired import disasters, drag, is_lopsided, mean_interval, stands_apart
+from onward.study.comparison import FEWEST_PAIRS, Bounds, ComparisonVerdict, PairedTest
+from onward.study.keep_rule import EXACT_PAIRS, Pair, beats, pairs_to_confirm
+from onward.study.paired import disasters, drag, is_lopsided, mean_interval, stands_apart, varies
 
-Pair = tuple[float, float]
-"""The scores of the patch and of the original, on one seed."""
 Pairs = Callable[[int], Pair | None]
 """Gives the pair with that number, from 1, or `None` if the budget has no room for it."""
 
@@ -30,6 +28,8 @@ _CHEAP_SECONDS = 1
 _SLOW_SECONDS = 10
 _HOLDOUT_ERROR_RATE = 0.05
 _REPEATS = 3
+_NARROW, _PAIRS_TO_NARROW = 0.1, 80
+"""Cheap evaluations go on until the interval's width is this share of the gain, for at most so many pairs."""
 
 
 @dataclass(frozen=True)
@@ -64,17 +64,18 @@ class GainEstimate:
 
     @classmethod
     def of_median(cls, pairs: Sequence[Pair], low: float, high: float, confidence: float) -> "GainEstimate":
-        """`low` and `high` are two of the pairs' gains."""
+        """For a few pairs, of whose gains `low` and `high` are the least and the greatest."""
         best, baseline = map(median, zip(*pairs, strict=True))
-        gains = sorted(_gains(pairs))
-        if confidence < 1 and all(score * baseline > 0 for pair in pairs for score in pair):
-            # Load scales both halves of a pair, so its gain as a share varies less. The same ranks bound that.
-            ranks = gains.index(low), -1 - gains[::-1].index(high)
-            gains = sorted(gain * baseline / theirs for gain, (_, theirs) in zip(_gains(pairs), pairs, strict=True))
-            low, high = (gains[rank] for rank in ranks)
         if not low <= best - baseline <= high:  # The two medians come from different seeds and moments.
-            best = baseline + median(gains)
+            best = baseline + median(_gains(pairs))
         return cls(baseline, best, low, high, confidence, pairs)
+
+    @classmethod
+    def of(cls, pairs: Sequence[Pair], bounds: Bounds, confidence: float) -> "GainEstimate":
+        """A score that has a ceiling, as a pass rate does, is never put above the best that the patch has had."""
+        baseline = median(theirs for _, theirs in pairs)
+        baseline = min(baseline, max(ours for ours, _ in pairs) - bounds.gain)
+        return cls(baseline, baseline + bounds.gain, bounds.low, bounds.high, confidence, pairs)
 
 
 class NoGain(Exception):
@@ -103,22 +104,23 @@ class Tail(Protocol):
 def usual_gain(
     measure: Pairs, test: PairedTest, min_gain: float, is_exact: Callable[[Sequence[Pair]], bool]
 ) -> GainEstimate:
-    """The median gain, as soon as its interval lies above zero at one of the test's looks."""
+    """The gain, once its interval lies above zero at one of the test's looks, and is narrow if that comes cheap."""
     pairs: list[Pair] = []
     while len(pairs) < test.most_pairs and (pair := measure(len(pairs) + 1)):
         pairs.append(pair)
         if len(pairs) >= EXACT_PAIRS and is_exact(pairs):
             _require_wins(pairs, min_gain)
             return GainEstimate.of_median(pairs, min(_gains(pairs)), max(_gains(pairs)), 1.0)
-        if len(pairs) in test.looks and (bounds := _interval(test, pairs)):
-            is_clear = bounds[0] > 0 and median(_gains(pairs)) > min_gain
-            is_hopeless = len(pairs) >= 4 * FEWEST_PAIRS and median(_gains(pairs)) <= 0
-            if is_clear or is_hopeless or bounds[1] <= min_gain:
+        if len(pairs) in test.looks and (bounds := test.bounds(_swapped(pairs))):
+            is_narrow = bounds.high - bounds.low <= _NARROW * bounds.gain or len(pairs) >= _PAIRS_TO_NARROW
+            is_clear = bounds.low > 0 and bounds.gain > min_gain and (is_narrow or test.most_pairs <= _PAIRS_TO_NARROW)
+            is_hopeless = len(pairs) >= 4 * FEWEST_PAIRS and bounds.gain <= 0
+            if is_clear or is_hopeless or bounds.high <= min_gain:
                 break
-    bounds = _interval(test, pairs)
-    if not bounds or bounds[0] <= 0 or median(_gains(pairs)) <= min_gain:
+    bounds = test.bounds(_swapped(pairs))
+    if not bounds or bounds.low <= 0 or bounds.gain <= min_gain:
         raise _too_few_wins(pairs, min_gain)
-    return GainEstimate.of_median(pairs, *bounds, 1 - test.error_rate)
+    return GainEstimate.of(pairs, bounds, 1 - test.error_rate)
 
 
 def frugal_gain(
@@ -154,7 +156,7 @@ def mean_gain(
         machine = drag([spent(theirs) for _, theirs in pairs]) * min(len(pairs) / TAIL_RUNS, 1)
         return drag([*map(spent, tail.scores())]) - max(machine, 0)
 
-    pairs, gain = list(usual.pairs), median(gains(usual.pairs))
+    pairs, gain = list(usual.pairs), spent(usual.best) - spent(usual.baseline)
     tolerance = min(gain / 2, max(abs(spent(usual.best)) / 2, gain / 10))  # A large gain is read as a ratio.
     while len(tail.scores()) < effort.tail_runs and tail.run_alone():
         pass
@@ -218,10 +220,6 @@ def _gains(pairs: Sequence[Pair]) -> list[float]:
 
 def _swapped(pairs: Sequence[Pair]) -> list[Pair]:
     return [(theirs, ours) for ours, theirs in pairs]
-
-
-def _interval(test: PairedTest, pairs: Sequence[Pair]) -> tuple[float, float] | None:
-    return test.interval(pairs, _gains(pairs))
 
 
 def _wins(pairs: Sequence[Pair], margin: float) -> int:

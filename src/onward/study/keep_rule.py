@@ -1,158 +1,288 @@
 """Decides whether a candidate is really better, with a stated error rate over a whole run.
 
-One evaluation screens out most candidates. The rest meet the incumbent in fresh pairs, in an order that a
-coin decides. A change that does nothing then wins a pair at most half of the time, whatever the shape, scale
-or drift of the noise, and a sequential sign test needs no more than that. The estimate of the noise only
-decides when to give up, so an error in it can cost a gain and cannot make a false keep.
+A candidate meets the incumbent in fresh pairs. It is kept once they prove a gain, and discarded once they show that
+there is none. Until then it is measured for as long as that is cheaper than a new idea, and is left inconclusive.
+Only the proof bounds false keeps. The noise and the prior decide when to stop, so an error in them can cost a gain
+and cannot make a false keep.
 
-Everything here is in scores, for which higher is better.
+Everything here is in scores, for which higher is better, and in gains on the study's `Scale`.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from statistics import fmean, median
-from typing import Protocol
+from typing import Literal, Protocol
 
-from onward.study.paired import is_lopsided
+from onward.study.paired import MeanGain, Scale, disasters, log_wealth, varies
+from onward.study.prior import Prior
+
+Pair = tuple[float, float]
+"""The scores of a candidate and of its rival, on one seed."""
 
 EXACT_PAIRS = 2
-MOST_PAIRS = 40
-_REMEMBERED = 20
-_CURRENT = 2
-_STALE_AFTER = 3
-_SCREEN = 0.6
-_GIVE_UP = 1.2
-_PROVISIONAL = 1.0  # These three are in standard deviations of one evaluation.
-_SPIKE = 4  # In median absolute deviations, of which Gaussian noise has 1.5.
-_BETS = {1.0: 0.7, 0.9: 0.2, 0.75: 0.1}  # How often a real gain might win a pair, and the weight on each.
-_SPREAD = 4  # The larger, the more of the error rate is saved for late tests.
+_FEWEST_PAIRS = 3
+_USUAL_PAIRS, _MOST_PAIRS = 20, 44
+_PAIRS_FOR_A_TAIL, _HABIT = 30, 5
+_NEGLIGIBLE = 0.005
+_IDEAS_SHARE = 0.7  # The rest is for the pool.
+_REMEMBERED = 150
+_STALE_AFTER = 6
+_STEP_PER_SD = 2 / math.sqrt(math.pi)
+_SCREEN = 0.4
+_PROVISIONAL = 0.7  # These two are in standard deviations of one pair.
+_SPREAD = 10  # The larger, the more of the error rate is saved for late tests.
 
 
 @dataclass(frozen=True)
 class Evidence:
     """What the run knows before an experiment."""
 
-    scores: tuple[float, ...]
-    """The incumbent's latest."""
+    level: float
+    """The incumbent's score: the baseline's, moved by each kept gain. Load and drift do not change it."""
     noisy: bool
     """Whether any tree has ever given two different scores."""
+    scale: Scale
+    solo_noise: float
+    """The standard deviation of a gain between two unrelated runs of the original."""
+    resolution: float
+    """The least difference between those runs, as a gain. A smaller one may look like a tie."""
+    scores: tuple[float, ...]
+    """The incumbent's latest, on the seed that every candidate's first run has."""
+    steps: tuple[float, ...] = ()
+    """How much the latest gains differed from the one before, within each experiment."""
     lost_tests: int = 0
     idle: int = 0
-    """Candidates since the incumbent was last measured."""
+    """Candidates since `scores` last grew."""
 
     @classmethod
-    def of_baseline(cls, scores: Sequence[float]) -> "Evidence":
-        return cls(tuple(scores), varies(scores))
+    def of_baseline(cls, scores: Sequence[float], scale: Scale, pair_noise: float | None = None) -> "Evidence":
+        solo_noise = _deviation([abs(scale.gain(*pair)) for pair in pairwise(scores)]) * math.sqrt(2)
+        gaps = filter(None, (abs(scale.gain(*pair)) for pair in pairwise(sorted(scores))))
+        steps = (pair_noise * _STEP_PER_SD,) * 2 * _FEWEST_PAIRS if pair_noise else ()
+        return cls(median(scores), varies(scores), scale, solo_noise, min(gaps, default=0), (scores[0],), steps)
 
-    @property
-    def level(self) -> float:
-        """The incumbent's score as of now."""
-        return median(self.scores[-_CURRENT:])
-
-    @property
+    @cached_property
     def noise(self) -> float:
-        """The standard deviation of one evaluation, from successive differences, which drift barely moves."""
-        steps = [abs(later - earlier) for earlier, later in pairwise(self.scores)]
-        if not steps:
-            return 0.0
-        # One spike must not hide every gain for the next twenty evaluations.
-        middle = median(self.scores)
-        ceiling = _SPIKE * median(abs(score - middle) for score in self.scores) or math.inf
-        return min(fmean(steps) * math.sqrt(math.pi) / 2, ceiling)
+        """The standard deviation of one pair's gain."""
+        return _deviation(self.steps) if len(self.steps) >= 2 * _FEWEST_PAIRS else self.solo_noise
+
+    @property
+    def negligible(self) -> float:
+        """A gain this small counts as none. A score's worth is unknown, so there it goes by what could be found."""
+        if self.scale.is_ratio:
+            return _NEGLIGIBLE
+        return min(max(self.noise, self.solo_noise) / 4, 2 * _NEGLIGIBLE * abs(self.level) or math.inf)
 
     @property
     def is_stale(self) -> bool:
-        return self.noisy and self.idle >= _STALE_AFTER
+        return self.noisy and (self.idle >= _STALE_AFTER or not self.scores)
 
-    def after(self, incumbent: Sequence[float], candidate: Sequence[float], kept: bool, tested: int) -> "Evidence":
-        noisy = self.noisy or varies([*self.scores, *incumbent]) or varies(candidate)
-        if kept:  # The first score is the one that got it noticed, so it flatters.
-            return Evidence(
-                tuple(candidate[1:] or candidate)[-_REMEMBERED:], noisy, self.lost_tests + max(tested - 1, 0)
-            )
-        idle = 0 if incumbent else self.idle + bool(candidate)
-        return Evidence((*self.scores, *incumbent)[-_REMEMBERED:], noisy, self.lost_tests + tested, idle)
+    def in_units(self, gain: float) -> float:
+        return self.scale.moved(self.level, gain) - self.level
+
+    def estimate(self, gains: Sequence[float]) -> MeanGain:
+        """Ties in a coarse metric hide a gain that would show now and then, so they leave some doubt."""
+        if len(gains) == 1:
+            return MeanGain.of(gains, max(self.noise, self.solo_noise))
+        found = MeanGain.of(gains, self.noise or None)
+        return replace(found, error=max(found.error, self.resolution / len(gains) * (0 in gains)))
+
+    def with_gains(self, gains: Sequence[float]) -> "Evidence":
+        steps = (abs(later - earlier) for earlier, later in pairwise(gains))
+        return replace(self, steps=(*self.steps, *steps)[-_REMEMBERED:])
+
+    def after_loss(self, incumbent: Sequence[float], tested: int) -> "Evidence":
+        scores, idle = (*self.scores, *incumbent)[-3:], 0 if incumbent else self.idle + 1
+        return replace(self, scores=scores, idle=idle, lost_tests=self.lost_tests + tested)
+
+    def after_keep(self, level: float, first: Sequence[float], tested: int) -> "Evidence":
+        """Its first score got it noticed, so that flatters. It must serve if there were no pairs."""
+        scores = () if tested and self.noisy else tuple(first)
+        return replace(self, level=level, scores=scores, idle=0, lost_tests=self.lost_tests + max(tested - 1, 0))
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How many pairs an experiment gets."""
+
+    usual: int
+    """While it is in doubt."""
+    most: int
+    """While a proof is in sight."""
+    fewest: int = _FEWEST_PAIRS
+
+    @classmethod
+    def of(cls, affordable: float) -> "Patience":
+        """`affordable` pairs cost as much as a new idea."""
+        usual = int(max(EXACT_PAIRS, min(affordable, _USUAL_PAIRS)))
+        return cls(usual, int(min(2.2 * max(affordable, 1), _MOST_PAIRS)), min(usual, _FEWEST_PAIRS))
+
+    @property
+    def doubt(self) -> float:
+        """A chance that is nearer than this to 0 or 1 is settled. The cheaper the pairs, the less is left to chance."""
+        return min(1 / self.usual, 0.2)
+
+    def for_a_proof(self) -> "Patience":
+        """At the end, what is not proven is lost."""
+        return replace(self, usual=2 * self.usual, most=2 * self.most)
+
+    def at_least(self, pairs: int) -> "Patience":
+        return Patience(*(max(each, pairs) for each in (self.usual, self.most, self.fewest)))
 
 
 class Measurements(Protocol):
     """The measurements of one experiment. Each may raise, to end it as failed."""
 
-    def candidate(self) -> float: ...
+    def candidate(self) -> float:
+        """Its first run, which has the seed of `Evidence.scores`."""
 
-    def incumbent(self) -> float: ...
+    def incumbent(self) -> float:
+        """A new run on that seed."""
 
     def qualify(self) -> None:
         """Everything but the metric that a keep needs, such as the check."""
 
-    def pair(self, number: int) -> tuple[float, float]:
-        """Fresh scores of the candidate and the incumbent, on one seed and in random order."""
+    def pair(self, number: int) -> Pair | None:
+        """On a fresh seed and in random order. `None` if the budget has no room."""
+
+    def agrees(self) -> bool:
+        """Whether nothing else about those pairs speaks against a keep."""
 
 
 @dataclass(frozen=True)
 class KeepDecision:
-    kept: bool
-    score: float
-    gain: float
-    pairs: int = 0
-    wins: int = 0
+    """A verdict, and the gains that it rests on."""
+
+    verdict: Literal["kept", "inconclusive", "discarded"]
+    gains: Sequence[float]
+    estimate: MeanGain
     is_spoiled: bool = False
-    """Whether it won enough pairs, but lost a few by more than it gained in the rest."""
+    """Whether it wins most pairs, but loses a few by more than it gains in the rest."""
 
 
-def judge(evidence: Evidence, trial: Measurements, error_rate: float, min_gain: float) -> KeepDecision:
-    first = trial.candidate()
-    if evidence.is_stale:
-        evidence = evidence.after([trial.incumbent()], [], kept=False, tested=0)
-    if not beats(first, evidence.level, min_gain + _SCREEN * evidence.noise):
-        return KeepDecision(False, first, first - evidence.level)
-    trial.qualify()
+@dataclass(frozen=True)
+class KeepRule:
+    """The rule as it stands for one experiment."""
 
-    pairs: list[tuple[float, float]] = []
-    proven = False
-    while True:
-        pairs.append(trial.pair(len(pairs) + 1))
-        ours, theirs = zip(*pairs, strict=True)
-        wins = sum(beats(candidate, incumbent, min_gain) for candidate, incumbent in pairs)
-        gains = [candidate - incumbent for candidate, incumbent in pairs]
-        exact = not (evidence.noisy or varies([first, *ours]) or varies([*evidence.scores, *theirs]))
-        proven |= len(pairs) >= EXACT_PAIRS if exact else is_proven(wins, len(pairs), error_rate, evidence.lost_tests)
-        if proven and fmean(gains) <= 0:  # More pairs tell a spike of the machine's from a habit of its own.
-            if len(pairs) < MOST_PAIRS:
-                continue
-            is_spoiled = is_lopsided(gains)
-            return KeepDecision(not is_spoiled, median(ours), median(gains), len(pairs), wins, is_spoiled)
-        promise = median([first - evidence.level, *gains]) - min_gain
-        if proven or _is_hopeless(wins, len(pairs), promise, evidence.noise):
-            return KeepDecision(proven, median(ours), median(gains), len(pairs), wins)
+    evidence: Evidence
+    prior: Prior
+    error_rate: float
+    min_gain: float = 0
 
+    def judge(self, trial: Measurements, patience: Patience, earlier: Sequence[float] = ()) -> KeepDecision:
+        """`earlier` are the gains of the same two trees, if they have met before."""
+        evidence, first = self.evidence, trial.candidate()
+        glance = evidence.scale.gain(first, evidence.scores[-1] if evidence.scores else evidence.level)
+        if not evidence.noisy and glance <= self.min_gain:
+            return exactly("discarded", [glance])
+        if not evidence.noisy or glance > _FEWEST_PAIRS * evidence.solo_noise:
+            trial.qualify()  # Broken code is often fast, and then need not be measured.
 
-def judge_provisionally(evidence: Evidence, trial: Measurements, noise: float, min_gain: float) -> KeepDecision:
-    """One evaluation an idea. Only the closing test, `pairs_to_confirm`, guarantees anything."""
-    score = trial.candidate()
-    kept = beats(score, evidence.level, min_gain + _PROVISIONAL * noise)
-    if kept:
+        pairs, gains = list[Pair](), [*earlier]
+        while pair := trial.pair(len(pairs) + 1):
+            pairs.append(pair)
+            gains.append(evidence.scale.gain(*pair))
+            ours, theirs = zip(*pairs, strict=True)
+            if not (evidence.noisy or varies([first, *ours]) or varies([*evidence.scores, *theirs])):
+                if len(pairs) >= EXACT_PAIRS:
+                    return exactly("kept", gains)
+            elif decision := self._decision(gains, len(pairs), patience):
+                if decision.verdict != "kept" or trial.agrees():
+                    return decision
+                if len(pairs) >= patience.most:
+                    break
+        return KeepDecision("inconclusive", gains or [glance], evidence.estimate(gains or [glance]))
+
+    def screen(self, trial: Measurements, patience: Patience) -> KeepDecision:
+        """For ideas that cost nothing, such as a sampler's: only those whose first run looks good get pairs."""
+        evidence, first = self.evidence, trial.candidate()
+        if evidence.is_stale:
+            evidence = evidence.after_loss([trial.incumbent()], tested=0)
+        glance = evidence.scale.gain(first, median(evidence.scores))
+        if not evidence.noisy or glance > self.min_gain + _SCREEN * evidence.noise:
+            return self.judge(trial, patience)
+        return self.unproven([glance])
+
+    def judge_provisionally(self, trial: Measurements, earlier: Sequence[float] = ()) -> KeepDecision:
+        """One evaluation an idea, or one more pair for an old one. Only the closing test guarantees anything."""
+        evidence, first = self.evidence, trial.candidate()
+        pair = (earlier and trial.pair(1)) or (first, median(evidence.scores))
+        gains = [*earlier, evidence.scale.gain(*pair)]
+        if fmean(gains) <= self.min_gain + _PROVISIONAL * evidence.solo_noise / math.sqrt(len(gains)):
+            return self.unproven(gains) if evidence.noisy else exactly("discarded", gains)
         trial.qualify()
-    return KeepDecision(kept, score, score - evidence.level)
+        return KeepDecision("kept", gains, evidence.estimate(gains))
+
+    def unproven(self, gains: Sequence[float]) -> KeepDecision:
+        verdict: Literal["discarded", "inconclusive"] = "discarded" if self.shows_no_gain(gains) else "inconclusive"
+        return KeepDecision(verdict, gains, self.evidence.estimate(gains))
+
+    def shows_no_gain(self, gains: Sequence[float], negligible: float = 0) -> bool:
+        """Whether even the top of the interval is negligible. A tiny gain that is taking shape is spared."""
+        estimate = self.evidence.estimate(gains)
+        high, negligible = estimate.interval()[1], max(negligible, self.evidence.negligible)
+        if fmean(gains) > max(self.min_gain, negligible):  # It may win rarely, and by much.
+            return False
+        return high <= self.min_gain or (high <= negligible and estimate.gain <= estimate.error)
+
+    def pairs_to_prove(self, gains: Sequence[float]) -> float:
+        """How many more pairs like these a proof would take."""
+        missing = -math.log(level_of_test(self.error_rate, self.evidence.lost_tests))
+        missing -= log_wealth([gain - self.min_gain for gain in gains])
+        estimate = self.evidence.estimate(gains)
+        if missing <= 0 or estimate.gain <= self.min_gain:
+            return 0 if estimate.gain > self.min_gain else math.inf
+        cautious = max(estimate.gain - estimate.error / 2 - self.min_gain, 0)
+        effect = cautious / (estimate.error * math.sqrt(len(gains)) or 1e-12)
+        return missing / (math.log(2) * -math.expm1(-0.6 * effect**2) or 1e-12)
+
+    def _decision(self, gains: Sequence[float], fresh: int, patience: Patience) -> KeepDecision | None:
+        estimate, to_go = self.evidence.estimate(gains), self.pairs_to_prove(gains)
+        if not to_go:
+            spent = [self.evidence.scale.spent(gain) for gain in gains]
+            bad = disasters(spent)
+            if fmean(spent) <= 0 and bad < _HABIT and len(gains) < _PAIRS_FOR_A_TAIL * (1 + (bad > 1)):
+                return None  # More pairs tell a spike of the machine's from a habit of its own.
+            is_spoiled = fmean(spent) <= 0 and bad >= _HABIT
+            return KeepDecision("discarded" if is_spoiled else "kept", gains, estimate, is_spoiled)
+        if fresh < patience.fewest:
+            return None
+        if (decision := self.unproven(gains)).verdict == "discarded":
+            return decision
+        chance = self.prior.chance(estimate)
+        is_unbeaten = min(gains) >= self.min_gain < max(gains)
+        most = max(patience.most, pairs_to_keep(self.evidence, self.error_rate) + 2 if is_unbeaten else 0)
+        is_in_sight = chance > 0.5 and fresh + to_go <= most
+        is_in_doubt = fresh < patience.usual and (min(chance, 1 - chance) > patience.doubt or not any(gains))
+        return None if is_in_sight or is_in_doubt else decision
 
 
-def is_proven(wins: int, pairs: int, error_rate: float, lost_tests: int) -> bool:
-    """Whether bets on the candidate have multiplied their stake by the inverse of this test's level.
+def affordable_pairs(pair_cost: float, idea_cost: float, left: float, ideas: int | None) -> float:
+    """The pairs that cost as much as an idea, in seconds or dollars. The `ideas` to come must fit in what is `left`."""
+    return min(idea_cost, _IDEAS_SHARE * left / ideas if ideas else math.inf) / (pair_cost or 1e-9)
 
-    By Ville's inequality, a useless candidate ever gets there with at most that probability. The levels sum to
-    `error_rate` over any number of tests. A test that ends in a keep passes its level on to the next.
-    """
-    level = error_rate * _SPREAD / ((lost_tests + _SPREAD) * (lost_tests + _SPREAD + 1))
-    wealth = sum(weight * (2 * p) ** wins * (2 - 2 * p) ** (pairs - wins) for p, weight in _BETS.items())
-    return wealth * level >= 1
+
+def level_of_test(error_rate: float, lost_tests: int) -> float:
+    """The levels sum to `error_rate` over any number of tests. A test that ends in a keep passes its level on."""
+    return error_rate * _SPREAD / ((lost_tests + _SPREAD) * (lost_tests + _SPREAD + 1))
 
 
 def pairs_to_keep(evidence: Evidence, error_rate: float) -> int:
     """How many pairs a candidate needs if it wins them all."""
     if not evidence.noisy:
         return EXACT_PAIRS
-    return next(n for n in range(1, 200) if is_proven(n, n, error_rate, evidence.lost_tests))
+    needed = -math.log(level_of_test(error_rate, evidence.lost_tests))
+    return next(n for n in range(int(needed / math.log(2)), 200) if log_wealth([1] * n) >= needed)
+
+
+def smallest_gains(evidence: Evidence, error_rate: float, patience: Patience) -> tuple[float, float]:
+    """The gain that reaches the patch about nine times in ten on its own, and three times in four among others."""
+    pairs = max(patience.most + patience.for_a_proof().most, pairs_to_keep(evidence, error_rate))
+    to_prove = math.sqrt(-2 * math.log(level_of_test(error_rate, evidence.lost_tests))) + 1.5
+    return evidence.noise * to_prove / math.sqrt(pairs), evidence.noise * 1.5 / math.sqrt(1.5 * patience.usual)
 
 
 def pairs_to_confirm(error_rate: float) -> int:
@@ -164,11 +294,10 @@ def beats(score: float, other: float, margin: float = 0) -> bool:
     return score - other > margin and varies([score, other])
 
 
-def varies(scores: Sequence[float]) -> bool:
-    """Beyond what a different order of summation does to a float."""
-    return bool(scores) and not math.isclose(min(scores), max(scores), rel_tol=1e-12)
+def exactly(verdict: Literal["kept", "discarded"], gains: Sequence[float]) -> KeepDecision:
+    return KeepDecision(verdict, gains, MeanGain(gains[-1], 0, 0, len(gains)))
 
 
-def _is_hopeless(wins: int, pairs: int, gain: float, noise: float) -> bool:
-    losses = pairs - wins
-    return losses > 0 and (gain <= _GIVE_UP * noise or losses > 1 + pairs // 5 or pairs >= MOST_PAIRS)
+def _deviation(steps: Sequence[float]) -> float:
+    """From the sizes of successive differences, which drift barely moves. One spike must not hide every gain."""
+    return min(fmean(steps), 2 * median(steps) or math.inf) / _STEP_PER_SD if steps else 0.0

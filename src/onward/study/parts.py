@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
-from itertools import pairwise
 
 from onward.config.params import FILE_NAME, Param
 from onward.journal.records import Experiment
@@ -11,7 +9,6 @@ from onward.study.state import StudyState
 from onward.study.tuning.values import point_of, with_point
 from onward.workspace.merge import transplant
 from onward.workspace.project import Project
-from onward.workspace.store import File
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ def part_of(project: Project, params: Mapping[str, Param], state: StudyState, ch
     for change in changes:
         before, after = state.tree_of(change.parent), change.tree or ""
         if change.targets:
-            edited = transplant(project, tree, before, after, {FILE_NAME}) or _interleaved(project, tree, before, after)
+            edited = transplant(project, tree, before, after, {FILE_NAME}, interleave=True)
             if edited is None:
                 continue
             tree = edited
@@ -62,29 +59,3 @@ def culprits(
             if has_room() and passes([each for each in changes[:bad] if each is not suspect]):
                 return [suspect]
     return [last]
-
-
-def _interleaved(project: Project, tree: str, before: str, after: str) -> str | None:
-    """To git, changes to neighbouring lines conflict. The result is measured and checked, so here they may meet."""
-    files: dict[str, File | None] = {}
-    for path in {*project.store.changes(before, after), *project.store.removed(before, after)} - {FILE_NAME}:
-        base, ours, theirs = (project.file(each, path) for each in (before, tree, after))
-        if ours == base:
-            files[path] = theirs
-        elif base and ours and theirs and (data := _merge_lines(base.data, ours.data, theirs.data)) is not None:
-            files[path] = File(theirs.mode, data)
-        else:
-            return None
-    return project.with_files(tree, files)
-
-
-def _merge_lines(base: bytes, *sides: bytes) -> bytes | None:
-    lines, hunks = base.splitlines(keepends=True), []
-    for side in (each.splitlines(keepends=True) for each in sides):
-        opcodes = SequenceMatcher(None, lines, side).get_opcodes()
-        hunks += [(start, end, side[low:high]) for kind, start, end, low, high in opcodes if kind != "equal"]
-    if any(end > start for (_, end, _), (start, _, _) in pairwise(sorted(hunks))):
-        return None
-    for start, end, new in sorted(hunks, reverse=True):
-        lines[start:end] = new
-    return b"".join(lines)

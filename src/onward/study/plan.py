@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean, median
 
 from onward.config.optimize import OptimizeSettings
@@ -11,12 +12,25 @@ from onward.formats.quantities import ReferenceUnit
 from onward.journal.records import Details, Evaluation, OutputComparison, Replay
 from onward.runs.budget import Budget
 from onward.study.comparison import FEWEST_PAIRS
-from onward.study.cost import Cost
+from onward.study.cost import Cost, cost_of
 from onward.study.duet import Pairing
 from onward.study.evaluate import BaselineProfile
 from onward.study.final_rule import HOLDOUT_PAIRS, TAIL_RUNS
-from onward.study.keep_rule import EXACT_PAIRS, Evidence, pairs_to_confirm, pairs_to_keep
+from onward.study.keep_rule import (
+    EXACT_PAIRS,
+    Evidence,
+    KeepRule,
+    Patience,
+    affordable_pairs,
+    pairs_to_confirm,
+    pairs_to_keep,
+    smallest_gains,
+)
 from onward.study.metrics.metric import Readings
+from onward.study.paired import Scale, varies
+from onward.study.pool import last_round
+from onward.study.prior import REMEMBERED, Prior
+from onward.study.state import StudyState
 from onward.workspace.sandbox.process import Caps
 
 DEFAULT_EXPERIMENTS = 30
@@ -24,7 +38,7 @@ BASELINE_REPEATS = 5
 COSTLY_BASELINE_REPEATS = 3
 _VERIFYING_RUNS = 10  # Verifying the final patch takes about as long as so many.
 _SPARE_SHARE = 0.1
-_ABLATION_PAIRS = 5
+_ABLATION_PAIRS = 4
 _ABLATION_SHARE = 0.1
 _COSTLY_SECONDS = 60
 _ROOMY_EVALUATIONS = 150
@@ -33,7 +47,9 @@ _CALIBRATION_SPREAD = 2.5  # timeit goes from 2 rounds to 5, so faster code can 
 _EVALUATIONS_TO_VERIFY = 3
 _VERY_NOISY = 0.1
 _LEAST_CAP_MB = 2048
-_EVALUATIONS_PER_IDEA = 2.2  # Measured by benchmarks/keep_rule.py.
+_IDEA_SECONDS, _IDEA_DOLLARS = 30, 0.05
+_SLIPS = 8
+"""Evaluations for the pairs that a true gain loses on its way to a proof."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +119,11 @@ def is_warm_up(runs: list[Evaluation], sign: int) -> bool:
     )
 
 
+def with_spare(least: float, budget: float) -> float:
+    """What is set aside for a final measurement that takes at least so long."""
+    return 1.1 * least + min(3 * least, _SPARE_SHARE * budget)
+
+
 def is_costly(settings: OptimizeSettings, run: Evaluation, max_cost: float | None) -> bool:
     """Whether confirming each gain at once would eat the budget."""
     if settings.confirm != "auto":
@@ -111,7 +132,7 @@ def is_costly(settings: OptimizeSettings, run: Evaluation, max_cost: float | Non
         return True
     if settings.max_time:
         return run.details.elapsed * _ROOMY_EVALUATIONS > settings.max_time
-    return run.seconds >= _COSTLY_SECONDS
+    return run.details.elapsed >= _COSTLY_SECONDS
 
 
 @dataclass(frozen=True)
@@ -134,9 +155,37 @@ class Plan:
         is_endless = settings.model != USER and all(each is None for each in budgets)
         return DEFAULT_EXPERIMENTS if is_endless else settings.experiments
 
-    @property
+    @cached_property
     def evidence(self) -> Evidence:
-        return Evidence.of_baseline([value * self.settings.sign for value in self.baseline.values])
+        baseline, values = self.baseline, self.baseline.values
+        is_cost = baseline.cost or cost_of(self.settings, baseline.runs)
+        scale = Scale(is_ratio=bool(is_cost) and varies(values) and min(values) > 0)
+        pair_noise = baseline.pair_noise if scale.is_ratio else None
+        return Evidence.of_baseline([value * self.settings.sign for value in values], scale, pair_noise)
+
+    def rule(self, state: StudyState, evidence: Evidence | None = None) -> KeepRule:
+        """As it stands now, or with the `evidence` of the moment when a proposal was made."""
+        evidence, settings = evidence or state.evidence, self.settings
+        ideas = [each for each in state.ideas[-REMEMBERED:] if each.gains and not each.combines and evidence.noisy]
+        prior = Prior.learned([evidence.estimate(each.gains) for each in ideas], evidence.noise)
+        min_gain = evidence.scale.size(settings.min_gain_at(evidence.level), evidence.level)
+        return KeepRule(evidence, prior, settings.error_rate, min_gain)
+
+    def patience(self, budget: Budget, state: StudyState, *, is_last: bool = False) -> Patience:
+        """Pairs are worth their while as long as they cost less than a new idea, in time and in money."""
+        wanted, noisy = self.settings.experiments, state.evidence.noisy
+        ideas = None if is_last or wanted is None else max(wanted - state.counted + 1, 1)
+        proof = self.keep_evaluations(state.evidence)
+        seconds = budget.seconds_left - self.closing_seconds(noisy) - proof * self.seconds
+        seconds = (seconds - (ideas or 0) * budget.call_seconds) * self.crowd
+        dollars = budget.dollars_left - self.closing_dollars(noisy) - proof * self.dollars
+        in_time = affordable_pairs(2 * self.seconds, max(_IDEA_SECONDS, budget.call_seconds), seconds, ideas)
+        in_money = affordable_pairs(2 * self.dollars, _IDEA_DOLLARS, dollars, ideas) if self.dollars else math.inf
+        return Patience.of(min(in_time, in_money))
+
+    def pool_evaluations(self, state: StudyState) -> int:
+        """What must be left for the proof of the pool's last combination."""
+        return self.keep_evaluations(state.evidence) + _SLIPS if state.pooled and not self.provisional else 0
 
     @property
     def seconds(self) -> float:
@@ -213,17 +262,20 @@ class Plan:
     def closing_seconds(self, noisy: bool) -> float:
         """With time to spare, for a test that is undecided or a patch of which only a part passes."""
         least = self.least_closing(noisy)[0] + self._closing_tail_runs(noisy) * self.seconds
-        return 1.1 * least + min(3 * least, _SPARE_SHARE * (self.settings.max_time or 0))
+        return with_spare(least, self.settings.max_time or 0)
 
     def _closing_tail_runs(self, noisy: bool) -> int:
         return TAIL_RUNS - FEWEST_PAIRS if noisy and not self.provisional else 0
 
-    def ablation_pairs(self, noisy: bool) -> int:
-        return _ABLATION_PAIRS if noisy and not self.provisional else 1
-
     def ablation_seconds(self, kept: int, noisy: bool) -> float:
         """The time set aside for it. Ideas matter more, so it gets only a share of a night."""
-        wanted = kept * (2 * self.ablation_pairs(noisy) * self.seconds + self.other_seconds) if kept > 1 else 0
+        pairs = _ABLATION_PAIRS if noisy and not self.provisional else 1
+        wanted = kept * ((2 * pairs + 1) * self.seconds + self.other_seconds) if kept > 1 else 0
+        return min(wanted, _ABLATION_SHARE * (self.settings.max_time or 0))
+
+    def last_round_seconds(self, state: StudyState, patience: Patience) -> float:
+        """The time set aside for measuring the pool further, likewise."""
+        wanted = 0 if self.provisional else 2 * last_round(len(state.pooled), patience) * self.seconds
         return min(wanted, _ABLATION_SHARE * (self.settings.max_time or 0))
 
     def closing_dollars(self, noisy: bool) -> float:
@@ -268,24 +320,23 @@ class Plan:
             caps, writes, check.printed, check.gives_metric, check.tests_passed, self.alone, self.compares
         )
 
-    def describe(self, seconds_left: float) -> list[str]:
+    def describe(self, seconds_left: float, patience: Patience) -> list[str]:
         settings, evidence = self.settings, self.evidence
         level, scale = median(self.baseline.values), self.scale
         value = f"{figure(level)} {scale.first.unit_name if scale else ''}".strip()
-        noise = f"± {figure(evidence.noise, 2)}" if evidence.noisy else "with no noise"
+        spread = evidence.in_units(evidence.solo_noise / math.sqrt(2))
+        noise = f"± {figure(spread, 2)}" if evidence.noisy else "with no noise"
         limits = [] if self.most_experiments is None else [f"up to {count(self.most_experiments, 'experiment')}"]
         if seconds_left < math.inf:
-            each = self.seconds * (_EVALUATIONS_PER_IDEA if evidence.noisy and not self.provisional else 1)
+            each = self.seconds * (1 + 2 * patience.usual if evidence.noisy and not self.provisional else 1)
             ideas = (seconds_left - self.closing_seconds(evidence.noisy)) / (each + self._build_seconds())
             ideas *= self.crowd
             limits.append(f"time for {max(int(ideas), 0)} ideas if the model were instant")
-        smallest = settings.min_gain_at(level) + 3 * evidence.noise
-        share = f" ({smallest / abs(level):.1%})" if level else ""
-        detectable = f"gains from about {figure(smallest, 2)}{share}" if smallest else "any gain"
         end = "`onward finish`" if settings.model == USER else "the budget ends"
         lines = [
             f"Baseline: {settings.metric} = {value} {noise}, at {duration(self.seconds)} an evaluation.",
-            f"Plan: {', '.join(limits) or f'until {end}'}; {detectable} can be detected.",
+            f"Plan: {', '.join(limits) or f'until {end}'}; {self._reach(patience)}.",
+            *self.baseline.pairing.describe(),
             f"A keep may take {duration(self.longest_seconds)} (--max-slowdown), and the time-out is "
             f"{duration(self.baseline_profile().caps['run'].seconds)}.",
         ]
@@ -298,7 +349,7 @@ class Plan:
                 f"The comma in {scale.first.text} is counted as a separator of thousands. A result that would rank "
                 "otherwise under a decimal comma fails, so it is better to print no comma."
             )
-        if level and evidence.noise > _VERY_NOISY * abs(level):
+        if level and evidence.in_units(evidence.noise) > _VERY_NOISY * math.sqrt(2) * abs(level):
             lines.append("That is a lot of noise. A quieter machine or a longer measurement would find smaller gains.")
         if settings.workers > 1 and self.alone:
             lines.append(
@@ -313,6 +364,22 @@ class Plan:
                 f"A useless patch passes at most {settings.error_rate:.0%} of the time; single keeps prove nothing."
             )
         return lines
+
+    def _reach(self, patience: Patience) -> str:
+        """What this run can find."""
+        evidence = self.evidence
+
+        def size(gain: float) -> str:
+            amount = self.settings.min_gain_at(evidence.level) + evidence.in_units(gain)
+            return f"{amount / abs(evidence.level):.1%}" if evidence.level else figure(amount, 2)
+
+        if not evidence.noisy:
+            least = f"gains from {size(0)}" if self.settings.min_gain_at(evidence.level) else "any gain"
+            return f"{least} can be detected"
+        if self.provisional:
+            return f"gains from about {size(2 * evidence.solo_noise)} can be detected"
+        alone, pooled = smallest_gains(evidence, self.settings.error_rate, patience)
+        return f"a gain of about {size(alone)} can be detected alone, and several of {size(pooled)} together"
 
     def _build_seconds(self) -> float:
         return self._habits().get("build", Details()).seconds

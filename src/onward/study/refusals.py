@@ -20,9 +20,18 @@ _SEED_STATEMENT = re.compile(r"[\w.:]*(seed|srand)\(N\);?|import random", re.I)
 
 
 def refusal(
-    project: Project, state: StudyState, settings: OptimizeSettings, draft: Experiment, diff: str, tuned: bool
+    project: Project,
+    state: StudyState,
+    settings: OptimizeSettings,
+    draft: Experiment,
+    diff: str,
+    tuned: bool,
+    wants_more: bool,
 ) -> str | None:
-    """`diff` has its edits, and `tuned` says whether it changes a parameter too."""
+    """`diff` has its edits, and `tuned` says whether it changes a parameter too.
+
+    A proposer that `wants_more` pairs gets them for a discarded change too.
+    """
     tree = draft.tree or ""
     before = state.tree_of(draft.parent)
     if tree == before:
@@ -33,7 +42,7 @@ def refusal(
         return "This is the original code again."
     if any(each.tree == tree for each in state.under_way):
         return "The same is being evaluated already."
-    if earlier := state.by_tree.get(tree):
+    if (earlier := state.by_tree.get(tree)) and state.is_settled(earlier, wants_more):
         result = f"{earlier.verdict} at {figure(earlier.value)}" if earlier.value is not None else earlier.verdict
         return f"The same code as experiment {earlier.number}, which was {result}: {one_line(earlier.reason, 120)}"
     for path in sorted(project.touched(tree) | project.touched(before)) if diff else ():

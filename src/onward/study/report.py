@@ -17,9 +17,9 @@ from onward.journal.records import Experiment, Run
 from onward.journal.runs import Journal
 from onward.runs.results import Result
 from onward.study import story
-from onward.study.facts import PART_KEY, Checks, Closing, Gain, Holdout, LeftOut, Move, StudyFacts
+from onward.study.facts import Checks, Closing, Gain, Holdout, LeftOut, Move, StudyFacts
 from onward.study.patch import Patched
-from onward.study.state import changes_in, line_to
+from onward.study.state import changes_in, line_to, members_of
 from onward.study.story import improvement
 
 
@@ -232,8 +232,7 @@ class Report(Patched):
             yield change.number, idea, "dropped, as it no longer matters" if worth.dropped else kept
 
     def _members(self, change: Experiment) -> list[Experiment]:
-        is_part = (change.key or "").startswith(PART_KEY)
-        return [self.experiment(number) for number in change.combines] if is_part else [change]
+        return members_of(self.experiments, change)
 
     def _final_tree(self) -> str | None:
         return (self.closing or changes_in(self.experiments)[-1]).tree if self.kept else None

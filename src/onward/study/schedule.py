@@ -4,15 +4,22 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
+from threading import Event
 
 from onward.formats.figures import dollars, figure
 from onward.journal.records import Experiment, Proposal
 from onward.runs.context import RunContext
 from onward.study.drafts import Drafts
 from onward.study.experiment import conduct
+from onward.study.facts import POOL
+from onward.study.keep_rule import Patience
+from onward.study.measure import Measurer
 from onward.study.plan import Plan
 from onward.study.state import StudyState
 from onward.study.workers.pool import KeepsDying, WorkerPool
+
+Remeasuring = Callable[[Event, Measurer], list[Experiment]]
+"""Measures earlier experiments further, until the event is set, and returns their new records."""
 
 
 class Schedule:
@@ -24,10 +31,13 @@ class Schedule:
         self._threads = ThreadPoolExecutor(self._workers, "worker")
         self._running: dict[Future[Experiment], Proposal] = {}
         self._checking: int | None = None
+        self._filling: Future[list[Experiment]] | None = None
+        self._stop_filling = Event()
 
     def close(self) -> None:
         """What is still under way stays in the journal, for a resumed run."""
-        if self._running:
+        self._stop_filling.set()
+        if self._running or self._filling:
             self._pool.stop()
         self._threads.shutdown(cancel_futures=True)
 
@@ -37,8 +47,8 @@ class Schedule:
         for proposal in proposals:
             self._start(proposal)
 
-    def submit(self, draft: Experiment) -> None:
-        proposal = Proposal(self._state.proposed + 1, draft, self._state.incumbent, self._next_test())
+    def submit(self, draft: Experiment, pairs: int) -> None:
+        proposal = Proposal(self._state.proposed + 1, draft, self._state.incumbent, self._next_test(), pairs=pairs)
         if draft.reason:
             self._settle(proposal, draft)
         else:
@@ -49,7 +59,28 @@ class Schedule:
         self.collect(lambda: len(self._running) < self._workers)
 
     def finish(self) -> None:
+        self.stop_filling()
         self.collect(lambda: False)
+
+    def fill_idle_time(self, work: Remeasuring) -> None:
+        """Gives `work` to a free worker, until `stop_filling`."""
+        if not self._filling and len(self._running) < self._workers:
+            self._stop_filling = Event()
+            self._filling = self._threads.submit(self._pool.run, partial(work, self._stop_filling))
+
+    def stop_filling(self) -> None:
+        """Waits for the pair that is under way."""
+        self._stop_filling.set()
+        filling, self._filling = self._filling, None
+        self._take_revisions(filling.result() if filling else [])
+
+    def revise(self, work: Remeasuring) -> None:
+        self._take_revisions(self._pool.run(partial(work, Event())))
+
+    def _take_revisions(self, experiments: list[Experiment]) -> None:
+        for experiment in experiments:
+            self._pool.ledger.revise(experiment)
+            self._state.revise(experiment)
 
     def _next_test(self) -> int:
         """Any proposal under way may yet lose its test, so a new one takes the level that it would have then."""
@@ -58,22 +89,32 @@ class Schedule:
     def _start(self, proposal: Proposal) -> None:
         state = self._state
         if proposal.rival == state.incumbent:
-            proposal = replace(proposal, scores=state.evidence.scores)
+            proposal = replace(proposal, scores=state.evidence.scores, level=state.evidence.level)
         self._pool.ledger.put_proposal(proposal)
         state.pending[proposal.number] = proposal
-        evidence = replace(state.evidence, scores=tuple(proposal.scores), lost_tests=proposal.test)
+        level = state.evidence.level if proposal.level is None else proposal.level
+        evidence = replace(state.evidence, level=level, scores=tuple(proposal.scores), lost_tests=proposal.test)
         if self._checking in state.pending and self._checking != proposal.number:
             evidence = replace(evidence, idle=0)  # One fresh look at the incumbent serves all.
         elif evidence.is_stale:
             self._checking = proposal.number
 
+        rule, patience = self._plan.rule(state, evidence), self._patience(proposal)
+
         def work() -> Experiment:
             try:
-                return self._pool.run(partial(conduct, self._plan, state, proposal, evidence))
+                return self._pool.run(partial(conduct, self._plan, state, proposal, rule, patience))
             except KeepsDying as error:
                 return replace(proposal.draft, verdict="failed", reason=error.cause, tested=proposal.draft.tested + 1)
 
         self._running[self._threads.submit(work)] = proposal
+
+    def _patience(self, proposal: Proposal) -> Patience:
+        draft = proposal.draft
+        patience = self._plan.patience(self._context.budget, self._state, is_last=draft.source == POOL)
+        if draft.source == POOL:
+            return patience.for_a_proof()
+        return patience.at_least(proposal.pairs or (patience.usual if draft.gains and draft.source != "sampler" else 0))
 
     def collect(self, is_enough: Callable[[], bool]) -> None:
         """Take in the verdicts that are ready, and wait for more until there are enough."""
@@ -107,7 +148,16 @@ class Schedule:
             self._settle(proposal, replace(result, verdict="discarded", reason=reason))
             return
         test, is_new = self._next_test() + draft.tested, proposal.rebased or moved.tree != draft.tree
-        self._start(Proposal(proposal.number, moved, state.incumbent, test, repeated=True, rebased=is_new))
+        self._start(
+            replace(
+                proposal,
+                draft=replace(moved, gains=()),
+                rival=state.incumbent,
+                test=test,
+                repeated=True,
+                rebased=is_new,
+            )
+        )
 
     def _settle(self, proposal: Proposal, result: Experiment) -> None:
         ledger, state, budget = self._pool.ledger, self._state, self._context.budget

@@ -31,9 +31,10 @@ from onward.runs.context import RunContext, running
 from onward.study import card
 from onward.study.baseline import measure_baseline
 from onward.study.drafts import Candidate, Drafts
-from onward.study.facts import PART_KEY, ProjectFacts, StudyFacts
+from onward.study.facts import POOL, ProjectFacts, StudyFacts
 from onward.study.keep_rule import beats
 from onward.study.opening import folder_of, project_folder, project_of, sandbox_for, snapshot_for_study, study_settings
+from onward.study.pooling import Pooling
 from onward.study.profile import HotSpot
 from onward.study.report import Report, settled
 from onward.study.schedule import Schedule
@@ -93,13 +94,21 @@ class Study:
             context.journal.record(self.run, StudyFacts(self_checked=True))
 
         trials = Trials.starting_at(settings.params, start_of(self.project, settings.params), self.plan.evidence.level)
-        self.state = StudyState(self.project.original, self.plan.evidence, settings.sign, trials, settings.plateau)
+        self.state = StudyState(
+            self.project.original,
+            self.plan.evidence,
+            settings.sign,
+            trials,
+            settings.plateau,
+            self.plan.baseline.runs[0].seed,
+        )
         for experiment in experiments:
             self.state.absorb(experiment, self.ledger.evaluations(experiment.number))
         self.state.allow_retries(facts.limits_changed_after, facts.misread or ())
         self.drafts = Drafts(self.project, settings, self.state, UserFiles(self.project, context.run.started_at))
         self._schedule = Schedule(context, pool, self.plan, self.state, self.drafts)
         self._held.callback(self._schedule.close)
+        self.pooling = Pooling(context, self.plan, self.state, self.drafts, self._schedule)
         self._schedule.resume()
         self._amended_after = facts.limits_changed_after
         self._profiled: str | None = None
@@ -177,24 +186,34 @@ class Study:
     def submit(self, candidate: Candidate, key: str | None = None) -> Submission:
         """Queue a candidate, and return without waiting. One whose `key` is known already is not judged again.
 
-        By default the key stands for the hypothesis and the resulting code, under the settings as they are.
+        By default the key stands for the hypothesis and the resulting code, under the settings as they are. Once that
+        has come out inconclusive, submitting it again measures it further.
         """
         self._require_open(to_judge=True)
+        self._schedule.stop_filling()
         self._schedule.collect(lambda: True)
         if key is not None and self.knows(key):
             return Submission(key, [])
         draft, ignored = self.drafts.of(candidate)
-        if key is None:
-            is_repeatable = candidate.source == "user" and draft.tree
-            identity = (
-                f"{draft.tree} {draft.hypothesis} {self._amended_after}" if is_repeatable else f"{self.state.proposed}"
-            )
-            key = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
+        key = self._key_for(draft, candidate) if key is None else key
         if not self.knows(key):
-            if limit := self.limit_reached(paid=True):
+            if candidate.source != POOL and (limit := self.limit_reached(paid=True)):
                 raise UsageError(f"Not run: {limit}.")
-            self._schedule.submit(replace(draft, key=key))
+            self._schedule.submit(replace(draft, key=key), candidate.pairs)
         return Submission(key, ignored)
+
+    def _key_for(self, draft: Experiment, candidate: Candidate) -> str:
+        is_repeatable = candidate.source == "user" and draft.tree
+        identity = (
+            f"{draft.tree} {draft.hypothesis} {self._amended_after}" if is_repeatable else f"{self.state.proposed}"
+        )
+        while True:
+            key = hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:16]
+            earlier = self.state.by_key.get(key)
+            is_open = earlier and (earlier.verdict == "inconclusive" or not draft.reason)
+            if not is_open:
+                return key
+            identity = key
 
     def knows(self, key: str) -> bool:
         return key in self.state.by_key or any(each.key == key for each in self.state.under_way)
@@ -210,6 +229,11 @@ class Study:
     def wait_for_a_worker(self) -> None:
         self._schedule.make_room()
 
+    def measure_while_idle(self) -> None:
+        """Measure the inconclusive changes further, in the background, until the next `submit` or `finish`."""
+        self._require_open(to_judge=True)
+        self.pooling.measure_while_idle()
+
     def card(self, scale: float = 1) -> str:
         """A digest of the study whose size does not depend on its length."""
         self._require_open()
@@ -221,7 +245,9 @@ class Study:
         if start := start_of(self.project, params):
             is_declared = start == {name: each.start for name, each in params.items()}
             progress.note(f"The baseline has {in_words(start)}{'' if is_declared else f', from {FILE_NAME}'}.")
-        for line in self.plan.describe(self.context.budget.seconds_left):
+        for line in self.plan.describe(
+            self.context.budget.seconds_left, self.plan.patience(self.context.budget, self.state)
+        ):
             progress.note(line)
 
     def profile(self) -> None:
@@ -232,6 +258,7 @@ class Study:
             return
         self._profiled = tree
         if any(path.endswith(".py") for path in self.project.editable_paths(tree)):
+            self._schedule.stop_filling()
             self.context.progress.doing("Profiling")
             details = self._pool.run(lambda measurer: measurer.once(f"profile/{tree}", None, tree, "profile")).details
             state.hot = [HotSpot(*each) for each in details.hot]
@@ -241,12 +268,13 @@ class Study:
         plan, state, settings, budget = self.plan, self.state, self.settings, self.context.budget
         if settings.target is not None and not beats(settings.target * settings.sign, state.evidence.level):
             return "--target is reached" if state.kept else "the original already meets --target"
-        proposed = state.proposed - sum((each.key or "").startswith(PART_KEY) for each in state.kept)
-        if plan.most_experiments is not None and proposed >= plan.most_experiments:
+        if plan.most_experiments is not None and state.counted >= plan.most_experiments:
             return f"the limit of {count(plan.most_experiments, 'experiment')} is reached"
         noisy, edits = state.evidence.noisy, sum(bool(each.targets) for each in state.kept)
         reserve = 0 if paid else budget.call_seconds + plan.ablation_seconds(edits, noisy)
-        evaluations = 1 if paid else plan.keep_evaluations(state.evidence)
+        if not paid and settings.experiments is None:  # Else the patience has left room for it.
+            reserve += plan.last_round_seconds(state, plan.patience(budget, state))
+        evaluations = 1 if paid else max(plan.keep_evaluations(state.evidence), plan.pool_evaluations(state) + 5)
         limit = plan.short_of(budget, noisy, evaluations, reserve, len(state.pending))
         return limit and f"{limit} leaves no room for another experiment"
 
@@ -262,11 +290,14 @@ class Study:
         self._schedule.finish()
 
     def finish(self, reason: str = "the user ended it") -> Report:
-        """Wait for every verdict, drop the changes that no longer matter, and measure the patch beside the original."""
+        """Wait for every verdict, try pooled changes together, drop worthless ones, and measure the patch."""
         from onward.study.closing import close  # `onward try` is quicker without it.
 
         self.settle()
         journal, state = self.context.journal, self.state
+        closed = StudyFacts.of(journal.find(self.run)).closing
+        if not (closed and closed.after == len(state.experiments)):
+            self.pooling.last_round(self._try_pooled)
         outcome = self._pool.run(partial(close, self.project, self.plan, state))
         rejections = StudyFacts.of(journal.find(self.run)).rejections + (outcome,) * bool(outcome.rejection)
         rules = tuple(map(str, state.trials.regions))
@@ -276,6 +307,11 @@ class Study:
             self.context.finish(reason)
         self._is_finished = True
         return Report.of(journal, journal.find(self.run))
+
+    def _try_pooled(self, candidate: Candidate) -> Experiment | None:
+        if self.plan.short_of(self.context.budget, True, self.plan.keep_evaluations(self.state.evidence)):
+            return None
+        return self.verdict(self.submit(candidate).key)
 
 
 def reopened(

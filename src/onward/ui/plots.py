@@ -11,6 +11,7 @@ from onward.journal.curves import Point
 from onward.journal.ledger import Ledger
 from onward.journal.records import Experiment
 from onward.study.keep_rule import Evidence
+from onward.study.paired import Scale
 from onward.study.report import Report
 from onward.training.report import Training, in_words
 from onward.ui.charts import XY, Chart
@@ -100,7 +101,9 @@ def _noises(ledger: Ledger, incumbents: Sequence[str]) -> list[float]:
     """One that was measured too seldom gets that of the one before."""
     values, noises = ledger.values_of(incumbents), [0.0]
     for tree in incumbents:
-        noises.append(Evidence.of_baseline(values[tree]).noise if len(values[tree]) > 2 else noises[-1])
+        noises.append(
+            Evidence.of_baseline(values[tree], Scale()).solo_noise / 2**0.5 if len(values[tree]) > 2 else noises[-1]
+        )
     return noises[1:]
 
 

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Container
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import pairwise
 from pathlib import Path
 
 from onward.workspace.git import PRIVATE, GitError, git
@@ -128,8 +130,13 @@ def _delta(old: File | None, new: File | None) -> Counter[tuple[str, bytes]]:
     )
 
 
-def transplant(project: Project, tree: str, before: str, after: str, ignored: Container[str] = ()) -> str | None:
-    """`tree` with the change from `before` to `after`, or `None` if they conflict."""
+def transplant(
+    project: Project, tree: str, before: str, after: str, ignored: Container[str] = (), *, interleave: bool = False
+) -> str | None:
+    """`tree` with the change from `before` to `after`, or `None` if they conflict.
+
+    To git, changes to neighbouring lines conflict. A result that will be measured and checked may `interleave` them.
+    """
     store = project.store
     our_moves, their_moves = store.renames(before, tree), store.renames(before, after)
     changed = {*store.changes(before, after), *store.removed(before, after)} - set(their_moves.values())
@@ -145,6 +152,8 @@ def transplant(project: Project, tree: str, before: str, after: str, ignored: Co
         target = our_path if their_path == path else their_path
         is_taken = files.get(target) or (target != our_path and project.entry(tree, target))
         merged = merge(base.data if base else None, ours.data if ours else None, theirs.data)
+        if merged is None and interleave and base and ours:
+            merged = _interleaved(base.data, ours.data, theirs.data)
         if merged is None or is_taken or our_path not in (path, target):
             return None
         files.setdefault(our_path, None)
@@ -152,3 +161,18 @@ def transplant(project: Project, tree: str, before: str, after: str, ignored: Co
     result = project.with_files(tree, files)
     # Where one side has a file and the other a folder, git lets the newcomer displace the other.
     return result if store.removed(tree, result) <= files.keys() else None
+
+
+def _interleaved(base: bytes, *sides: bytes) -> bytes | None:
+    lines, hunks = base.splitlines(keepends=True), set[tuple[int, int, bytes]]()
+    for side in (each.splitlines(keepends=True) for each in sides):
+        for kind, start, end, low, high in SequenceMatcher(None, lines, side).get_opcodes():
+            if kind == "replace" and end - start == high - low:  # Line by line, so that one of them can be undone.
+                hunks |= {(start + n, start + n + 1, side[low + n]) for n in range(end - start)}
+            elif kind != "equal":
+                hunks.add((start, end, b"".join(side[low:high])))
+    if any(end > start for (_, end, _), (start, _, _) in pairwise(sorted(hunks))):
+        return None
+    for start, end, new in sorted(hunks, reverse=True):
+        lines[start:end] = [new]
+    return b"".join(lines)

@@ -1,6 +1,7 @@
 import onward
 from onward.journal.records import Experiment
 from onward.study.keep_rule import Evidence
+from onward.study.paired import Scale
 from onward.study.state import StudyState
 from onward.study.tuning.trials import Trials
 from onward.testing import ScriptedModel, call
@@ -108,7 +109,7 @@ def test_a_useless_near_miss_does_not_ride_along_with_useful_ones(tmp_path):
 
 
 def test_edits_that_were_under_way_do_not_use_up_the_patience_of_a_branch():
-    state = StudyState("original", Evidence((-150.0,), False), -1, Trials.starting_at({}, {}, -150), plateau=4)
+    state = StudyState("original", Evidence.of_baseline([-150.0], Scale()), -1, Trials.starting_at({}, {}, -150), plateau=4)
 
     def absorb(value, **more):
         number = len(state.experiments) + 1

@@ -12,7 +12,8 @@ import pytest
 
 import onward
 from onward.errors import OnwardError, UsageError
-from onward.study.keep_rule import Evidence, judge
+from onward.study.keep_rule import Evidence, KeepRule
+from onward.study.paired import Scale
 from onward.testing import ScriptedModel, call
 from tests.projects import PYTHON, SETTINGS, as_flags, optimize, solver, start, survivors, verdicts, wait_until, write
 
@@ -150,15 +151,17 @@ def test_a_win_that_conflicts_with_a_better_one_loses_to_it(toy, tmp_path, logge
 
 def test_tests_that_run_side_by_side_never_share_a_level(toy, monkeypatch):
     levels = []
-    monkeypatch.setattr(
-        "onward.study.experiment.judge",
-        lambda evidence, trial, *rest: (
-            levels.append(evidence.lost_tests) or wait_until(lambda: len(levels) == 3) or judge(evidence, trial, *rest)
-        ),
-    )
+    judge = KeepRule.judge
+
+    def watched(rule, *rest):
+        levels.append(rule.evidence.lost_tests)
+        wait_until(lambda: len(levels) == 3)
+        return judge(rule, *rest)
+
+    monkeypatch.setattr(KeepRule, "judge", watched)
     optimize(toy, [solver(101), solver(102), solver(103)], workers=3)
     assert sorted(levels) == [0, 1, 2]
-    assert Evidence((1.0,), True).after([], [2], kept=True, tested=3).lost_tests == 2
+    assert Evidence.of_baseline([1, 2], Scale()).after_keep(3, [3], tested=3).lost_tests == 2
 
 
 @pytest.mark.slow
