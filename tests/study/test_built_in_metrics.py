@@ -89,4 +89,4 @@ def test_instructions_repeat_and_the_time_out_and_other_metrics_are_of_an_ordina
         values = study.plan.baseline.values
         key = study.submit(Candidate("Do less", edits=[{"path": "work.sh", "content": LOOP(1900)}])).key
         assert study.verdict(key).verdict == "kept"
-    assert max(values) / min(values) < 1.001
+    assert max(values) / min(values) < 1.002

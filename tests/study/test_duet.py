@@ -72,6 +72,10 @@ def pair(study, candidate, trusted="spin(0.02)", label="pair"):
     return study._pool.run(measure)
 
 
+def solo(study, body):
+    return study._pool.run(lambda measurer: measurer.once(body, None, tree(study, body)))
+
+
 def run(value=1.0, demand=1.0, **details):
     return Evaluation("run", "", 0, value, details=Details(**{"cpu_seconds": 1, "demand": demand} | details))
 
@@ -158,12 +162,19 @@ def test_threads_and_sleep_show_in_one_run_even_if_it_gets_a_single_core(untried
     try:
         with untried() as study:
             plain, threads, sleeps = (
-                study._pool.run(lambda measurer, body=body: measurer.once(body, None, tree(study, body)))
-                for body in ("spin(0.2)", THREADS, "spin(0.01); time.sleep(0.4)")
+                solo(study, body) for body in ("spin(0.2)", THREADS, "spin(0.01); time.sleep(0.4)")
             )
     finally:
         os.sched_setaffinity(0, allowed)
     assert [pairing.allows([each]) for each in (plain, threads, sleeps)] == [True, False, False]
+
+
+def test_a_command_that_holds_a_port_is_noticed_and_one_that_talks_to_itself_is_not(untried):
+    with untried() as study:
+        port, own = (
+            solo(study, f"import socket; held = socket.{call}(); spin(0.1)") for call in ("socket", "socketpair")
+        )
+    assert (port.details.claims, own.details.claims) == ("a TCP port or connection", "")
 
 
 def test_the_baseline_tries_both_ways_and_its_choice_survives_resume(started, monkeypatch):

@@ -256,7 +256,8 @@ class Evaluator:
         spent = metric.cost(f"{outcome.stdout}\n{outcome.stderr}")[0]
         evaluation = replace(evaluation, cost_usd=evaluation.cost_usd + spent)
         if outcome.instructions and not (escaped or outcome.failure):
-            return replace(evaluation, metrics={**evaluation.metrics, "instructions": outcome.instructions})
+            count = float(f"{outcome.instructions:.4g}")  # Any edit moves the later digits, even a comment.
+            return replace(evaluation, metrics={**evaluation.metrics, "instructions": count})
         failure = f"--{name} {escaped or outcome.failure or 'gave no count'} while its instructions were counted"
         details = replace(evaluation.details, status=outcome.status)
         return replace(evaluation, failure=failure, details=details, log=log_of(outcome))

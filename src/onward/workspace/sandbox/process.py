@@ -23,7 +23,7 @@ PYTHON = Path(sys.executable).resolve()
 _MB = 1 << 20
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 2
-_CLAIMS = {"uses_gpu": "a GPU", "picks_cores": "cores of its own choice"}
+_CLAIMS = {"gpu": "a GPU", "cores": "cores of its own choice", "network": "a TCP port or connection"}
 
 
 class Stopped(Exception):

@@ -108,7 +108,7 @@ class _Observer:
     def __init__(self) -> None:
         self._cores = os.sched_getaffinity(0)
         self._nanoseconds: dict[str, list[int]] = {}
-        self._uses_gpu = self._picks_cores = False
+        self._claims = {"gpu": False, "cores": False, "network": False}
 
     def watch(self, started: float) -> None:
         while True:
@@ -125,18 +125,21 @@ class _Observer:
                     for child in children.read().split():
                         self.look_at(int(child))
                 if pid != os.getpid():
-                    self._picks_cores |= os.sched_getaffinity(int(thread)) != self._cores
+                    self._claims["cores"] |= os.sched_getaffinity(int(thread)) != self._cores
                     with open(f"/proc/{pid}/task/{thread}/schedstat", "rb", 0) as times:
                         self._nanoseconds[thread] = [int(each) for each in times.read().split()[:2]]
             for name in os.listdir(f"/proc/{pid}/fd") if pid != os.getpid() else ():
-                self._uses_gpu |= os.readlink(f"/proc/{pid}/fd/{name}").startswith(_GPUS)
+                target = os.readlink(link := f"/proc/{pid}/fd/{name}")
+                self._claims["gpu"] |= target.startswith(_GPUS)
+                if target.startswith("socket:"):
+                    self._claims["network"] |= os.getxattr(link, "system.sockprotoname").startswith(b"TCP")
         except OSError:
             pass  # It has just ended.
 
     def figures(self) -> dict[str, float]:
         seen = list(self._nanoseconds.values())
         ran, queued = (sum(each[at] for each in seen) for at in (0, 1))
-        return {"queued": queued / (ran or 1), "uses_gpu": +self._uses_gpu, "picks_cores": +self._picks_cores}
+        return {"queued": queued / (ran or 1)} | {name: 1 for name, is_made in self._claims.items() if is_made}
 
 
 def open_counter(kind: int = _INSTRUCTIONS[0], event: int = _INSTRUCTIONS[1]) -> int | None:
