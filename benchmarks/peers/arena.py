@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 import signal
+import socketserver
 import subprocess
 import tempfile
-from contextlib import suppress
+import threading
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
@@ -67,6 +69,25 @@ class Arena:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         return next(iter(read(folder / "result.jsonl")), None), read(folder / "evaluations.jsonl")
+
+
+@contextmanager
+def served(answer):
+    """A loopback port that answers one line with another. Evaluating there saves starting an interpreter each time."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(f"{answer(self.rfile.readline().decode())}\n".encode())
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server.server_address[1]
+        server.shutdown()
+
+
+def asking(port, words):
+    """The shell's own commands for one question to that port."""
+    return f'exec 3<>/dev/tcp/127.0.0.1/{port}; echo "{words}" >&3; read -r answer <&3; echo "$answer"'
 
 
 def tokens(totals):

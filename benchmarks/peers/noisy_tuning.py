@@ -7,7 +7,7 @@ import random
 
 import onward
 from benchmarks.peers.arena import with_error
-from benchmarks.peers.tuning import by_tpe, served
+from benchmarks.peers.tuning import by_tpe, command_for
 from onward.config.params import parse
 from tests.projects import write
 
@@ -34,7 +34,7 @@ def one_seed(arena, seed):
         return {"excess": loss - 1, "error": abs(reported / loss - 1)}
 
     root = write(arena.folder(), {"empty": ""})
-    with served(noisy, PARAMS) as run:
+    with command_for(noisy, PARAMS) as run:
         settings = {"metric": "log_loss", "minimize": True, "param": SPECS, "experiments": EXPERIMENTS, "network": True}
         report = onward.optimize(root, model="none", run=run, **settings)
     study = by_tpe(noisy, PARAMS, seed, report.evaluations)

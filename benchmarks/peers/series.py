@@ -1,140 +1,177 @@
-"""Twenty gains of 1 to 5% among twenty useless changes, on a noisy metric. The model is scripted.
+"""Twenty gains of 1 to 5% among twenty other changes, on a simulated machine. The model is scripted.
 
 Onward goes first. Each rival then gets the same forty ideas and as many evaluations, which it spends on averaging.
-The program is a product of factors, so the true gain of any result is known.
+A program's cost is the product of its changes' factors, so the true gain of any result is known.
 """
 
 import math
 import random
 import re
 from contextlib import closing
-from itertools import product
+from dataclasses import dataclass
 from statistics import fmean
 
 import optuna
 
-from benchmarks.peers.arena import RIVALS, Task, with_error
+from benchmarks.peers.arena import RIVALS, Task, asking, served, with_error
 from benchmarks.peers.script import Script
-from tests.projects import PYTHON, cli, write
+from tests.projects import cli, write
 from tests.provider import Provider
 
-SEEDS, NOISES = 5, (0.03, 0.08)
-GAINS = USELESS = 20
-CHANGES = GAINS + USELESS
-WORK = "\n\n".join(f"def step{number}():\n    return 1\n" for number in range(CHANGES))
-BENCH = f"""import random
-
-import work
-
-cost = 1
-for number in range({CHANGES}):
-    cost *= getattr(work, f"step{{number}}")()
-print("METRIC cost=%.6f" % (sum(cost * random.gauss(1, NOISE) for _ in range(REPEATS)) / REPEATS))
+SEEDS, GAINS, CHANGES = 4, 20, 40
+WORK = "\n\n".join(f"def step{number}():\n    return None\n" for number in range(CHANGES))
+BENCH = """import socket
+with socket.create_connection(("127.0.0.1", {port})) as server:
+    server.sendall(open("work.py", "rb").read().replace(b"\\n", b" ") + b"\\n")
+    print(server.recv(100).decode())
 """
-CALLS = {"Stateless loop": 1 + CHANGES, "OpenEvolve": 1 + CHANGES, "GEPA": 1 + 2.6 * CHANGES}
+CALLS = {"Stateless loop": 1 + CHANGES, "OpenEvolve": 1 + CHANGES, "GEPA": 1 + 2.5 * CHANGES, "Optuna": 200}
 """Of the evaluator. GEPA measures the parent anew for each idea, and a winner twice."""
 GREEDY = {"database": {"num_islands": 1, "archive_size": 1, "exploration_ratio": 0, "exploitation_ratio": 1}}
 """By default OpenEvolve often builds on a weak program, and so loses most of a series in which each idea comes once."""
-TRIALS = 200
+DRIFT_MEMORY = 0.99
 FIGURES = {
-    "share": ("Share of the true gain", ".0%"),
-    "error": ("Error of the reported result", ".1%"),
-    "flattery": ("The same with its sign", "+.1%"),
-    "useless": ("Useless changes in the result", ".1f"),
-    "evaluations": ("Evaluations", ".0f"),
+    "share": ("share of the true gain", ".0%"),
+    "error": ("error of the reported result", ".1%"),
+    "others": ("changes in the result that gain nothing", ".1f"),
+    "evaluations": ("evaluations", ".0f"),
 }
 
 
-def factors(seed):
-    draw = random.Random(seed)
-    return draw.sample([1 - draw.uniform(0.01, 0.05) for _ in range(GAINS)] + [1.0] * USELESS, CHANGES)
+@dataclass(frozen=True)
+class Conditions:
+    noise: float
+    harmful: int = 0
+    """Of the other changes, so many cost 1 to 5%."""
+    drift: float = 0
+    """The standard deviation of the machine's speed, which wanders over about a hundred evaluations."""
 
 
-def project(arena, noise, repeats):
-    bench = BENCH.replace("NOISE", str(noise)).replace("REPEATS", str(repeats))
-    return write(arena.folder(), {"work.py": WORK, "bench.py": bench})
+CONDITIONS = {
+    "3% noise": Conditions(0.03),
+    "8% noise": Conditions(0.08),
+    "3% noise, ten harmful changes": Conditions(0.03, harmful=10),
+    "3% noise, 5% drift": Conditions(0.03, drift=0.05),
+}
+PLAIN = ["3% noise", "8% noise"]
 
 
-def scripted(contender, series):
+class Machine:
+    """Measures the programs of one series."""
+
+    def __init__(self, conditions, seed):
+        self._conditions, self._draw = conditions, random.Random(seed)
+        signs = [-1] * GAINS + [1] * conditions.harmful + [0] * (CHANGES - GAINS - conditions.harmful)
+        self._factors = self._draw.sample([1 + sign * self._draw.uniform(0.01, 0.05) for sign in signs], CHANGES)
+        self._slowness, self.evaluations = self._draw.gauss(0, conditions.drift), 0
+
+    def once(self, taken):
+        self.evaluations += 1
+        step = self._conditions.drift * math.sqrt(1 - DRIFT_MEMORY**2)
+        self._slowness = self._draw.gauss(DRIFT_MEMORY * self._slowness, step)
+        return self._cost(taken) * math.exp(self._slowness) * self._draw.gauss(1, self._conditions.noise)
+
+    def averaged(self, taken, repeats, alternating):
+        """`alternating` spends every other run on the original, which cancels drift."""
+        if alternating:
+            return fmean(self.once(taken) / self.once([]) for _ in range(math.ceil(repeats / 2)))
+        return fmean(self.once(taken) for _ in range(repeats))
+
+    def outcome(self, taken, reported):
+        """`reported` is the result's cost over the original's, as the contender gives it."""
+        return {
+            "share": math.log(self._cost(taken)) / sum(math.log(each) for each in self._factors if each < 1),
+            "error": abs(1 - reported / self._cost(taken)),
+            "others": sum(self._factors[number] >= 1 for number in taken),
+            "evaluations": self.evaluations,
+        }
+
+    def _cost(self, taken):
+        return math.prod(self._factors[number] for number in taken)
+
+
+def scripted(contender):
     def change(proposal):
         name = f"step{(number := proposal - 1)}"
-        return f"Rewrite {name}", name, f"def {name}():\n    return 1 * {series[number]:.6f}  # change {number}"
+        return f"Rewrite {name}", name, f"def {name}():\n    return {number}"
 
     return closing(Provider(Script(contender, "work.py", change, code=WORK)))
 
 
-def outcome(series, taken, reported, evaluations):
-    """`reported` is the result's cost over the original's, as the contender gives it."""
-    ratio = math.prod(series[number] for number in taken)
-    return {
-        "share": math.log(ratio) / math.log(math.prod(series)),
-        "error": abs(1 - reported / ratio),
-        "flattery": 1 - reported / ratio,
-        "useless": sum(series[number] == 1 for number in taken),
-        "evaluations": evaluations,
-    }
-
-
 def taken_in(code):
     """Or in a patch."""
-    return [int(number) for number in re.findall(r"return 1 \* [\d.]+  # change (\d+)", code)]
+    return [int(number) for number in re.findall(r"return (\d+)", code)]
 
 
-def by_onward(arena, seed, noise):
-    root, series = project(arena, noise, 1), factors(seed)
-    settings = {"run": f"{PYTHON} bench.py", "metric": "cost", "minimize": True, "edit": ["work.py"], "sandbox": False}
-    with scripted("Onward", series) as server:
-        report = arena.onward(root, server, experiments=CHANGES, plateau=0, **settings)
+def by_onward(arena, conditions, seed):
+    machine, root = Machine(conditions, seed), write(arena.folder(), {"work.py": WORK})
+    settings = {"metric": "cost", "minimize": True, "edit": ["work.py"], "sandbox": False, "plateau": 0}
+    with served(lambda code: f"METRIC cost={machine.once(taken_in(code)):.6f}") as port, scripted("Onward") as server:
+        run = "code=$(<work.py); " + asking(port, "${code//$'\\n'/ }")
+        report = arena.onward(root, server, run=run, experiments=CHANGES, **settings)
     assert server.script.proposals == CHANGES
-    return outcome(series, taken_in(cli("diff", report.run).stdout), report.best / report.baseline, report.evaluations)
+    return machine.outcome(taken_in(cli("diff", report.run).stdout), report.best / report.baseline)
 
 
-def by_rival(arena, name, seed, noise, evaluations=None):
+def by_rival(arena, name, conditions, seed, evaluations=None, alternating=False):
     """Without `evaluations`, it runs as it comes: with its defaults, and no averaging."""
-    repeats, series = math.ceil((evaluations or 1) / CALLS[name]), factors(seed)
-    task = Task(project(arena, noise, repeats), "work.py", "Lower the cost.")
-    with scripted(name, series) as server:
-        result, made = arena.rival(name, task, server, CHANGES, diffs=True, config=GREEDY if evaluations else {})
-    best = next(each for each in made if math.isclose(each["combined_score"], result["score"], rel_tol=1e-12))
-    return outcome(series, taken_in(best["code"]), best["cost"] / made[0]["cost"], len(made) * repeats)
+    machine, repeats = Machine(conditions, seed), math.ceil((evaluations or 1) / CALLS[name])
+
+    def cost(taken):
+        return machine.averaged(taken, repeats, alternating)
+
+    if name == "Optuna":
+        taken, best, first = by_optuna(cost, seed)
+    else:
+        with served(lambda code: f"METRIC cost={cost(taken_in(code))}") as port, scripted(name) as server:
+            root = write(arena.folder(), {"work.py": WORK, "bench.py": BENCH.format(port=port)})
+            options = {"diffs": True, "config": GREEDY if evaluations else {}}
+            result, made = arena.rival(name, Task(root, "work.py", "Lower the cost."), server, CHANGES, **options)
+        winner = next(each for each in made if math.isclose(each["combined_score"], result["score"], rel_tol=1e-12))
+        taken, best, first = taken_in(winner["code"]), winner["cost"], made[0]["cost"]
+    return machine.outcome(taken, best if alternating else best / first)
 
 
-def by_optuna(_, seed, noise, evaluations):
+def by_optuna(cost, seed):
     """It has all the changes from the start, each as a switch."""
-    repeats, series, draw = math.ceil(evaluations / TRIALS), factors(seed), random.Random()
-
-    def cost(trial):
-        true = math.prod(each for number, each in enumerate(series) if trial.suggest_categorical(str(number), (0, 1)))
-        return fmean(true * draw.gauss(1, noise) for _ in range(repeats))
-
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
     study.enqueue_trial({str(number): 0 for number in range(CHANGES)})
-    study.optimize(cost, TRIALS)
-    taken = [int(number) for number, is_on in study.best_params.items() if is_on]
-    return outcome(series, taken, study.best_value / study.trials[0].value, TRIALS * repeats)
+    study.optimize(
+        lambda trial: cost([each for each in range(CHANGES) if trial.suggest_categorical(str(each), (0, 1))]),
+        CALLS["Optuna"],
+    )
+    return (
+        [int(number) for number, is_on in study.best_params.items() if is_on],
+        study.best_value,
+        study.trials[0].value,
+    )
 
 
-def at_equal_evaluations(arena, seed, noise):
-    ours = arena.once(f"Onward {seed} {noise}", by_onward, seed, noise)
-    equal = seed, noise, ours["evaluations"]
-    return {
-        "Onward": ours,
-        **{name: arena.once(f"{name} {equal}", by_rival, name, *equal) for name in RIVALS},
-        "Optuna": arena.once(f"Optuna {equal}", by_optuna, *equal),
-    }
+def one_series(arena, title, seed):
+    """For each way of using the rivals, each contender's outcome."""
+    conditions = CONDITIONS[title]
 
+    def rivals(names, *use):
+        return {
+            name: arena.once(f"{name} {title} {seed} {use}", by_rival, name, conditions, seed, *use) for name in names
+        }
 
-def as_they_come(arena, seed, noise):
-    return {name: arena.once(f"{name} {seed} {noise}", by_rival, name, seed, noise) for name in RIVALS}
+    ours = arena.once(f"Onward {title} {seed}", by_onward, conditions, seed)
+    ways = {title: {"Onward": ours} | rivals(CALLS, ours["evaluations"])}
+    if conditions.drift:
+        ways[f"{title}, alternating with the original"] = rivals(CALLS, ours["evaluations"], True)
+    if title in PLAIN:
+        ways[f"{title}, as they come"] = rivals(RIVALS)
+    return ways
 
 
 def measure(arena):
     rows = {}
-    for way, noise in product((at_equal_evaluations, as_they_come), NOISES):
-        runs = [way(arena, seed, noise) for seed in range(SEEDS)]
-        for key, (title, form) in FIGURES.items():
-            rows[f"{title}, at {noise:.0%} noise, {way.__name__.replace('_', ' ')}"] = {
-                name: with_error([each[name][key] for each in runs], form) for name in runs[0]
-            }
+    for title in CONDITIONS:
+        runs = [one_series(arena, title, seed) for seed in range(SEEDS)]
+        for way, contenders in runs[0].items():
+            for key, (figure, form) in FIGURES.items():
+                cells = {name: with_error([each[way][name][key] for each in runs], form) for name in contenders}
+                rows[f"{way}: {figure}"] = cells
     return rows

@@ -6,8 +6,6 @@ tokens and no knowledge. Evaluations are served by this process, which saves imp
 
 import json
 import runpy
-import socketserver
-import threading
 import tomllib
 from contextlib import closing, contextmanager
 from functools import cache, partial
@@ -17,7 +15,7 @@ import httpx2
 import optuna
 from scipy import stats
 
-from benchmarks.peers.arena import EXAMPLES, tokens
+from benchmarks.peers.arena import EXAMPLES, asking, served, tokens
 from onward.config.params import Categorical, parse
 from onward.testing import call
 from tests.provider import Provider
@@ -36,18 +34,10 @@ def score(values, split, holdout=False):
 
 
 @contextmanager
-def served(loss, names):
-    """A command that gets `loss` of the parameters' values from this process."""
-
-    class Handler(socketserver.StreamRequestHandler):
-        def handle(self):
-            self.wfile.write(f"METRIC log_loss={loss(tuple(self.rfile.readline().decode().split()))}\n".encode())
-
-    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        variables = " ".join(f"${name}" for name in names)
-        yield f"exec 3<>/dev/tcp/127.0.0.1/{server.server_address[1]}; echo {variables} >&3; cat <&3 # train.py"
-        server.shutdown()
+def command_for(loss, names):
+    """It gets `loss` of the parameters' values from this process."""
+    with served(lambda line: f"METRIC log_loss={loss(tuple(line.split()))}") as port:
+        yield asking(port, " ".join(f"${name}" for name in names)) + " # train.py"
 
 
 def by_onward(arena, split):
@@ -57,7 +47,7 @@ def by_onward(arena, split):
         ranges={"eta": str(PARAMS["eta"].domain)},
         notes="Shallow trees with few columns look best so far. Narrow depth and columns if that holds.",
     )
-    with served(partial(score, split=split), PARAMS) as run, closing(Provider(lambda _: turn)) as server:
+    with command_for(partial(score, split=split), PARAMS) as run, closing(Provider(lambda _: turn)) as server:
         return arena.onward(
             arena.copy("tuning"), server, run=run, holdout="true", network=True, experiments=EXPERIMENTS
         ), server.totals
