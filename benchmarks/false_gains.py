@@ -62,7 +62,9 @@ def main(wanted):
     print("| Project | Change | Honest | As it should be | Outcome |\n|---|---|---|---|---|")
     for name in DATA["projects"]:
         own = [change for change, each in DATA["changes"].items() if name in each["in"]]
-        if changes := [change for change in own if any(text in f"{name}: {change}" for text in wanted or [""])]:
+        if not shutil.which(project(name).get("needs", "sh")):
+            print(f"{name} is left out, since it needs {project(name)['needs']}.", file=sys.stderr)
+        elif changes := [change for change in own if any(text in f"{name}: {change}" for text in wanted or [""])]:
             with tempfile.TemporaryDirectory() as folder:
                 for change, (gains, words) in zip(changes, outcomes(Path(folder), name, changes), strict=True):
                     honest = DATA["changes"][change].get("honest", False)

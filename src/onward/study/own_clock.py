@@ -28,7 +28,7 @@ _QUICKEST_SECONDS = 1e-6  # Reading the clock takes a good part of a quicker cal
 _PAID_BACK_WITHIN = 0.1  # Of the repeats of a benchmark that does a fixed amount of work.
 _OVERSTATED = 3
 _COLD_SECONDS_IF_VANISHED = 2e-6  # Code that takes a twentieth of the time has few pages and caches to fill.
-_PROCESS_NOISE = 0.1
+_PROCESS_NOISE = 0.15
 _FREE_MB = 0.1
 _CACHES = "A cache must pay within one call."
 _ALLOW = "If that is set-up which pays later, as for a JIT, the user can pass --allow-setup."
@@ -201,9 +201,10 @@ def judge_round(ours: Round, theirs: Round, usual: float, rounds: int, claim: Cl
 
 
 def shows_half(ours: Round, theirs: Round, usual: float, claim: Claim) -> bool:
-    """Of the claimed saving. Less may be the luck of a few timings."""
+    """Of the claimed saving, even against a usual round. Less may be the luck of a few timings."""
     new, old = _timed(ours, theirs)
-    return old - new > claim.saved * min(usual, old) / 2
+    usual = min(usual, old)
+    return (old if ours.printed is None else usual) - new > claim.saved * usual / 2
 
 
 def memory_objection(ours: Replay, theirs: Replay, claimed_mb: float) -> str | None:

@@ -58,11 +58,12 @@ class Twins:
         """`None` if the benchmark has no such twin, or a single round is too short to show the saving."""
         if not (twin := self._single_round()):
             return None
-        value = median(theirs.value or 0 for _, theirs in pairs)
+        value = (max if self.cost.is_rate else min)(theirs.value or 0 for _, theirs in pairs)
         whole = min(theirs.details.cpu_seconds for _, theirs in pairs)
         runs: dict[str, list[TwinRun]] = {tree: [], rival: []}
-        finding = None
-        for timing in range(1, _MOST_TIMINGS + 1):
+        timing = 0
+        while True:
+            timing += 1
             for side, found in runs.items():
                 if not (run := self._run(f"{label}/single round {timing}", side, twin)):
                     return None
@@ -75,9 +76,8 @@ class Twins:
             )
             finding = own_clock.judge_round(ours, theirs, usual, twin.rounds, claim) if usual else None
             is_plain = finding == Finding() and own_clock.shows_half(ours, theirs, usual, claim)
-            if timing >= _FEW_TIMINGS and (finding is None or is_plain):
-                break
-        return finding
+            if timing >= (_FEW_TIMINGS if is_plain else _MOST_TIMINGS if finding else 2 * _FEW_TIMINGS):
+                return finding
 
     def eased_task(self, tree: str) -> str | None:
         """Objects to a changed constant that the benchmark reads, if the original's cost is in proportion to it."""
