@@ -15,8 +15,8 @@ from onward.progress import Progress
 if TYPE_CHECKING:
     from rich.live import Live
 
-_COLOURS = {"kept": "bold green", "failed": "red", "refused": "yellow", "discarded": "dim"}
-_WIDTH = 10
+_COLOURS = {"kept": "bold green", "inconclusive": "cyan", "failed": "red", "refused": "yellow", "discarded": "dim"}
+_WIDTH, _WIDER = 10, {"verdict": 12, "gain": 12}
 
 
 class Display(Progress):
@@ -72,11 +72,12 @@ class Display(Progress):
         if not self._shows_rows:
             return
         *short, hypothesis, reason = map(redact, cells.values())
+        *names, last, _ = cells
+        widths = {name: _WIDER.get(name, _WIDTH) for name in names}
         if not self._has_header:
             self._has_header = True
-            *names, last, _ = cells
-            self._print(("".join(f"{name:<{_WIDTH}} " for name in names) + last, "bold"))
-        spans = [(f"{cell:<{_WIDTH}} ", _COLOURS.get(cell, "")) for cell in short]
+            self._print(("".join(f"{name:<{width}} " for name, width in widths.items()) + last, "bold"))
+        spans = [(f"{cell:<{widths[name]}} ", _COLOURS.get(cell, "")) for name, cell in zip(names, short, strict=True)]
         self._print(*spans, (one_line(hypothesis, 70), ""), (f" ({one_line(reason, 160)})", "dim"), one_row=True)
 
     def agrees(self, wish: str) -> bool:

@@ -82,13 +82,14 @@ Json = Annotated[bool, option("Print one JSON value on stdout.", None, "--json")
 
 BENCHMARK: Group = {
     "run": flag(str, "The command that gives the metric.", "CMD"),
-    "metric": flag(str, "A name that it prints, or wall_seconds or peak_mb.", "NAME"),
+    "metric": flag(str, "A name that it prints, or wall_seconds, cpu_seconds, instructions or peak_mb.", "NAME"),
     "minimize": flag(bool, "Lower is better.", None, "--minimize"),
     "maximize": flag(bool, "Higher is better.", None, "--maximize"),
     "check": flag(str, "A command that must pass for a keep.", "CMD"),
     "build": flag(str, "Runs once for each candidate, and is not timed.", "CMD"),
     "metric_regex": flag(str, "Take the metric from this pattern's first group.", "REGEX"),
     "metric_file": flag(str, "Take it from this JSON file, at the path --metric.", "FILE"),
+    "duet": flag(bool, "Let the two halves of a pair run at the same time. Default: on."),
 }
 STUDY: Group = {
     "edit": flag(list[str], "Files that the model may change; repeats.", "GLOB"),

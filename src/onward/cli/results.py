@@ -43,14 +43,23 @@ def print_result(result: "Result", as_json: bool) -> None:
 
 
 def print_experiments(report: "Patched") -> None:
+    from onward.study.report import Report
+
     if report.experiments:
-        rows = [
-            [str(each.number), each.verdict, figure(each.value), f"{one_line(each.hypothesis, 70)} ({each.reason})"]
-            for each in report.experiments
-        ]
-        table = [["experiment", "verdict", "metric", "hypothesis"], *rows]
-        header, *rows = table if report.job == "optimize" else [row[:2] + row[3:] for row in table]
-        print_table(header, rows)
+        measured = ["metric", "gain"] if isinstance(report, Report) else []
+        in_patch = {each.number for each in report.kept} if isinstance(report, Report) else set()
+
+        def row(each: "Experiment") -> list[str]:
+            figures = [figure(each.value), str(each.estimate or "-")] if measured else []
+            joined = "; kept together with others" * (each.verdict != "kept" and each.number in in_patch)
+            return [
+                str(each.number),
+                each.verdict,
+                *figures,
+                f"{one_line(each.hypothesis, 70)} ({each.reason}{joined})",
+            ]
+
+        print_table(["experiment", "verdict", *measured, "hypothesis"], list(map(row, report.experiments)))
         say()
 
 

@@ -16,6 +16,10 @@ from onward.formats.figures import figure
 
 _MOST_NAMED = 10
 _LARGEST_PATCH = 64 << 20
+_STAYS_IN_PLAY = (
+    "It may be a gain. `onward finish` measures such changes further and tries them together, so go on to your next "
+    "idea. To measure it now, try it again."
+)
 
 
 @o.takes(o.BENCHMARK, o.STUDY, o.EVALUATIONS, o.only(o.LIMITS, "max_time", "max_cost"), o.SANDBOX)
@@ -45,12 +49,15 @@ def try_(
     run: o.Run = None,
     message: Annotated[str, typer.Option("--message", "-m", metavar="TEXT", help="The idea, in a line.")] = "",
     patch: Annotated[str | None, option("Judge this unified diff instead; - is standard input.", "FILE")] = None,
+    builds_on: Annotated[list[int] | None, option("Add the edits of this earlier experiment; repeats.", "N")] = None,
+    pairs: Annotated[int | None, option("Measure at least so many pairs, unless a gain is proven sooner.", "N")] = None,
     as_json: o.Json = False,
 ) -> None:
     """Judge the editable files as they now stand, against the best code so far.
 
     Every other file comes from the snapshot, so a changed test or benchmark counts for nothing. Your files stay as
-    they are, whatever the verdict. The same files with the same message are judged only once.
+    they are, whatever the verdict. The same files with the same message are judged only once, unless they came out
+    inconclusive: then they are measured further.
     """
     if not message.strip():
         raise UsageError("Say what you changed, as in -m 'cache the compiled pattern'.")
@@ -66,7 +73,10 @@ def try_(
     ):
         study.settle()  # What a killed call left under way comes first.
         proposed = study.state.proposed
-        submission = study.submit(Candidate(message, patch=diff, folder=study.project.root if diff is None else None))
+        folder = study.project.root if diff is None else None
+        submission = study.submit(
+            Candidate(message, patch=diff, folder=folder, builds_on=builds_on or (), pairs=pairs or 0)
+        )
         if found.status == "finished" and study.state.proposed > proposed:
             display.note(f"Run {found.id} had finished, and is open again. End it once more with `onward finish`.")
         if ignored := submission.ignored:
@@ -79,8 +89,17 @@ def try_(
         return
     value = "" if experiment.value is None else f" at {figure(experiment.value)}"
     say(f"Experiment {experiment.number}, {experiment.verdict}{value}: {experiment.reason}\n\n{card}")
-    if experiment.verdict not in ("kept", "refused") and diff is None:
-        say("\nYour files still hold this change. `onward restore` puts the best code back.")
+    if advice := _what_next(experiment.verdict, is_in_files=diff is None and not builds_on):
+        say(f"\n{advice}")
+
+
+def _what_next(verdict: str, is_in_files: bool) -> str:
+    if verdict == "kept":
+        return "" if is_in_files else "Your files may lack this change. `onward restore` puts the best code into them."
+    advice = [_STAYS_IN_PLAY] if verdict == "inconclusive" else []
+    if is_in_files and verdict != "refused":
+        advice.append("Your files still hold this change. `onward restore` puts the best code back.")
+    return "\n".join(advice)
 
 
 def restore(run: o.Run = None, as_json: o.Json = False) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from sqlite3 import Row
 from typing import Any
@@ -119,17 +118,6 @@ class Ledger:
             f"SELECT * FROM evaluations WHERE {_COUNTED} AND experiment = ? ORDER BY id", self._run, experiment
         )
         return [_evaluation(row) for row in rows]
-
-    def values_of(self, trees: Sequence[str]) -> dict[str, list[float]]:
-        """What --run has given for each, oldest first."""
-        values: dict[str, list[float]] = {tree: [] for tree in trees}
-        for tree, value in self._db.rows(
-            f"SELECT tree, value FROM evaluations WHERE {_COUNTED} AND command = 'run' AND value IS NOT NULL "
-            "AND tree IN (SELECT value FROM json_each(?)) ORDER BY id",
-            *(self._run, json.dumps(trees)),
-        ):
-            values[tree].append(value)
-        return values
 
     def log(self, experiment: Experiment) -> str:
         """What tells the most about an experiment: the log of its failure, or else of its first evaluation."""

@@ -203,6 +203,12 @@ class Estimate:
     against: float
     """The rival's value."""
 
+    def __str__(self) -> str:
+        """For a narrow column, as in +3.1% ±1.2."""
+        scale, unit, form = (100 / abs(self.against), "%", ".1f") if self.against else (1, "", ".3g")
+        margin = f" ±{(self.high - self.low) / 2 * scale:{form}}" if self.low < self.high else ""
+        return f"{self.gain * scale + 0.0:+{form}}{unit}{margin}"
+
     def as_json(self) -> dict[str, Any]:
         gains = {"percent": self.gain, "low": self.low, "high": self.high}
         shares = {key: 100 * gain / abs(self.against) for key, gain in gains.items()} if self.against else None

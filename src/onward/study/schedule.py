@@ -171,6 +171,7 @@ class Schedule:
             experiment=str(experiment.number),
             verdict=experiment.verdict,
             metric=figure(experiment.value),
+            gain=str(experiment.estimate or "-"),
             tokens=f"{budget.usage.total_tokens:,}",
             cost=dollars(cost),
             hypothesis=experiment.hypothesis,

@@ -58,6 +58,8 @@ class Dot(NamedTuple):
     kind: str
     tip: str
     number: int
+    bar: XY | None
+    """The two ends of its interval."""
 
 
 class Label(NamedTuple):
@@ -106,15 +108,15 @@ class Chart:
             kept += [first, *sorted(rest, key=lambda each: each[1])[:: len(rest) - 1 or 1], *rest[-1:]]
         self.paths.append((kind, _path(kept)))
 
-    def area(self, kind: str, outline: Iterable[XY]) -> None:
-        self.paths.append((kind, _path((self.x(x), self.y(y)) for x, y in outline) + "Z"))
-
-    def dot(self, kind: str, x: float, y: float | None, tip: Callable[[], str], number: int = 0) -> None:
+    def dot(
+        self, kind: str, x: float, y: float | None, tip: Callable[[], str], number: int = 0, interval: XY | None = None
+    ) -> None:
         """One with no value stands on the axis. Of those that would cover each other, the first is drawn."""
         left, top = self.x(x), self.y.start if y is None else self.y(y)
         kind += " beyond" * (y is not None and not self.y.low <= y <= self.y.high)
         if (cell := (left // _CELL, top // _CELL, kind)) not in self.dots:
-            self.dots[cell] = Dot(left, top, kind, tip(), number)
+            bar = interval and (self.y(interval[0]), self.y(interval[1]))
+            self.dots[cell] = Dot(left, top, kind, tip(), number, bar)
 
     def label(self, x: float, y: float, text: str, upward: bool) -> bool:
         """Whether there was room for it."""

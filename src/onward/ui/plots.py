@@ -8,10 +8,7 @@ from onward.formats.figures import figure
 from onward.formats.text import one_line
 from onward.journal.calls import Size
 from onward.journal.curves import Point
-from onward.journal.ledger import Ledger
 from onward.journal.records import Experiment
-from onward.study.keep_rule import Evidence
-from onward.study.paired import Scale
 from onward.study.report import Report
 from onward.training.report import Training, in_words
 from onward.ui.charts import XY, Chart
@@ -19,36 +16,36 @@ from onward.ui.charts import XY, Chart
 _CHARS_A_TOKEN = 4
 """More than code and logs have, so the estimate of a full history errs low."""
 _MOST_LABELS = 40
-_KINDS = {"kept": "kept", "discarded": "discarded", "failed": "failed or refused"}
+_KINDS = {"kept": "kept", "inconclusive": "inconclusive", "discarded": "discarded", "failed": "failed or refused"}
 
 
-def metric(report: Report, ledger: Ledger, original: str) -> Chart | None:
+def metric(report: Report) -> Chart | None:
+    """Estimates only. A raw reading shows the load of its moment, and is about twice as large in a duet."""
     if report.baseline is None or not report.experiments:
         return None
     kept = [each for each in report.experiments if each.verdict == "kept" and each.value is not None]
-    levels = [(0, report.baseline), *((each.number, each.value or 0) for each in kept)]
-    noises = _noises(ledger, [original, *(each.tree or "" for each in kept)])
-    best, upper, lower = list[XY](), list[XY](), list[XY]()
-    for ((start, level), (end, _)), noise in zip(
-        pairwise([*levels, (len(report.experiments), 0)]), noises, strict=True
-    ):
-        for edge, value in ((best, level), (upper, level + 2 * noise), (lower, level - 2 * noise)):
-            edge += [(start, value), (end, value)]
+    levels = [
+        (0, _first_level(report.experiments, report.baseline)),
+        *((each.number, each.value or 0) for each in kept),
+    ]
+    steps = pairwise([*levels, (len(report.experiments), 0)])
+    best = [(number, level) for (start, level), (end, _) in steps for number in (start, end)]
+    intervals = {each.number: _interval(each, report.direction) for each in report.experiments}
 
-    heights = [value for _, value in levels] + [value for _, value in upper] + _usual(report.experiments, levels)
-    heights += [value for _, value in lower if value > 0 or min(heights) <= 0]
+    hopeful = (each for each in report.experiments if each.verdict in ("kept", "inconclusive"))
+    heights = [value for _, value in levels] + _usual(report.experiments, levels)
+    heights += [value for each in hopeful for value in intervals[each.number] or ()]
     chart = Chart.around(
         f"{report.metric} over the experiments", "experiment", (0, len(report.experiments)), heights, 340, True
     )
     kinds = {_kind(each) for each in report.experiments}
     chart.legend = {kind: text for kind, text in _KINDS.items() if kind in kinds} | {"best": "best so far"}
-    if any(noises):
-        chart.area("band", [*upper, *reversed(lower)])
-        chart.legend["band"] = "noise, ± 2 standard deviations"
+    if any(intervals.values()):
+        chart.legend["interval"] = "95% interval"
     chart.line("best", best)
     for each in sorted(report.experiments, key=lambda each: each.verdict == "kept"):
-        kind = _kind(each)
-        chart.dot(kind, each.number, None if kind == "failed" else each.value, partial(_tip, each), each.number)
+        value = None if (kind := _kind(each)) == "failed" else each.value
+        chart.dot(kind, each.number, value, partial(_tip, each), each.number, intervals[each.number])
     if any("beyond" in each.kind for each in chart.dots.values()):
         chart.legend["beyond"] = "off the scale"
     gains = [abs(chart.y(after) - chart.y(before)) for (_, before), (_, after) in pairwise(levels)]
@@ -97,14 +94,18 @@ def curves(training: Training) -> Iterator[Chart]:
         yield chart
 
 
-def _noises(ledger: Ledger, incumbents: Sequence[str]) -> list[float]:
-    """One that was measured too seldom gets that of the one before."""
-    values, noises = ledger.values_of(incumbents), [0.0]
-    for tree in incumbents:
-        noises.append(
-            Evidence.of_baseline(values[tree], Scale()).solo_noise / 2**0.5 if len(values[tree]) > 2 else noises[-1]
-        )
-    return noises[1:]
+def _first_level(experiments: Sequence[Experiment], baseline: float) -> float:
+    """The original's value on the experiments' scale. The report's `baseline` may be from the final measurement."""
+    first = next((each for each in experiments if each.estimate or each.verdict == "kept"), None)
+    return first.estimate.against if first and first.estimate else baseline
+
+
+def _interval(each: Experiment, direction: str) -> XY | None:
+    """Of its value."""
+    estimate, sign = each.estimate, 1 if direction == "maximize" else -1
+    if estimate is None or estimate.low == estimate.high or _kind(each) == "failed":
+        return None
+    return estimate.against + sign * estimate.low, estimate.against + sign * estimate.high
 
 
 def _usual(experiments: Sequence[Experiment], levels: Sequence[XY]) -> list[float]:
@@ -121,7 +122,8 @@ def _kind(each: Experiment) -> str:
 
 def _tip(each: Experiment) -> str:
     value = "" if each.value is None else f" at {figure(each.value)}"
-    return f"{each.number}. {each.verdict}{value}: {one_line(each.hypothesis, 100)}"
+    gain = f" (gain {each.estimate})" if each.estimate else ""
+    return f"{each.number}. {each.verdict}{value}{gain}: {one_line(each.hypothesis, 100)}"
 
 
 def _figures(point: Point) -> str:

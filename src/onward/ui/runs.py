@@ -13,7 +13,6 @@ from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 from onward.models.small import as_text
 from onward.runs.results import Plain, RunSummary, result_of
-from onward.study.facts import ProjectFacts
 from onward.study.patch import Patched
 from onward.study.report import Report
 from onward.study.shown_patch import shown_patch
@@ -107,9 +106,11 @@ def _experiments(visit: PageRequest, run: Run, report: Patched, alone: bool) -> 
         "sheet": Sheet(listed, 1, 1) if alone else visit.sheet(listed, 50),
         "verdict": verdict,
         "verdicts": Counter(each.verdict for each in report.experiments),
+        "in_patch": set[int](),
         "logs": {each.number: ledger.log(each) for each in in_full},
         "under_way": [each.draft for each in ledger.proposals()],
     }
     if isinstance(report, Report):
-        values["chart"] = plots.metric(report, ledger, ProjectFacts.of(run).original)
+        values["chart"] = plots.metric(report)
+        values["in_patch"] = {each.number for each in report.kept}
     return values

@@ -1,13 +1,13 @@
 """The model's prompt, its tools and its stop rule."""
 
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from onward.agent.job import Job
 from onward.agent.session import Session
-from onward.agent.tools import Listed, Tool, function_tool
-from onward.config.optimize import OptimizeSettings
+from onward.agent.tools import Listed, function_tool
 from onward.errors import ToolError
 from onward.formats.figures import duration
 from onward.formats.templates import render
@@ -19,7 +19,7 @@ from onward.models.tokens import text_tokens
 from onward.proposers.model.reference import reference
 from onward.proposers.sampler import draw
 from onward.study import card
-from onward.study.drafts import Candidate
+from onward.study.drafts import MOST_ASKED_PAIRS, Candidate
 from onward.study.study import Study
 from onward.workspace.edits import FORMS, Edit
 from onward.workspace.project import Project
@@ -33,6 +33,8 @@ _MOST_REFUSALS = 25
 _MOST_FOUND = 8
 _CONSIDERED, _LEADS = 30, 5
 _TINY_FILES, _TINY_BYTES = 20, 20_000
+_NEEDS = {"edits": "edits", "builds_on": "edits", "params": "params", "ranges": "params", "pairs": "noisy"}
+"""An argument of `run_experiment` is shown only in a study that has a use for it, since each prompt pays for it."""
 
 
 class ExperimentJob(Job):
@@ -46,33 +48,50 @@ class ExperimentJob(Job):
         self._reader = Reader(study.project, lambda: study.state.base, most_read, None if needs_no_search else finder)
         self._first_step = self._idle_since = session.transcript.steps_so_far()
         self.submitted = 0
-        self.instructions = render(__package__, "instructions", edits=bool(settings.edit), params=bool(settings.param))
+        has = {"edits": settings.edit and FORMS, "params": bool(settings.param), "noisy": study.plan.evidence.noisy}
+        self.instructions = render(__package__, "instructions", **has)
         longest = duration(study.plan.longest_seconds)
         self.task = render(__package__, "task", settings=settings, longest=longest, compares=study.plan.compares)
         self.correction = render(__package__, "correction")
         self.pause_seconds = study.plan.seconds + study.plan.other_seconds
         others = [function_tool(each, repeatable=True) for each in (*self._reader.tools(), self.history)]
-        self.tools = [experiment_tool(settings, self.propose), *others]
+        experiment = function_tool(self.run_experiment, repeatable=True, description=render(__package__, "tool", **has))
+        for argument, needed in _NEEDS.items():
+            if not has[needed]:
+                del experiment.schema.parameters["properties"][argument]
+        self.tools = [experiment, *others]
 
-    def propose(
+    def run_experiment(
         self,
         call: ToolCall,
         hypothesis: str,
-        notes: str,
-        edits: Sequence[Edit],
-        values: Mapping[str, object],
-        ranges: Mapping[str, str],
+        edits: Listed[Edit] | None = None,
+        builds_on: list[int] | None = None,
+        params: dict[str, Any] | None = None,
+        ranges: dict[str, str] | None = None,
+        pairs: Annotated[int, Field(ge=0, le=MOST_ASKED_PAIRS)] | None = None,
+        notes: str = "",
     ) -> str:
         study = self._study
         if not study.knows(call.key):  # Else it was cut short later.
             if reason := study.limit_reached(paid=True):
                 raise ToolError(f"Not run: {reason}.")
-            if ranges and not edits and not values:
+            if edits is None and not builds_on and not self._settings.param:
+                raise ToolError("Wrong arguments for run_experiment. Give edits or builds_on.")
+            if ranges and not (edits or builds_on or params):
                 with suppress(KeyError, ValueError):  # The study says what is wrong with them.
-                    values = draw(study, ranges) or {}
-            study.submit(
-                Candidate(hypothesis, edits, params=values, ranges=ranges, notes=notes, source="model"), call.key
+                    params = draw(study, ranges)
+            candidate = Candidate(
+                hypothesis,
+                edits or (),
+                builds_on=builds_on or (),
+                pairs=pairs or 0,
+                params=params or {},
+                ranges=ranges or {},
+                notes=notes,
+                source="model",
             )
+            study.submit(candidate, call.key)
             self.submitted += 1
             self._idle_since = self._session.transcript.steps_so_far()
         study.wait_for_a_worker()
@@ -124,28 +143,3 @@ class ExperimentJob(Job):
 def _is_tiny(project: Project) -> bool:
     """A few reads then show all of the project, and `find_code` would only lengthen each prompt."""
     return len(project.snapshot) <= _TINY_FILES and project.store.size(project.original) <= _TINY_BYTES
-
-
-Propose = Callable[[ToolCall, str, str, Sequence[Edit], Mapping[str, object], Mapping[str, str]], str]
-
-
-def experiment_tool(settings: OptimizeSettings, propose: Propose) -> Tool:
-    def editing(call: ToolCall, hypothesis: str, edits: Listed[Edit], notes: str = "") -> str:
-        return propose(call, hypothesis, notes, list(edits), {}, {})
-
-    def tuning(
-        call: ToolCall,
-        hypothesis: str,
-        edits: Listed[Edit] | None = None,
-        params: dict[str, Any] | None = None,
-        ranges: dict[str, str] | None = None,
-        notes: str = "",
-    ) -> str:
-        return propose(call, hypothesis, notes, list(edits or ()), params or {}, ranges or {})
-
-    description = render(__package__, "tool", edits=settings.edit and FORMS, params=bool(settings.param))
-    function = tuning if settings.param else editing
-    tool = function_tool(function, repeatable=True, name="run_experiment", description=description)
-    if not settings.edit:
-        del tool.schema.parameters["properties"]["edits"]
-    return tool

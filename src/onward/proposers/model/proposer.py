@@ -20,9 +20,13 @@ class ModelProposer:
 
     job: ExperimentJob
     loop: AgentLoop
+    is_remote: bool
+    """Whether it thinks on another machine, and so disturbs no measurement."""
 
     def take_turn(self, study: Study) -> bool:
         study.profile()
+        if self.is_remote:
+            study.measure_while_idle()
         before = self.job.submitted
         stop = self.loop.advance(until=lambda: self.job.submitted > before)
         if self.job.submitted > before:
@@ -39,4 +43,5 @@ def open_model_proposer(study: Study, session: Session, finder: Finder | None) -
     job = ExperimentJob(study, session, finder)
     with open_loop(job, session, scaffold(study, session, job.tools[0].schema, job.leads)) as loop:
         loop.advance(until=lambda: True)  # An idea that an interrupted run has paid for does not wait for a turn.
-        yield ModelProposer(job, loop)
+        models = (session.models.main, session.models.summariser, session.models.librarian)
+        yield ModelProposer(job, loop, is_remote=not any(each.info.local for each in models if each))
