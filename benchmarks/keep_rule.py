@@ -18,7 +18,6 @@ from onward.study.keep_rule import Evidence, KeepRule, Patience, affordable_pair
 from onward.study.paired import Scale
 from onward.study.plan import BASELINE_REPEATS, with_spare
 from onward.study.pool import BATCH, Pool, ablate, last_round
-from onward.study.prior import Prior
 
 ERROR_RATE = 0.05
 RATIO = Scale(is_ratio=True)
@@ -123,19 +122,19 @@ class SimulatedStudy:
         self.combined, self.false_keeps = set(), 0
         scores = [Meeting(self, [], []).incumbent() for _ in range(BASELINE_REPEATS)]
         self.evidence = Evidence.of_baseline(scores, RATIO)
-        self.closing = with_spare(2 * FEWEST_PAIRS + TAIL_RUNS + 1, 0 if budget == math.inf else budget)
+        least = 2 * FEWEST_PAIRS + TAIL_RUNS + 1
+        self.least, self.closing = with_spare(least, 0), with_spare(least, 0 if budget == math.inf else budget)
 
     @property
     def left(self):
         return self.budget - self.evaluations
 
     def rule(self):
-        estimates = [self.evidence.estimate(each) for each in self.gains.values() if each]
-        return KeepRule(self.evidence, Prior.learned(estimates, self.evidence.noise), ERROR_RATE)
+        return KeepRule(self.evidence, self.evidence.prior(self.gains.values()), ERROR_RATE)
 
     def reserve(self):
         """For the final measurement, and for the proof of the pool's last combination."""
-        return self.closing + 2 * pairs_to_keep(self.evidence, ERROR_RATE) + 12
+        return max(self.closing, self.least + 2 * pairs_to_keep(self.evidence, ERROR_RATE) + 12)
 
     def patience(self, ideas):
         return Patience.of(affordable_pairs(2 * self.seconds, 30, (self.left - self.reserve()) * self.seconds, ideas))
@@ -182,7 +181,7 @@ class SimulatedStudy:
         self.gains |= pool.gains
         if likely := pool.likely():
             self.experiment(
-                likely, patience.for_a_proof(), self.gains[likely[0]] if len(likely) == 1 else (), self.closing
+                likely, patience.for_a_proof(), self.gains[likely[0]] if len(likely) == 1 else (), self.least
             )
         rule = self.rule()
         for number in self.patch[:] if len(self.patch) > 1 else ():

@@ -149,10 +149,7 @@ class Drafts:
         diff = edited if final == tree else project.diff(before, final)
         draft = replace(draft, tree=final, patch=clip(diff, PATCH_CHARS), params=point)
         reason = refusal(project, self._state, settings, draft, edited, final != tree, wants_more)
-        # Pairs of the very same two trees still count.
-        earlier = self._state.by_tree.get(final)
-        is_rematch = earlier and earlier.parent == draft.parent == self._state.leader and earlier.source != "branch"
-        return replace(draft, reason=reason or "", gains=earlier.gains if earlier and is_rematch and not reason else ())
+        return replace(draft, reason=reason or "")
 
 
 def _as_edits(edits: Sequence[Edit | Mapping[str, object]]) -> list[Edit]:

@@ -155,9 +155,14 @@ class _Trial:
         self.tested |= begun
         if state.incumbent != self.proposal.rival:
             raise Outdated
-        needed = 2 + (plan.pool_evaluations(state) if self.proposal.draft.source != POOL else 0)
         budget, beside = self.measurer.context.budget, len(state.pending) - 1
-        if not begun and plan.short_of(budget, state.evidence.noisy, needed, beside=beside):
+        if self.proposal.draft.source == POOL:
+            limit = plan.short_of(budget, True, 2, -plan.spare_seconds(), beside)
+        else:
+            limit = plan.short_of(
+                budget, state.evidence.noisy, 2 + plan.proof_evaluations(state.evidence), beside=beside
+            )
+        if limit and not begun:
             self.remarks.append("; the budget had no room for more")
             return None
         self._doing(f"pair {number}")

@@ -9,7 +9,7 @@ Everything here is in scores, for which higher is better, and in gains on the st
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -23,16 +23,16 @@ Pair = tuple[float, float]
 """The scores of a candidate and of its rival, on one seed."""
 
 EXACT_PAIRS = 2
-_FEWEST_PAIRS = 3
+FEWEST_FOR_A_VERDICT = 3
 _USUAL_PAIRS, _MOST_PAIRS = 20, 44
 _PAIRS_FOR_A_TAIL, _HABIT = 30, 5
-_NEGLIGIBLE = 0.005
+_NEGLIGIBLE, _LARGEST_UNIT = 0.005, 0.06  # Shares of the metric.
 _IDEAS_SHARE = 0.7  # The rest is for the pool.
-_REMEMBERED = 150
+_FEWEST_STEPS, _REMEMBERED = 6, 150
 _STALE_AFTER = 6
 _STEP_PER_SD = 2 / math.sqrt(math.pi)
-_SCREEN = 0.4
-_PROVISIONAL = 0.7  # These two are in standard deviations of one pair.
+_STRIKING, _SCREEN = 3, 0.4
+_PROVISIONAL = 0.7  # These three are in standard deviations of one pair.
 _SPREAD = 10  # The larger, the more of the error rate is saved for late tests.
 
 
@@ -61,13 +61,13 @@ class Evidence:
     def of_baseline(cls, scores: Sequence[float], scale: Scale, pair_noise: float | None = None) -> "Evidence":
         solo_noise = _deviation([abs(scale.gain(*pair)) for pair in pairwise(scores)]) * math.sqrt(2)
         gaps = filter(None, (abs(scale.gain(*pair)) for pair in pairwise(sorted(scores))))
-        steps = (pair_noise * _STEP_PER_SD,) * 2 * _FEWEST_PAIRS if pair_noise else ()
+        steps = (pair_noise * _STEP_PER_SD,) * _FEWEST_STEPS if pair_noise else ()
         return cls(median(scores), varies(scores), scale, solo_noise, min(gaps, default=0), (scores[0],), steps)
 
     @cached_property
     def noise(self) -> float:
         """The standard deviation of one pair's gain."""
-        return _deviation(self.steps) if len(self.steps) >= 2 * _FEWEST_PAIRS else self.solo_noise
+        return _deviation(self.steps) if len(self.steps) >= _FEWEST_STEPS else self.solo_noise
 
     @property
     def negligible(self) -> float:
@@ -79,6 +79,12 @@ class Evidence:
     @property
     def is_stale(self) -> bool:
         return self.noisy and (self.idle >= _STALE_AFTER or not self.scores)
+
+    def prior(self, gains: Iterable[Sequence[float]]) -> Prior:
+        """From the gains of earlier ideas. Gains do not grow with the machine's noise, so its unit has a ceiling."""
+        ceiling = _LARGEST_UNIT * (1 if self.scale.is_ratio else abs(self.level))
+        unit = max(min(self.noise, ceiling), self.noise / 3)
+        return Prior.learned([self.estimate(each) for each in gains if each and self.noisy], unit)
 
     def in_units(self, gain: float) -> float:
         return self.scale.moved(self.level, gain) - self.level
@@ -112,13 +118,13 @@ class Patience:
     """While it is in doubt."""
     most: int
     """While a proof is in sight."""
-    fewest: int = _FEWEST_PAIRS
+    fewest: int = FEWEST_FOR_A_VERDICT
 
     @classmethod
     def of(cls, affordable: float) -> "Patience":
         """`affordable` pairs cost as much as a new idea."""
         usual = int(max(EXACT_PAIRS, min(affordable, _USUAL_PAIRS)))
-        return cls(usual, int(min(2.2 * max(affordable, 1), _MOST_PAIRS)), min(usual, _FEWEST_PAIRS))
+        return cls(usual, int(min(2.2 * max(affordable, 1), _MOST_PAIRS)), min(usual, FEWEST_FOR_A_VERDICT))
 
     @property
     def doubt(self) -> float:
@@ -178,7 +184,7 @@ class KeepRule:
         glance = evidence.scale.gain(first, evidence.scores[-1] if evidence.scores else evidence.level)
         if not evidence.noisy and glance <= self.min_gain:
             return exactly("discarded", [glance])
-        if not evidence.noisy or glance > _FEWEST_PAIRS * evidence.solo_noise:
+        if not evidence.noisy or glance > _STRIKING * evidence.solo_noise:
             trial.qualify()  # Broken code is often fast, and then need not be measured.
 
         pairs, gains = list[Pair](), [*earlier]

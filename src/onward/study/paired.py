@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean, median
 
-_BORROWED_PAIRS = 3
-_CLIP = 1.5
+_BORROWED_PAIRS = 8
+_CLIP = 2
 _OUTLIER = 4  # These two are in standard deviations.
 _MAD_TO_SD = 1.4826
 _OUTSIZED = 2.5
@@ -63,7 +63,7 @@ class MeanGain:
         n, middle = len(gains), median(gains)
         spread = _MAD_TO_SD * median(abs(gain - middle) for gain in gains)
         borrowed = 0 if noise is None else _BORROWED_PAIRS
-        noise = min(noise or 0, 3 * _deviation(gains) or math.inf) if n > _BORROWED_PAIRS else noise or 0
+        noise = min(noise or 0, 3 * _deviation(gains) or math.inf) if n > 3 else noise or 0
 
         def blended(own: float) -> float:
             return math.sqrt(((n - 1) * own**2 + borrowed * noise**2) / max(n - 1 + borrowed, 1))

@@ -18,6 +18,7 @@ from onward.study.evaluate import BaselineProfile
 from onward.study.final_rule import HOLDOUT_PAIRS, TAIL_RUNS
 from onward.study.keep_rule import (
     EXACT_PAIRS,
+    FEWEST_FOR_A_VERDICT,
     Evidence,
     KeepRule,
     Patience,
@@ -29,7 +30,6 @@ from onward.study.keep_rule import (
 from onward.study.metrics.metric import Readings
 from onward.study.paired import Scale, varies
 from onward.study.pool import last_round
-from onward.study.prior import REMEMBERED, Prior
 from onward.study.state import StudyState
 from onward.workspace.sandbox.process import Caps
 
@@ -48,6 +48,7 @@ _EVALUATIONS_TO_VERIFY = 3
 _VERY_NOISY = 0.1
 _LEAST_CAP_MB = 2048
 _IDEA_SECONDS, _IDEA_DOLLARS = 30, 0.05
+_IDEAS_FOR_A_PRIOR = 100
 _SLIPS = 8
 """Evaluations for the pairs that a true gain loses on its way to a proof."""
 
@@ -166,8 +167,7 @@ class Plan:
     def rule(self, state: StudyState, evidence: Evidence | None = None) -> KeepRule:
         """As it stands now, or with the `evidence` of the moment when a proposal was made."""
         evidence, settings = evidence or state.evidence, self.settings
-        ideas = [each for each in state.ideas[-REMEMBERED:] if each.gains and not each.combines and evidence.noisy]
-        prior = Prior.learned([evidence.estimate(each.gains) for each in ideas], evidence.noise)
+        prior = evidence.prior(each.gains for each in state.ideas[-_IDEAS_FOR_A_PRIOR:] if not each.combines)
         min_gain = evidence.scale.size(settings.min_gain_at(evidence.level), evidence.level)
         return KeepRule(evidence, prior, settings.error_rate, min_gain)
 
@@ -175,7 +175,7 @@ class Plan:
         """Pairs are worth their while as long as they cost less than a new idea, in time and in money."""
         wanted, noisy = self.settings.experiments, state.evidence.noisy
         ideas = None if is_last or wanted is None else max(wanted - state.counted + 1, 1)
-        proof = self.keep_evaluations(state.evidence)
+        proof = self.proof_evaluations(state.evidence)
         seconds = budget.seconds_left - self.closing_seconds(noisy) - proof * self.seconds
         seconds = (seconds - (ideas or 0) * budget.call_seconds) * self.crowd
         dollars = budget.dollars_left - self.closing_dollars(noisy) - proof * self.dollars
@@ -183,9 +183,16 @@ class Plan:
         in_money = affordable_pairs(2 * self.dollars, _IDEA_DOLLARS, dollars, ideas) if self.dollars else math.inf
         return Patience.of(min(in_time, in_money))
 
-    def pool_evaluations(self, state: StudyState) -> int:
-        """What must be left for the proof of the pool's last combination."""
-        return self.keep_evaluations(state.evidence) + _SLIPS if state.pooled and not self.provisional else 0
+    def idea_evaluations(self, state: StudyState) -> int:
+        """The least that makes another idea worth having: room for its proof, or for its place in the pool's."""
+        if self.provisional or not state.evidence.noisy:
+            return self.keep_evaluations(state.evidence)
+        return 1 + 2 * FEWEST_FOR_A_VERDICT + self.proof_evaluations(state.evidence)
+
+    def proof_evaluations(self, evidence: Evidence) -> int:
+        """What the proof of the pool's last combination needs, beside what is set aside for the end anyway."""
+        spare = 0 if self.dollars else int(self.spare_seconds() / self.seconds)
+        return 0 if self.provisional or not evidence.noisy else max(self.keep_evaluations(evidence) + _SLIPS - spare, 0)
 
     @property
     def seconds(self) -> float:
@@ -261,8 +268,14 @@ class Plan:
 
     def closing_seconds(self, noisy: bool) -> float:
         """With time to spare, for a test that is undecided or a patch of which only a part passes."""
-        least = self.least_closing(noisy)[0] + self._closing_tail_runs(noisy) * self.seconds
-        return with_spare(least, self.settings.max_time or 0)
+        return with_spare(self._surely_closing(noisy), self.settings.max_time or 0)
+
+    def spare_seconds(self) -> float:
+        """That time to spare. The proof of the pool's last combination may use it, as that decides the patch."""
+        return self.closing_seconds(noisy=True) - with_spare(self._surely_closing(noisy=True), 0)
+
+    def _surely_closing(self, noisy: bool) -> float:
+        return self.least_closing(noisy)[0] + self._closing_tail_runs(noisy) * self.seconds
 
     def _closing_tail_runs(self, noisy: bool) -> int:
         return TAIL_RUNS - FEWEST_PAIRS if noisy and not self.provisional else 0

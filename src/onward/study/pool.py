@@ -8,19 +8,16 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 
 from onward.study.keep_rule import KeepRule, Patience, pairs_to_keep
 from onward.study.paired import MeanGain
 
 BATCH = 4
 """The fewest pairs in a row for one change, since each visit builds its tree and warms it up."""
-_WORTH_A_LOOK, _SETTLED = 0.07, 0.93
-_LIKELY = 0.5
-_MEAN_CHANCE = 0.8
+_WORTH_A_LOOK, _DOUBTFUL, _EVEN, _LIKELY, _SETTLED = 0.07, 0.25, 0.5, 0.62, 0.93
+"""Chances of being a gain."""
 _WORTH_INTERRUPTING = 3
 """So many settled changes are tried at once, and not left for the end, so that later ideas build on them."""
-_DOUBTFUL = 0.25
 _ROUNDS_WORTH = 10
 
 
@@ -69,10 +66,9 @@ class Pool:
         return settled if len(settled) >= _WORTH_INTERRUPTING and is_cheap else []
 
     def likely(self) -> list[int]:
-        """The changes to try together at the end: as many as leave four in five of them likely to be gains."""
-        likely = {number: chance for number, chance in self.chances.items() if chance > _LIKELY}
-        totals = zip(likely, accumulate(likely.values()), strict=True)
-        return [number for n, (number, total) in enumerate(totals, 1) if n == 1 or total >= _MEAN_CHANCE * n]
+        """The changes to try together at the end. Failing those, one that is as likely as not may try alone."""
+        likely = [number for number, chance in self.chances.items() if chance > _LIKELY]
+        return likely or [number for number, chance in self.chances.items() if chance > _EVEN][:1]
 
 
 def last_round(members: int, patience: Patience) -> int:
@@ -105,6 +101,6 @@ def ablate(
         chance = rule.prior.chance(evidence.estimate(worths if was_proven else [*before, *worths]))
         if rule.shows_no_gain(worths, idle) or (not was_proven and chance < _DOUBTFUL):
             return worths, True
-        if chance > (_LIKELY if was_proven else _MEAN_CHANCE):
+        if chance > (_EVEN if was_proven else _LIKELY):
             break
     return worths, False

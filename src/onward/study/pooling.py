@@ -118,7 +118,7 @@ class Pooling:
         batch = min(max(BATCH, math.ceil(plan.other_seconds / plan.seconds / 2)), most)
 
         def has_room() -> bool:
-            needed = 3 + plan.keep_evaluations(rule.evidence)
+            needed = 3 + plan.proof_evaluations(rule.evidence)
             return not (stop.is_set() or plan.short_of(self._context.budget, True, needed))
 
         def measure(number: int, done: int) -> list[float] | None:

@@ -11,12 +11,11 @@ from dataclasses import dataclass
 from onward.study.paired import MeanGain
 
 _GAINS = (0.2, 0.35, 0.6, 1, 1.8, 3.5, 8, 30)
-_SIZES = (0, *_GAINS, *(-size for size in _GAINS))  # In standard deviations of one pair.
+_SIZES = (0, *_GAINS, *(-size for size in _GAINS))
 _BLUR = 0.3
 _AT_FIRST = (0.35, 0.06, 0.08, 0.08, 0.07, 0.05, 0.04, 0.03, 0.02, 0.02, 0.03, 0.03, 0.03, 0.03, 0.03, 0.03, 0.02)
 _WORTH_EXPERIMENTS = 8
 """What is assumed at first weighs as much as so many experiments."""
-REMEMBERED = 100
 _ROUNDS = 12
 
 
@@ -24,18 +23,19 @@ _ROUNDS = 12
 class Prior:
     """The share of changes that have each of a few sizes, of which the first is none at all."""
 
-    noise: float
+    unit: float
+    """Of those sizes: about the standard deviation of one pair."""
     shares: Sequence[float] = _AT_FIRST
 
     @classmethod
-    def learned(cls, estimates: Sequence[MeanGain], noise: float) -> "Prior":
+    def learned(cls, estimates: Sequence[MeanGain], unit: float) -> "Prior":
         """By expectation maximisation."""
-        prior = cls(noise)
-        likelihoods = [prior._likelihoods(each) for each in estimates[-REMEMBERED:]]
+        prior = cls(unit)
+        likelihoods = [prior._likelihoods(each) for each in estimates]
         for _ in range(_ROUNDS if likelihoods else 0):
             counts = map(sum, zip(*map(prior._posterior, likelihoods), strict=True))
             totals = [count + _WORTH_EXPERIMENTS * share for count, share in zip(counts, _AT_FIRST, strict=True)]
-            prior = cls(noise, _normalised(totals))
+            prior = cls(unit, _normalised(totals))
         return prior
 
     def chance(self, estimate: MeanGain) -> float:
@@ -43,7 +43,7 @@ class Prior:
         return sum(self._posterior(self._likelihoods(estimate))[1 : 1 + len(_GAINS)])
 
     def _likelihoods(self, estimate: MeanGain) -> list[float]:
-        unit = max(self.noise or estimate.error * math.sqrt(estimate.pairs), abs(estimate.gain) / _GAINS[-1]) or 1
+        unit = max(self.unit or estimate.error * math.sqrt(estimate.pairs), abs(estimate.gain) / _GAINS[-1]) or 1
         gain, error = estimate.gain / unit, max(estimate.error / unit, 1e-3)
         widths = [math.hypot(error, _BLUR * size) for size in _SIZES]
         return [_density((gain - size) / width) / width for size, width in zip(_SIZES, widths, strict=True)]

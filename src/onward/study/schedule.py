@@ -48,6 +48,7 @@ class Schedule:
             self._start(proposal)
 
     def submit(self, draft: Experiment, pairs: int) -> None:
+        draft = draft if draft.reason else replace(draft, gains=self._earlier_gains(draft))
         proposal = Proposal(self._state.proposed + 1, draft, self._state.incumbent, self._next_test(), pairs=pairs)
         if draft.reason:
             self._settle(proposal, draft)
@@ -81,6 +82,13 @@ class Schedule:
         for experiment in experiments:
             self._pool.ledger.revise(experiment)
             self._state.revise(experiment)
+
+    def _earlier_gains(self, draft: Experiment) -> tuple[float, ...]:
+        """Earlier pairs of the same two trees count toward a proof, if they had their share of the error rate."""
+        earlier = self._state.by_tree.get(draft.tree or "")
+        if not earlier or earlier.source == "branch" or not earlier.parent == draft.parent == self._state.leader:
+            return ()
+        return earlier.gains if earlier.tested or self._plan.provisional else ()
 
     def _next_test(self) -> int:
         """Any proposal under way may yet lose its test, so a new one takes the level that it would have then."""

@@ -158,7 +158,8 @@ class StudyState:
         scores = [(each.value or 0) * self.sign for each in theirs]
         evidence = replace(evidence, noisy=evidence.noisy or varies(ours) or varies([*evidence.scores, *scores]))
         earlier = self.by_tree.get(experiment.tree or "")
-        evidence = evidence.with_gains(experiment.gains[len(earlier.gains) if earlier else 0 :])
+        known = len(earlier.gains) if earlier and experiment.gains[:1] == earlier.gains[:1] else 0
+        evidence = evidence.with_gains(experiment.gains[known:])
         if experiment.verdict == "kept":
             return evidence.after_keep((experiment.value or 0) * self.sign, ours[:1], tested)
         comparable = [score for each, score in zip(theirs, scores, strict=True) if each.seed == self.first_seed]

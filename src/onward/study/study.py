@@ -271,10 +271,12 @@ class Study:
         if plan.most_experiments is not None and state.counted >= plan.most_experiments:
             return f"the limit of {count(plan.most_experiments, 'experiment')} is reached"
         noisy, edits = state.evidence.noisy, sum(bool(each.targets) for each in state.kept)
-        reserve = 0 if paid else budget.call_seconds + plan.ablation_seconds(edits, noisy)
-        if not paid and settings.experiments is None:  # Else the patience has left room for it.
-            reserve += plan.last_round_seconds(state, plan.patience(budget, state))
-        evaluations = 1 if paid else max(plan.keep_evaluations(state.evidence), plan.pool_evaluations(state) + 5)
+        reserve = 0 if paid else budget.call_seconds
+        if not paid and settings.experiments is None:  # Else the patience leaves what room there is.
+            reserve += plan.ablation_seconds(edits, noisy) + plan.last_round_seconds(
+                state, plan.patience(budget, state)
+            )
+        evaluations = 1 if paid else plan.idea_evaluations(state)
         limit = plan.short_of(budget, noisy, evaluations, reserve, len(state.pending))
         return limit and f"{limit} leaves no room for another experiment"
 
@@ -309,7 +311,8 @@ class Study:
         return Report.of(journal, journal.find(self.run))
 
     def _try_pooled(self, candidate: Candidate) -> Experiment | None:
-        if self.plan.short_of(self.context.budget, True, self.plan.keep_evaluations(self.state.evidence)):
+        plan = self.plan
+        if plan.short_of(self.context.budget, True, plan.keep_evaluations(self.state.evidence), -plan.spare_seconds()):
             return None
         return self.verdict(self.submit(candidate).key)
 
