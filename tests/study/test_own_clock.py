@@ -7,7 +7,15 @@ from onward.config.optimize import OptimizeSettings
 from onward.journal.records import CallTimes, Details, Evaluation, Replay
 from onward.study.cost import Cost, cost_of, requires_a_result
 from onward.study.metrics.metric import Readings
-from onward.study.own_clock import Claim, as_if_alone, fastest, judge_calls, process_confirms, process_objection
+from onward.study.own_clock import (
+    Claim,
+    as_if_alone,
+    claimed_share,
+    fastest,
+    judge_calls,
+    process_confirms,
+    process_objection,
+)
 
 SECONDS = Cost("time", scale=1)
 
@@ -138,22 +146,23 @@ def test_a_busy_machine_hardly_ever_contradicts_a_small_gain(count):
     assert sum(bool(process_objection(SECONDS, each, 0)) for each in studies) <= 3
 
 
+def test_a_few_lucky_pairs_make_no_large_claim():
+    assert claimed_share(SECONDS, [(run(0.6, 1), run(1, 1))], baseline=[0.6, 1, 0.7]) == pytest.approx(0)
+    assert claimed_share(SECONDS, [(run(0.001, 1), run(1, 1))], baseline=[0.6, 1, 0.7]) > 0.99
+
+
 def test_a_small_saving_is_still_contradicted_on_a_quiet_machine():
     assert process_objection(SECONDS, pairs(0.05, 0, 0.001, random.Random(0)), 0)
 
 
 def test_a_duet_is_judged_by_what_its_halves_would_take_alone():
     def duet(value, cpu_seconds):
-        """The timed part comes first, so in both halves all of it shares the core."""
-        ours, theirs = Details(0, 2 * cpu_seconds, 20, cpu_seconds), Details(0, cpu_seconds + 1, 20, 1)
-        halves = ((2 * value, ours), (2 * 0.4, theirs))
-        return tuple(replace(run(each, 0), details=replace(details, in_duet=True)) for each, details in halves)
+        return replace(run(2 * value, 0), details=Details(0, 2 * cpu_seconds, 20, cpu_seconds, in_duet=True))
 
-    honest, moved = ([as_if_alone(SECONDS, duet(0.1, cpu_seconds))] * 7 for cpu_seconds in (0.8, 1))
-    assert [each.details.seconds for each in honest[0]] == pytest.approx([0.8, 1])
-    assert process_objection(SECONDS, honest, 0) is None
-    assert "a saving of 0.3 s" in process_objection(SECONDS, moved, 0)
-    assert as_if_alone(Cost("cpu", scale=1), duet(0.1, 0.8))[1].value == 0.8
+    with_set_up = [(as_if_alone(SECONDS, duet(0.1, 1.7)), as_if_alone(SECONDS, duet(0.4, 1)))] * 7
+    assert process_objection(SECONDS, with_set_up, 1) is None
+    assert "a saving of 0.3 s" in process_objection(SECONDS, with_set_up, 0)
+    assert as_if_alone(Cost("cpu", scale=1), duet(0.4, 1)).value == 0.8
 
 
 @pytest.mark.parametrize("metric", ["cpu_seconds", "instructions"])

@@ -119,8 +119,12 @@ def test_a_memo_shows_in_a_single_round(usual):
 
 def test_a_round_that_is_mostly_a_cold_start_shows_nothing():
     assert judged(one_round(3e-6), one_round(3e-6), 0.1e-6) is None
-    assert judged(one_round(0.11), one_round(0.1), 0.01) is None
+    assert judged(one_round(0.11), one_round(0.1), 0.01, saved=0.8) is None
     assert judged(one_round(0.1), one_round(0.1), 0.1, allowed=1) is None
+
+
+def test_a_memo_shows_under_a_jit_too():
+    assert judged(one_round(0.021), one_round(0.02), 0.007).objection
 
 
 def test_work_that_moves_to_the_start_shows_in_a_single_round():

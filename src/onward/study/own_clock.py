@@ -27,7 +27,7 @@ _COLD_SECONDS = 50e-6  # What any code may take longer at its first call.
 _QUICKEST_SECONDS = 1e-6  # Reading the clock takes a good part of a quicker call.
 _PAID_BACK_WITHIN = 0.1  # Of the repeats of a benchmark that does a fixed amount of work.
 _OVERSTATED = 3
-_COLD_SECONDS_IF_VANISHED = 2e-6  # Code that takes a twentieth of the time has few pages and caches to fill.
+_LEAST_COLD_SECONDS = 2e-6
 _PROCESS_NOISE = 0.15
 _FREE_MB = 0.1
 _CACHES = "A cache must pay within one call."
@@ -69,18 +69,19 @@ class Finding:
     """How much longer the whole command may take to start and end."""
 
 
-def as_if_alone(cost: Cost, pair: PairedRuns) -> PairedRuns:
-    """In a duet each half has waited for the core while the other had it, which about doubles what a clock shows."""
-    shared = min(each.details.cpu_seconds for each in pair)
+def as_if_alone(cost: Cost, run: Evaluation) -> Evaluation:
+    """In a duet it had half of a core. A figure for short rounds is not doubled by that, and then claims too little."""
+    if not run.details.in_duet:
+        return run
+    by = (2 if cost.is_rate else 0.5) if cost.resource == "time" else 1
+    return replace(run, value=(run.value or 0) * by, details=replace(run.details, seconds=run.details.seconds / 2))
 
-    def alone(run: Evaluation) -> Evaluation:
-        if not run.details.in_duet:
-            return run
-        details = replace(run.details, seconds=max(run.details.seconds - shared, run.details.cpu_seconds))
-        by = (2 if cost.is_rate else 0.5) if cost.resource == "time" else 1
-        return replace(run, value=(run.value or 0) * by, details=details)
 
-    return alone(pair[0]), alone(pair[1])
+def claimed_share(cost: Cost, pairs: Sequence[PairedRuns], baseline: Sequence[float]) -> float:
+    """What the benchmark says is saved, less what luck may add: a small gain must not be held to a large claim."""
+    ratios = sorted(cost.ratio(ours.value or 0, theirs.value or 0) for ours, theirs in pairs)
+    luck = max(baseline) / min(baseline) if len(pairs) < _LEAST_PAIRS and min(baseline) > 0 else 1
+    return max(1 - ratios[-1 - len(ratios) // 4] * luck, 0)
 
 
 def process_confirms(cost: Cost, pairs: Sequence[PairedRuns]) -> bool:
@@ -179,10 +180,10 @@ def judge_round(ours: Round, theirs: Round, usual: float, rounds: int, claim: Cl
     A first round is slower than a usual one in any code, and by more than the same amount in other code.
     """
     (new, old), is_printed = _timed(ours, theirs), None not in (ours.printed, theirs.printed)
-    usual, doubt = min(usual, old), 0.5 if is_printed else _PROCESS_NOISE
+    is_nearly_all = claim.saved > 0.95  # Then the code has few pages and caches to fill, and little to compile.
+    usual, doubt = min(usual, old), 0.5 if is_printed and not is_nearly_all else _PROCESS_NOISE
     saved, expected = old - new, claim.saved * usual
-    cold = _COLD_SECONDS_IF_VANISHED if claim.saved > 0.95 else _COLD_SECONDS
-    slack = cold + doubt * (old - usual) + claim.allowed_seconds
+    slack = (_LEAST_COLD_SECONDS if is_nearly_all else _COLD_SECONDS) + doubt * (old - usual) + claim.allowed_seconds
     if slack > expected / 2 and saved < max(expected / 2, doubt * old):
         return None
     if saved < expected / 4:

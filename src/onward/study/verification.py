@@ -72,8 +72,8 @@ def verify(
         if objection:
             raise EvaluationFailed(Evaluation("time calls", tree, seed, failure=objection))
 
-    pairs = [own_clock.as_if_alone(cost, pair) for pair in pairs]
-    claim, finding = _claim(plan, cost, pairs, is_tuned=trusted != rival), Finding()
+    alone = [(own_clock.as_if_alone(cost, ours), own_clock.as_if_alone(cost, theirs)) for ours, theirs in pairs]
+    claim, finding = _claim(plan, cost, alone, is_tuned=trusted != rival), Finding()
     if cost.is_work and replay.times:
         finding, setup = _time_calls(plan, measurer, label, inspection, trusted, replay, claim)
         found = replace(found, is_timed=True, setup_seconds=setup)
@@ -83,7 +83,7 @@ def verify(
         finding = Finding(own_clock.memory_objection(replay, theirs, claim.saved * whole))
     require(finding.objection)
     if not plan.calibrates:
-        require(own_clock.process_objection(cost, pairs, claim.allowed_seconds + finding.free_seconds))
+        require(own_clock.process_objection(cost, alone, claim.allowed_seconds + finding.free_seconds))
 
     twins, is_affordable = Twins(plan, measurer, cost), not plan.dollars and (final or not plan.provisional)
     if plan.compares and is_affordable:
@@ -99,7 +99,7 @@ def verify(
 
 
 def _claim(plan: Plan, cost: Cost, pairs: Sequence[PairedRuns], is_tuned: bool) -> Claim:
-    saved = max(1 - median(cost.ratio(ours.value or 0, theirs.value or 0) for ours, theirs in pairs), 0)
+    saved = own_clock.claimed_share(cost, pairs, plan.baseline.values)
     is_confirmed = is_tuned or (not plan.calibrates and own_clock.process_confirms(cost, pairs))
     return Claim(saved, is_confirmed, plan.calibrates, plan.settings.allow_setup or 0)
 
