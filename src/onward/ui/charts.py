@@ -123,8 +123,11 @@ class Chart:
         left, width = self.x(x), _LETTER * len(text)
         fits = left + 8 + width < self.RIGHT
         start = left + 8 if fits else left - 8 - width
-        for offset in (-10, 20) if upward else (20, -10):
-            top = self.y(y) + offset
+
+        def hides(top: float) -> int:
+            return sum(start <= each.x <= start + width and top - _LINE < each.y < top + 6 for each in self.dots.values())
+
+        for top in sorted((self.y(y) + offset for offset in ((-10, 20) if upward else (20, -10))), key=hides):
             clashes = (
                 abs(top - at) < _LINE and start < end and begin < start + width for begin, end, at in self._taken
             )

@@ -70,5 +70,5 @@ def test_the_chart_is_on_the_estimates_scale_whatever_the_final_measurement_read
     chart = plots.metric(report)
     heights = [float(point.split(",")[1]) for point in dict(chart.paths)["best"].split("L")]
     assert heights == sorted(heights)
-    assert [(each.kind, each.bar) for each in chart.dots.values()][0] == ("inconclusive", (chart.y(101), chart.y(97)))
+    assert next((each.kind, each.bar) for each in chart.dots.values()) == ("inconclusive", (chart.y(101), chart.y(97)))
     assert str(experiments[1].estimate) == "+5.0% ±2.0"
