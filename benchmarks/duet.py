@@ -60,7 +60,7 @@ HARNESSES = {
         "run": f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {PYTHON} -m pytest -p pytest_benchmark.plugin "
         "--benchmark-max-time 0.3 --benchmark-json out.json",
         "metric_file": "out.json",
-        "metric": "benchmarks[0].stats.mean",
+        "metric": "benchmarks[0].stats.median",
     },
 }
 

@@ -13,10 +13,10 @@ from onward.study.cost import cost_by_throttling, cost_of
 from onward.study.duet import Pairing
 from onward.study.equivalence.protocol import Inspection
 from onward.study.facts import StudyFacts
-from onward.study.keep_rule import varies
 from onward.study.measure import Measurer
 from onward.study.metrics.metric import from_log
 from onward.study.metrics.rereading import reread
+from onward.study.paired import varies
 from onward.study.plan import BASELINE_REPEATS, COSTLY_BASELINE_REPEATS, Baseline, Plan, is_costly, is_warm_up
 from onward.workspace.sandbox import diagnosis
 from onward.workspace.sandbox.process import free_mb

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -23,7 +23,7 @@ from onward.formats.folders import naming_full_disk
 from onward.formats.text import one_line
 from onward.journal.records import Command, Evaluation
 from onward.progress import Progress
-from onward.study import sides
+from onward.study import duet, sides
 from onward.study.commands import quoted_tail
 from onward.study.comparison import FEWEST_PAIRS, Comparison, Pair, PairedTest, Revision, reason_for
 from onward.study.cost import cost_of
@@ -33,19 +33,21 @@ from onward.study.measure import value_of
 from onward.study.metrics.metric import Readings, json_path
 from onward.study.metrics.scoring import Scorer
 from onward.study.opening import open_sandbox, project_folder
+from onward.study.second_opinion import overrules, pairs_before_duets
 from onward.study.workers.timing_lock import TimingLock
 from onward.workspace.git import repository_root
 from onward.workspace.globs import Globs
 from onward.workspace.project import Project
 from onward.workspace.revisions import resolve, store_revisions
 from onward.workspace.sandbox import diagnosis
+from onward.workspace.sandbox.process import Caps, free_mb
 from onward.workspace.sandbox.sandbox import Sandbox
 from onward.workspace.store import PLAIN, File, Store
 from onward.workspace.transaction import recover, scratch
 
 _SETTINGS = {
     *("run", "metric", "minimize", "maximize", "direction", "check", "build", "metric_regex", "metric_file"),
-    *("min_gain", "error_rate", "timeout", "max_time", "self_check", *SandboxSettings.model_fields),
+    *("min_gain", "error_rate", "timeout", "max_time", "self_check", "duet", *SandboxSettings.model_fields),
 }
 _MOST_PAIRS = 1000
 _SLOWDOWN, _LEAST_TIMEOUT = 20, 120
@@ -106,9 +108,8 @@ def compare(
             _require_rebuild(first, second, prepared)
             _require_import(project, prepared, partial(side, "a broken copy", like=first))
 
-        test = PairedTest(chosen.sign, chosen.error_rate, pairs, by_ratio=bool(cost_of(chosen, scorer.baseline)))
-        measured = _measure(first, second, scorer, test, deadline, progress)
-    return _conclude(old, later, prepared, scorer, test, measured)
+        measured = _measure(first, second, scorer, pairs, deadline, progress)
+    return _conclude(old, later, prepared, scorer, measured)
 
 
 class _Side(Evaluator):
@@ -118,20 +119,13 @@ class _Side(Evaluator):
         super().__init__(sandbox, settings, TimingLock("compare", workers=1))
         self.name, self.tree = name, tree
         self.first_run: Evaluation | None = None
+        self.timeout = math.inf
+        """It holds unless the user has set one."""
 
-    def attempt(self, seed: int, command: Command = "run", timeout: float | None = None) -> Evaluation:
-        """`timeout` holds unless the user has set one."""
-        usual = self.settings
-        self.settings = usual.model_copy(update={"timeout": usual.timeout or timeout})
-        try:
-            return self.evaluate(self.tree, seed, command)
-        finally:
-            self.settings = usual
-
-    def measure(self, seed: int, scorer: Scorer, command: Command = "run", timeout: float | None = None) -> Evaluation:
+    def measure(self, seed: int, scorer: Scorer, command: Command = "run") -> Evaluation:
         """A failure counts only if it recurs on the same seed."""
         for _ in range(2):
-            evaluation = scorer.scored(self.attempt(seed, command, timeout), is_original=False)
+            evaluation = scorer.scored(self.evaluate(self.tree, seed, command), is_original=False)
             if not evaluation.failure:
                 return evaluation
         hint = "Correct --metric, or what the command prints." if evaluation.details.metric_missing else ""
@@ -139,6 +133,9 @@ class _Side(Evaluator):
         raise _SideFailed(
             "\n".join([f"On {self.name}, {evaluation.failure}. {hint}".rstrip(), *quoted_tail(evaluation.log)])
         )
+
+    def _caps(self, name: str) -> Caps:
+        return self.sandbox.widest_caps(self.settings.timeout or (math.inf if name == "check" else self.timeout))
 
     def _build(self, tree: str) -> Build:
         """From its own sources. On top of the working tree's build, it would keep the products of deleted files."""
@@ -187,7 +184,9 @@ def _warm_up(base: _Side, new: _Side, prepared: sides.Sides, progress: Progress)
             raise UsageError(str(failure)) from None
         scorer = Scorer(settings, Readings.of(base.first_run), baseline=[base.first_run])
         progress.doing(f"Warming up {new.name}")
-        new.first_run = new.measure(seed, scorer, timeout=_timeout_after(base.first_run))
+        new.timeout = _timeout_after(base.first_run)
+        new.first_run = new.measure(seed, scorer)
+        base.timeout = new.timeout = max(new.timeout, _timeout_after(new.first_run))
         if settings.check:
             progress.doing(f"Checking {new.name}")
             new.measure(seed, scorer, "check")
@@ -221,49 +220,90 @@ def _require_import(project: Project, prepared: sides.Sides, side_of: Callable[[
     if not (modules := prepared.imported):
         return
     broken = project.with_files(prepared.new, dict.fromkeys(modules, File(PLAIN, b"raise SystemExit(1)\n")))
-    if not side_of(broken).attempt(0).failure:
+    if not side_of(broken).evaluate(broken, 0, "run").failure:
         raise UsageError(
             f"--run works even with {modules[0]} broken, so it imports another copy than this repository's. "
             "Install the project with `pip install -e .`, or pass --no-self-check."
         )
 
 
-def _measure(
-    base: _Side, new: _Side, scorer: Scorer, test: PairedTest, deadline: float, progress: Progress
-) -> list[Pair]:
-    pairs, coin = list[Pair](), random.SystemRandom()
-    timeout = max(_timeout_after(each.first_run) for each in (base, new) if each.first_run)
-    while True:
-        progress.doing(f"Measuring pair {len(pairs) + 1} of at most {test.most_pairs}")
-        started, seed = time.monotonic(), coin.getrandbits(31)
-        runs = {each: each.measure(seed, scorer, timeout=timeout) for each in coin.sample([base, new], 2)}
-        if scorer.repairs(runs[base], runs[new]):
+@dataclass(frozen=True)
+class _Measured:
+    test: PairedTest
+    pairs: list[Pair]
+    duets: list[Pair] = field(default_factory=list)
+    """If they decide in place of the pairs in turn. The base's value in each is its median in turn."""
+
+
+def _measure(base: _Side, new: _Side, scorer: Scorer, most: int, deadline: float, progress: Progress) -> _Measured:
+    settings, coin, pairs, duets = scorer.settings, random.SystemRandom(), list[Pair](), list[Pair]()
+    runs = {each: [each.first_run] for each in (base, new) if each.first_run}
+    cost = cost_of(settings, [*runs[base], *runs[new]])
+    is_timed = bool(settings.duet and cost and cost.is_time and not runs[base][0].cost_usd)
+    test = PairedTest(settings.sign, settings.error_rate / (1 + is_timed), most, by_ratio=bool(cost))
+
+    def values(before: Evaluation, after: Evaluation) -> Pair:
+        if scorer.repairs(before, after):
             raise _SideFailed(f"On {new.name}, --run gave 0 with an error.")
-        is_tie = scorer.doubt(runs[new], runs[base]) or scorer.doubt(runs[base], runs[new])
-        pairs.append((value_of(runs[base]), value_of(runs[base if is_tie else new])))
-        if test.is_settled(pairs, _min_gain(scorer.settings, pairs)) or 2 * time.monotonic() - started > deadline:
-            return pairs
+        is_tie = scorer.doubt(after, before) or scorer.doubt(before, after)
+        return value_of(before), value_of(before if is_tie else after)
+
+    def in_turn(seed: int) -> Pair:
+        for each in coin.sample([base, new], 2):
+            runs[each].append(each.measure(seed, scorer))
+        return values(runs[base][-1], runs[new][-1])
+
+    def together(seed: int) -> Pair | None:
+        first, second = coin.sample([base, new], 2)
+        halves = [scorer.scored(each, is_original=False) for each in first.duet(first.tree, second.tree, seed, second)]
+        if not duet.is_sound(halves):
+            return None
+        before, after = values(*halves[:: 1 if first is base else -1])
+        level = median(before for before, _ in pairs)
+        return level, level * after / before
+
+    def go_on(series: list[Pair], measure: Callable[[int], Pair | None], name: str, until: int) -> bool:
+        """Returns whether it has come so far undecided, and with time left."""
+        while len(series) < until:
+            progress.doing(f"Measuring {name} {len(series) + 1} of at most {most}")
+            started = time.monotonic()
+            if (pair := measure(coin.getrandbits(31))) is None:
+                break
+            series.append(pair)
+            min_gain = _min_gain(settings, series)
+            is_decided = test.is_settled(series, min_gain) and test.verdict(series, min_gain) != "inconclusive"
+            if is_decided or 2 * time.monotonic() - started > deadline:
+                return False
+        return True
+
+    if go_on(pairs, in_turn, "pair", pairs_before_duets(test)):
+        pairing = duet.by_inspection(settings, runs[base][1:], free_mb())
+        if is_timed and pairing.allows([duet.typical(each[1:]) for each in runs.values()]):
+            go_on(duets, together, "duet", most)
+        if duets and overrules(test.bounds(duets), test.bounds(pairs)):
+            return _Measured(test, pairs, duets)
+        if time.monotonic() < deadline:
+            go_on(pairs, in_turn, "pair", most)
+    return _Measured(test, pairs)
 
 
 def _min_gain(settings: OptimizeSettings, pairs: Collection[Pair]) -> float:
     return settings.min_gain_at(median(base for base, _ in pairs))
 
 
-def _conclude(
-    base: Revision, new: Revision, prepared: sides.Sides, scorer: Scorer, test: PairedTest, pairs: list[Pair]
-) -> Comparison:
-    settings, min_gain = scorer.settings, _min_gain(scorer.settings, pairs)
-    verdict = test.verdict(pairs, min_gain)
-    gain = change = None
+def _change(test: PairedTest, pairs: list[Pair]) -> dict[str, float] | None:
+    if not (bounds := test.bounds(pairs)) or not (level := abs(median(before for before, _ in pairs))):
+        return None
+    percent, *ends = (100 * each * test.sign / level + 0.0 for each in bounds)
+    return {"percent": percent, "low": min(ends), "high": max(ends)}
+
+
+def _conclude(base: Revision, new: Revision, prepared: sides.Sides, scorer: Scorer, measured: _Measured) -> Comparison:
+    settings, test, pairs = scorer.settings, measured.test, measured.duets or measured.pairs
+    verdict, gain = test.verdict(pairs, min_gain := _min_gain(settings, pairs)), None
     if bounds := test.bounds(pairs):
-        gain = {
-            "low": bounds.low,
-            "high": bounds.high,
-            "confidence": 1.0 if test.is_exact(pairs) else 1 - test.error_rate,
-        }
-        if level := abs(median(before for before, _ in pairs)):
-            percent, *ends = (100 * each * test.sign / level + 0.0 for each in bounds)
-            change = {"percent": percent, "low": min(ends), "high": max(ends)}
+        confidence = 1.0 if test.is_exact(measured.pairs) else 1 - settings.error_rate
+        gain = {"low": bounds.low, "high": bounds.high, "confidence": confidence}
     assert scorer.first
     is_printed = scorer.first.form(settings.metric) != "measured"
     result = Comparison(
@@ -277,8 +317,10 @@ def _conclude(
         baseline=median(before for before, _ in pairs),
         best=median(after for _, after in pairs),
         gain=gain,
-        change=change,
-        pairs=len(pairs),
+        change=_change(test, pairs),
+        pairs=len(measured.pairs),
+        duets=len(measured.duets),
+        in_turn=_change(test, measured.pairs) if measured.duets else None,
         benchmark=prepared.benchmark,
     )
     if not prepared.changed:  # Then any difference is noise, however it looks.

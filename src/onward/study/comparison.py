@@ -118,6 +118,10 @@ class Comparison:
     change: dict[str, float] | None
     """How the metric moved, as `percent`, with `low` and `high`. `None` without an interval, or from a base of 0."""
     pairs: int
+    duets: int = 0
+    """If the `pairs`, which ran in turn, left the result open, and these have given the figures above."""
+    in_turn: dict[str, float] | None = None
+    """Then the `change` that those pairs gave."""
     benchmark: dict[str, list[str]]
     """The benchmark files in which the sides differed, by where both got them from."""
 
@@ -129,6 +133,7 @@ class Comparison:
             f"{self.verdict.capitalize()}: {self.metric} {self._change()}. {self.reason}",
             f"  base  {figure(self.baseline)} {self.unit}".rstrip() + f"  {self.base}",
             f"  new   {figure(self.best)} {self.unit}".rstrip() + f"  {self.new}",
+            *self._of_duets(),
         ]
         for source, paths in self.benchmark.items():
             lines.append(
@@ -148,13 +153,23 @@ class Comparison:
             "",
             "| Base | New | Change | Pairs |",
             "|---:|---:|---|---:|",
-            f"| {figure(self.baseline)} | {figure(self.best)} | {self._change()} | {self.pairs} |",
+            f"| {figure(self.baseline)} | {figure(self.best)} | {self._change()} | {self.duets or self.pairs} |",
             "",
-            self.reason,
+            " ".join([self.reason, *self._of_duets()]),
         ]
         for source, paths in self.benchmark.items():
             lines += ["", f"Both used these benchmark files from {source}: {_listed([*map(_code, paths)])}."]
         return "\n".join(lines)
+
+    def _of_duets(self) -> list[str]:
+        if not self.in_turn:
+            return []
+        middle, low, high = (_percent(self.in_turn[key]) for key in ("percent", "low", "high"))
+        return [
+            f"The change comes from {count(self.duets, 'duet')}, with both sides on one core. The base's value "
+            f"comes from {count(self.pairs, 'pair')} run in turn, which were too noisy to decide: "
+            f"{middle} ({low} to {high})."
+        ]
 
     def _change(self) -> str:
         if self.gain is None:

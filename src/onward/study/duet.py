@@ -34,9 +34,13 @@ class Pairing:
 
     def allows(self, solo_runs: Sequence[Evaluation]) -> bool:
         """In a duet, code with more threads than its rival would lose their use, and code that waits would gain."""
-        low, high = self.demand
-        is_alike = bool(solo_runs) and low - _DEMAND_SLACK <= _demand(solo_runs) <= high + _DEMAND_SLACK
-        return self.duet and is_alike and not any(each.details.claims for each in solo_runs)
+        if not self.duet or not solo_runs or any(each.details.claims for each in solo_runs):
+            return False
+        demands, (low, high) = [each.details.demand or 0 for each in solo_runs], self.demand
+        least, most = min(demands), max(demands)
+        are_usual = low - _DEMAND_SLACK <= least and most <= high + _DEMAND_SLACK
+        are_alike = len(demands) > 1 and most - least <= high - low + _DEMAND_SLACK  # As after a keep that moved it.
+        return are_usual or (are_alike and least >= _LEAST_DEMAND and most <= _MOST_DEMAND)
 
     def describe(self) -> list[str]:
         """A line for the user, unless there was nothing to choose."""
@@ -46,7 +50,7 @@ class Pairing:
 
 def by_inspection(settings: OptimizeSettings, solo_runs: Sequence[Evaluation], free_mb: float) -> Pairing:
     """Whether duets would be valid for a timed command, as far as its ordinary runs tell."""
-    details, demand = [each.details for each in solo_runs], _demand(solo_runs)
+    details, demand = [each.details for each in solo_runs], typical(solo_runs).details.demand or 0
     claims = "a GPU" if settings.gpus else max(each.claims for each in details)
     obstacles = {
         "you passed --no-duet": not settings.duet,
@@ -92,5 +96,6 @@ def is_sound(duet: Sequence[Evaluation]) -> bool:
     return bool(duet) and all((each.value or 0) > 0 and not each.details.claims for each in duet)
 
 
-def _demand(runs: Sequence[Evaluation]) -> float:
-    return median(each.details.demand or 0 for each in runs)
+def typical(solo_runs: Sequence[Evaluation]) -> Evaluation:
+    """The one with the median demand."""
+    return sorted(solo_runs, key=lambda each: each.details.demand or 0)[len(solo_runs) // 2]

@@ -103,13 +103,11 @@ class Evaluator:
         if not hasattr(os, "sched_setaffinity"):
             return []
         with self._lock.hold():
-            builder = partner
-            if partner is None:
-                partner = self._partner
-                partner.baseline_profile = self.baseline_profile
-                # Where each sandbox has a path of its own, a build may hold that path, and so lead to the other half.
-                builder = partner if self.settings.build and not self.sandbox.isolation.mounts else self
-            builds = self._build(first), (builder or self)._build(second)
+            # Where each sandbox has a path of its own, a build may hold that path, and so lead to the other half.
+            shares_builds = partner is None and (self.sandbox.isolation.mounts or not self.settings.build)
+            partner = partner or self._partner
+            partner.baseline_profile = self.baseline_profile
+            builds = self._build(first), (self if shares_builds else partner)._build(second)
         if any(each.execution and each.execution.failure for each in builds):
             return []
 

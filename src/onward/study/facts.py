@@ -1,6 +1,7 @@
 """What the journal knows of a study beside its experiments and evaluations."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from typing_extensions import TypedDict
 
@@ -11,6 +12,8 @@ POOL = "pool"
 """The `source` of the experiments that try inconclusive changes again, or together."""
 PART_KEY = "closing/part/"
 """Begins the key of an experiment that the final measurement has put together from the changes that passed."""
+DecidedBy = Literal["", "duets", "cases"]
+"""What has decided on a gain, where ordinary pairs could not."""
 
 
 class Gain(TypedDict):
@@ -48,6 +51,10 @@ class Checks:
     """Of the patch in the whole study, if they were searched for rare bad ones."""
     of_mean: bool = False
     """Whether the figures are means, because it has bad runs that medians would hide."""
+    decided_by: DecidedBy = ""
+    duets: int = 0
+    in_turn: dict[str, float] | None = None
+    """With `decided_by`, the gain that the ordinary `pairs` gave: `percent`, `low` and `high`, of the baseline."""
     check: bool = False
     tests_passed: int | None = None
     output_lines: int = 0

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from onward.formats.figures import count, figure
 from onward.journal.records import Command, Evaluation, OutputComparison, Replay
-from onward.study import moves
+from onward.study import duet, moves
 from onward.study.baseline import holdout_result
+from onward.study.cases import CaseMatcher
 from onward.study.comparison import FEWEST_PAIRS, PairedTest
 from onward.study.equivalence.protocol import Inspection
 from onward.study.facts import Checks, Closing, Gain, Holdout
@@ -23,12 +24,12 @@ from onward.study.final_rule import (
     frugal_gain,
     holdout_verdict,
     mean_gain,
-    usual_gain,
 )
 from onward.study.keep_rule import Pair, pairs_to_confirm
 from onward.study.measure import EvaluationFailed, Measurer, value_of
 from onward.study.paired import varies
 from onward.study.plan import Plan
+from onward.study.second_opinion import Decision, decide
 from onward.study.state import StudyState
 from onward.study.tuning.values import point_of, with_point
 from onward.study.verification import Verification, verify
@@ -77,6 +78,10 @@ class FinalMeasurement:
             checks, best = replace(checks, printed_best=best), baseline * ratio**-self.state.sign
             gain = {"low": abs(best - baseline), "high": abs(best - baseline), "confidence": 0.0}
         outputs, replay = verified.outputs or OutputComparison(), verified.replay or Replay()
+        if (decision := self._decision).ordinary and not (estimate.of_mean or ratio):
+            shares = (100 * each / abs(baseline) for each in decision.ordinary)
+            in_turn = dict(zip(("percent", "low", "high"), shares, strict=True)) if baseline else None
+            checks = replace(checks, decided_by=decision.by, duets=decision.duets, in_turn=in_turn)
         checks = replace(
             checks,
             pairs=len(estimate.pairs),
@@ -140,14 +145,17 @@ class FinalMeasurement:
         return self.measurer.require(self.measurer.check(self._name("check"), None, self.tree, 2))
 
     def verification(self) -> Verification:
-        name, halves = self._name("verification"), self._halves(self._usual_gain)
+        name, halves = self._name("verification"), self._deciding_halves()
         return verify(self.plan, self.measurer, name, self.tree, self.state.original, halves, final=True)
 
     def mean_gain(self) -> GainEstimate:
         if not self._may_have_a_tail():
             return self._usual_gain
         is_rate = bool(self.plan.cost and self.plan.cost.is_rate)
-        estimate = mean_gain(self._usual_gain, self, self._effort, self._error_rate, is_rate)
+        effort = self._effort
+        if self._decision.duets:  # On a machine that is so busy, more pairs in turn would tell little.
+            effort = replace(effort, most_pairs=2 * FEWEST_PAIRS)
+        estimate = mean_gain(self._usual_gain, self, effort, self._error_rate, is_rate)
         self._require_reliability()
         return estimate
 
@@ -180,6 +188,20 @@ class FinalMeasurement:
             self._runs.setdefault(run.seed, value_of(run))
         return ours * self.state.sign, theirs * self.state.sign
 
+    def _duet(self, number: int) -> Pair | None:
+        """`None` also if the two cannot share a core."""
+        name, trees = self._name(f"duet {number}"), (self.tree, self.state.original)
+        if not (self._may_share_a_core and (self.measurer.has_begun(name) or self._has_room(2))):
+            return None
+        self._doing("Measuring", f", duet {number}")
+        ours, theirs = self.measurer.pair(name, None, *trees, _TRIES, duet=True)
+        is_duet = self.measurer.halves_of(name)[0].details.in_duet
+        return (ours * self.state.sign, theirs * self.state.sign) if is_duet else None
+
+    def _matched(self, matcher: CaseMatcher, number: int) -> Pair:
+        ours, theirs = matcher.match(*self.measurer.halves_of(self._name(f"pair {number}")))
+        return ours * self.state.sign, theirs * self.state.sign
+
     def scores(self) -> list[float]:
         return [value * self.state.sign for value in self._runs.values()]
 
@@ -206,22 +228,29 @@ class FinalMeasurement:
         )
         return None if ours is None or theirs is None else (ours * self.state.sign, theirs * self.state.sign)
 
-    @cached_property
+    @property
     def _usual_gain(self) -> GainEstimate:
-        plan = self.plan
-        min_gain = plan.settings.min_gain_at(median(plan.baseline.values))
-        if plan.baseline.is_broken:
+        return self._decision.estimate
+
+    @cached_property
+    def _decision(self) -> Decision:
+        plan, baseline = self.plan, self.plan.baseline
+        min_gain = plan.settings.min_gain_at(median(baseline.values))
+        if baseline.is_broken:
             pairs = [pair for number in (1, 2) if (pair := self.pair(number))]
             if all(ours < theirs == 0 for ours, theirs in pairs):  # It works, where the original gives 0 for an error.
-                return GainEstimate.of_median(pairs, min(pairs)[0], max(pairs)[0], 1.0)
+                return Decision(GainEstimate.of_median(pairs, min(pairs)[0], max(pairs)[0], 1.0))
         if plan.provisional:
-            return frugal_gain(self.pair, plan.settings.error_rate, min_gain, self._is_exact)
-        return usual_gain(
-            self.pair,
-            PairedTest(1, self._error_rate, self._effort.most_pairs, self.state.evidence.scale.is_ratio),
-            min_gain,
-            self._is_exact,
-        )
+            return Decision(frugal_gain(self.pair, plan.settings.error_rate, min_gain, self._is_exact))
+        test = PairedTest(1, self._error_rate, self._effort.most_pairs, self.state.evidence.scale.is_ratio)
+        duets = self._duet if baseline.duet else None
+        matched = partial(self._matched, CaseMatcher(baseline.runs)) if baseline.runs[0].details.cases else None
+        return decide(self.pair, duets, matched, test, min_gain, self._is_exact)
+
+    @cached_property
+    def _may_share_a_core(self) -> bool:
+        runs = ([each for each in self._runs_of(tree) if not each.failure] for tree in (self.tree, self.state.original))
+        return self.plan.baseline.allows_duet(*map(duet.typical, runs))
 
     @cached_property
     def _runs(self) -> dict[int, float]:
@@ -257,8 +286,11 @@ class FinalMeasurement:
         raise Regression(f"{how_often}, {EvaluationFailed(failures[0])}")
 
     def _runs_of(self, tree: str) -> list[Evaluation]:
+        """Not those in duets, which had half a core."""
         evaluations = self.measurer.ledger.labelled_evaluations().values()
-        return [each for each in evaluations if each.tree == tree and each.command == "run"]
+        return [
+            each for each in evaluations if each.tree == tree and each.command == "run" and not each.details.in_duet
+        ]
 
     def _failures(self, tree: str) -> list[Evaluation]:
         return [each for each in self._runs_of(tree) if each.failure]
@@ -304,12 +336,16 @@ class FinalMeasurement:
             return stage
         if failed.command != "outputs":
             return partial(FinalMeasurement.on_seed, command=failed.command, seed=failed.seed)
-        latest = self._halves(self._usual_gain)[::-1][: 2 * FEWEST_PAIRS]  # Any of their outputs may have differed.
+        latest = self._deciding_halves()[::-1][: 2 * FEWEST_PAIRS]  # Any of their outputs may have differed.
         tests = (partial(FinalMeasurement.on_seed, command="outputs", seed=ours.seed) for ours, _ in latest)
         return next((test for test in tests if not self.passes(test)), None)
 
     def _halves(self, estimate: GainEstimate) -> list[tuple[Evaluation, Evaluation]]:
         return [self.measurer.halves_of(self._name(f"pair {number + 1}")) for number in range(len(estimate.pairs))]
+
+    def _deciding_halves(self) -> list[tuple[Evaluation, Evaluation]]:
+        duets = [self.measurer.halves_of(self._name(f"duet {number + 1}")) for number in range(self._decision.duets)]
+        return duets or self._halves(self._usual_gain)
 
     def _name(self, what: str) -> str:
         return f"{self.label}/{self.tree[:12]}/{what}"

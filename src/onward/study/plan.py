@@ -77,7 +77,7 @@ class Baseline:
         return self.pairing.noise
 
     def allows_duet(self, *solo_runs: Evaluation) -> bool:
-        """Whether the tree that made these runs may be one half of a duet."""
+        """Whether the trees that made these runs, one each, may be halves of a duet."""
         return self.pairing.allows(solo_runs)
 
     @property

@@ -216,6 +216,8 @@ class Report(Patched):
             yield f"With {in_words(params)}"
         if self.gain:
             yield story.of_gain(self.gain, self.gain_percent, self.checks)
+        if self.checks and self.checks.in_turn:
+            yield story.of_ordinary_pairs(self.checks, self.checks.in_turn)
         if self.checks:
             yield from story.of_checks(self.checks)
         if self.holdout:

@@ -30,7 +30,18 @@ def of_gain(gain: Gain, percent: Mapping[str, float] | None, checks: Checks | No
     pairs = f", in {count(checks.pairs, 'pair')}" if checks else ""
     mean = " These are means, as some of its runs are far worse than the rest." if checks and checks.of_mean else ""
     interval = f"{100 * gain['confidence']:.4g}% interval: {low} to {high}"
+    if checks and checks.decided_by:
+        duets = f", in {count(checks.duets, 'duet')} (both halves on one core)"
+        pairs = duets if checks.duets else f"{pairs} with the flaky cases damped"
     return f"Measured again on a fresh copy{pairs}: {size} ({interval}).{mean}"
+
+
+def of_ordinary_pairs(checks: Checks, gain: Mapping[str, float]) -> str:
+    """What they gave, beside the figure that has decided in their place."""
+    how = "run in turn, as you would run them," if checks.duets else "taken as they are"
+    found = f"a gain of {gain['percent']:.1f}% ({gain['low']:.1f}% to {gain['high']:.1f}%)"
+    headline = "The original's value is theirs, and the new one follows from the gain above."
+    return f"{count(checks.pairs, 'pair')} {how} were too noisy to decide: {found}. {headline}"
 
 
 def of_checks(checks: Checks) -> Iterator[str]:
