@@ -11,8 +11,8 @@ Everything here is in scores, for which higher is better, and in gains on the st
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, lru_cache
+from itertools import count, pairwise
 from statistics import fmean, median
 from typing import Literal, Protocol
 
@@ -222,32 +222,30 @@ class KeepRule:
         trial.qualify()
         return KeepDecision("kept", gains, evidence.estimate(gains))
 
-    def unproven(self, gains: Sequence[float]) -> KeepDecision:
-        verdict: Literal["discarded", "inconclusive"] = "discarded" if self.shows_no_gain(gains) else "inconclusive"
-        return KeepDecision(verdict, gains, self.evidence.estimate(gains))
+    def unproven(self, gains: Sequence[float], negligible: float = 0) -> KeepDecision:
+        """Discarded if even the top of its interval is negligible. A tiny gain that is taking shape is spared."""
+        estimate, negligible = self.evidence.estimate(gains), max(negligible, self.evidence.negligible)
+        high = estimate.interval()[1]
+        is_none = high <= self.min_gain or (high <= negligible and estimate.gain <= estimate.error)
+        wins_rarely_by_much = fmean(gains) > max(self.min_gain, negligible)
+        return KeepDecision("discarded" if is_none and not wins_rarely_by_much else "inconclusive", gains, estimate)
 
-    def shows_no_gain(self, gains: Sequence[float], negligible: float = 0) -> bool:
-        """Whether even the top of the interval is negligible. A tiny gain that is taking shape is spared."""
-        estimate = self.evidence.estimate(gains)
-        high, negligible = estimate.interval()[1], max(negligible, self.evidence.negligible)
-        if fmean(gains) > max(self.min_gain, negligible):  # It may win rarely, and by much.
-            return False
-        return high <= self.min_gain or (high <= negligible and estimate.gain <= estimate.error)
-
-    def pairs_to_prove(self, gains: Sequence[float]) -> float:
+    def _pairs_to_prove(self, gains: Sequence[float], estimate: MeanGain) -> float:
         """How many more pairs like these a proof would take."""
+        if estimate.gain <= self.min_gain:
+            return math.inf
         missing = -math.log(level_of_test(self.error_rate, self.evidence.lost_tests))
-        missing -= log_wealth([gain - self.min_gain for gain in gains])
-        estimate = self.evidence.estimate(gains)
-        if missing <= 0 or estimate.gain <= self.min_gain:
-            return 0 if estimate.gain > self.min_gain else math.inf
+        missing = max(missing - log_wealth([gain - self.min_gain for gain in gains]), 0)
+        if min(gains) > self.min_gain:
+            return missing / math.log(2)
         cautious = max(estimate.gain - estimate.error / 2 - self.min_gain, 0)
         effect = cautious / (estimate.error * math.sqrt(len(gains)) or 1e-12)
-        return missing / (math.log(2) * -math.expm1(-0.6 * effect**2) or 1e-12)
+        return missing / (math.log(2) * -math.expm1(-0.6 * effect**2) or 1e-12)  # About how fast such bets grow.
 
     def _decision(self, gains: Sequence[float], fresh: int, patience: Patience) -> KeepDecision | None:
-        estimate, to_go = self.evidence.estimate(gains), self.pairs_to_prove(gains)
-        if not to_go:
+        decision = self.unproven(gains)
+        estimate = decision.estimate
+        if not (to_go := self._pairs_to_prove(gains, estimate)):
             spent = [self.evidence.scale.spent(gain) for gain in gains]
             bad = disasters(spent)
             if fmean(spent) <= 0 and bad < _HABIT and len(gains) < _PAIRS_FOR_A_TAIL * (1 + (bad > 1)):
@@ -256,12 +254,12 @@ class KeepRule:
             return KeepDecision("discarded" if is_spoiled else "kept", gains, estimate, is_spoiled)
         if fresh < patience.fewest:
             return None
-        if (decision := self.unproven(gains)).verdict == "discarded":
+        if decision.verdict == "discarded":
             return decision
         chance = self.prior.chance(estimate)
-        is_unbeaten = min(gains) >= self.min_gain < max(gains)
-        most = max(patience.most, pairs_to_keep(self.evidence, self.error_rate) + 2 if is_unbeaten else 0)
-        is_in_sight = chance > 0.5 and fresh + to_go <= most
+        quickest = pairs_to_keep(self.evidence, self.error_rate)
+        is_stark = to_go <= quickest and fresh < 2 * quickest  # Later ideas should build on it, whatever that costs.
+        is_in_sight = is_stark or (chance > 0.5 and fresh + to_go <= patience.most)
         is_in_doubt = fresh < patience.usual and (min(chance, 1 - chance) > patience.doubt or not any(gains))
         return None if is_in_sight or is_in_doubt else decision
 
@@ -278,10 +276,7 @@ def level_of_test(error_rate: float, lost_tests: int) -> float:
 
 def pairs_to_keep(evidence: Evidence, error_rate: float) -> int:
     """How many pairs a candidate needs if it wins them all."""
-    if not evidence.noisy:
-        return EXACT_PAIRS
-    needed = -math.log(level_of_test(error_rate, evidence.lost_tests))
-    return next(n for n in range(int(needed / math.log(2)), 200) if log_wealth([1] * n) >= needed)
+    return _straight_wins(level_of_test(error_rate, evidence.lost_tests)) if evidence.noisy else EXACT_PAIRS
 
 
 def smallest_gains(evidence: Evidence, error_rate: float, patience: Patience) -> tuple[float, float]:
@@ -302,6 +297,11 @@ def beats(score: float, other: float, margin: float = 0) -> bool:
 
 def exactly(verdict: Literal["kept", "discarded"], gains: Sequence[float]) -> KeepDecision:
     return KeepDecision(verdict, gains, MeanGain(gains[-1], 0, 0, len(gains)))
+
+
+@lru_cache
+def _straight_wins(level: float) -> int:
+    return next(n for n in count(int(-math.log2(level))) if log_wealth([1] * n) >= -math.log(level))
 
 
 def _deviation(steps: Sequence[float]) -> float:

@@ -63,7 +63,9 @@ class MeanGain:
         n, middle = len(gains), median(gains)
         spread = _MAD_TO_SD * median(abs(gain - middle) for gain in gains)
         borrowed = 0 if noise is None else _BORROWED_PAIRS
-        noise = min(noise or 0, 3 * _deviation(gains) or math.inf) if n > 3 else noise or 0
+        # Unless their spread is far smaller, as when the seed alone made the baseline vary.
+        ceiling = (3 if n > 4 else 10) * _deviation(gains) if n > 2 else 0
+        noise = min(noise or 0, ceiling or math.inf)
 
         def blended(own: float) -> float:
             return math.sqrt(((n - 1) * own**2 + borrowed * noise**2) / max(n - 1 + borrowed, 1))
@@ -71,7 +73,9 @@ class MeanGain:
         reach = _CLIP * blended(spread) if spread and not _is_one_sided(gains, middle, spread) else math.inf
         for _ in range(5):
             pulls = [max(-reach, min(gain - middle, reach)) for gain in gains]
-            middle += fmean(pulls)
+            middle += (step := fmean(pulls))
+            if abs(step) < reach / 100:
+                break
         inside = max(sum(abs(pull) < reach for pull in pulls), n / 2)
         own = _deviation(pulls) * n / inside if n > 1 else 0
         return cls(middle, blended(own) / math.sqrt(n), max(inside - 1, 0) + borrowed, n)

@@ -99,7 +99,7 @@ def ablate(
         if not evidence.noisy:
             return worths, worth <= rule.min_gain
         chance = rule.prior.chance(evidence.estimate(worths if was_proven else [*before, *worths]))
-        if rule.shows_no_gain(worths, idle) or (not was_proven and chance < _DOUBTFUL):
+        if rule.unproven(worths, idle).verdict == "discarded" or (not was_proven and chance < _DOUBTFUL):
             return worths, True
         if chance > (_EVEN if was_proven else _LIKELY):
             break

@@ -79,7 +79,8 @@ class Schedule:
         self._take_revisions(self._pool.run(partial(work, Event())))
 
     def _take_revisions(self, experiments: list[Experiment]) -> None:
-        for experiment in experiments:
+        pooled = {each.number for each in self._state.pooled.values()}  # Another worker may have taken one up.
+        for experiment in (each for each in experiments if each.number in pooled):
             self._pool.ledger.revise(experiment)
             self._state.revise(experiment)
 

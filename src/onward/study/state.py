@@ -126,8 +126,7 @@ class StudyState:
         self.verdicts -= Counter([old.verdict])
         if old.tree and self.by_tree.get(old.tree) is old:
             self.by_tree[old.tree] = experiment
-        if self.pooled.get(_change(old)) is old:
-            self._pool(experiment)
+        self._pool(experiment)
 
     def is_settled(self, earlier: Experiment, wants_more: bool) -> bool:
         """Whether the same code would fare no better a second time. One reading of a noisy metric settles nothing."""
@@ -179,6 +178,8 @@ class StudyState:
         """A plateau opens a branch. That lasts while it gains, and has half the patience."""
         if edit.verdict == "kept":
             self.branch, self.stalled, self.plateaus = None, 0, 0
+        elif not self.branch and _leans_to_a_gain(edit):
+            self.stalled = 0
         elif not self.branch:
             self.stalled += 1
             if self.stalled == self.plateau:
@@ -241,6 +242,12 @@ def members_of(experiments: Sequence[Experiment], change: Experiment) -> list[Ex
     """The ideas that Onward has put together in it, or else itself."""
     is_assembled = (change.source in (POOL, "combination") and len(change.combines) > 1) or is_part(change)
     return [experiments[number - 1] for number in change.combines] if is_assembled else [change]
+
+
+def _leans_to_a_gain(edit: Experiment) -> bool:
+    """By more than its standard error. While ideas come out so, they are no plateau."""
+    found = edit.estimate
+    return edit.verdict == "inconclusive" and found is not None and found.gain > (found.high - found.low) / 4
 
 
 def _size(experiment: Experiment) -> int:

@@ -13,7 +13,8 @@ NOISY = "import os, random, solver\nprint('cost:', solver.COST + random.gauss(0,
 def test_a_noisy_gain_is_confirmed_and_reported_with_an_interval(toy):
     report = optimize(write(toy, {"bench.py": NOISY}), [solver(50)])
     gain = report.gain
-    assert "won 7 of 7 fresh pairs" in report.experiments[0].reason
+    assert report.experiments[0].estimate.gain == pytest.approx(50, abs=3)
+    assert "95% interval" in report.experiments[0].reason
     assert 40 < gain["low"] < gain["high"] < 60
     assert gain["confidence"] >= 0.95
     assert 40 < report.gain_percent["low"] <= report.gain_percent["percent"] <= report.gain_percent["high"] < 60

@@ -1,0 +1,92 @@
+"""Real studies of a score whose workload follows the seed, and whose noise is a function of the seed and the code."""
+
+import zlib
+
+import pytest
+
+from onward import Candidate, Study
+from onward.study.final_rule import Effort
+from onward.study.keep_rule import Patience
+from onward.study.plan import Plan
+from tests.projects import PYTHON, wait_until, write
+
+BENCH = """import os, zlib
+import knobs
+values, seed = [getattr(knobs, f"K{number}") for number in range(6)], int(os.environ["ONWARD_SEED"])
+print(f"METRIC score={1000 + seed % 7 + sum(values) + zlib.crc32(f'{values} {seed}'.encode()) % 400 / 100}")
+"""
+FILES = {
+    "bench.py": BENCH,
+    "knobs.py": "".join(f"K{number} = 0\n" for number in range(6)),
+    "check.py": "import knobs\nassert not (knobs.K4 and knobs.K5), 'they clash'\n",
+}
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    """Its patience is short, as when evaluations are slow, and its seeds are the same in every test."""
+    monkeypatch.setattr(Plan, "patience", lambda *_, **__: Patience(4, 8))
+    monkeypatch.setattr("onward.study.keep_rule.pairs_to_keep", lambda *_: 0)  # No proof is worth more than that.
+    monkeypatch.setattr("onward.study.measure.seed_for", lambda run, label: zlib.crc32(label.encode()) >> 1)
+    monkeypatch.setattr(Effort, "at", lambda *_: Effort(10, 10))
+    commands = {"run": f"{PYTHON} bench.py", "check": f"{PYTHON} check.py", "self_check": False}
+    root = write(tmp_path / "knobs", FILES)
+    with Study.start(root, metric="score", maximize=True, edit="knobs.py", experiments=5, **commands) as study:
+        yield study
+
+
+def turn(study, number, value, **more):
+    edits = [{"path": "knobs.py", "old": f"K{number} = 0", "new": f"K{number} = {value}"}]
+    return judged(study, Candidate(f"K{number} is {value}", edits, **more))
+
+
+def judged(study, candidate):
+    return study.verdict(study.submit(candidate).key)
+
+
+def test_inconclusive_changes_to_neighbouring_lines_are_kept_together_before_the_end(study):
+    tried = [turn(study, number, value) for number, value in enumerate([3, -9, 3, 3])]
+    assert [each.verdict for each in tried] == ["inconclusive", "discarded", "inconclusive", "inconclusive"]
+    assert all(each.estimate.pairs >= 3 and "95% interval" in each.reason for each in tried)
+    report = study.finish()
+    assert {each.number for each in report.kept} == {1, 3, 4}
+    assert report.experiments[0].reason.startswith("kept as part of experiment 5")
+    assert report.gain["low"] < 9 < report.gain["high"]
+    assert (report.experiments[-1].source, study.state.counted) == ("pool", 4)
+    assert report.experiments[-1].value > report.experiments[-1].estimate.against == study.baseline
+
+
+@pytest.mark.slow
+def test_changes_that_fail_together_are_tried_apart(study):
+    assert {turn(study, number, 6).verdict for number in (4, 5)} == {"inconclusive"}
+    report = study.finish()
+    assert len(report.kept) == 1
+    assert "they clash" in report.experiments[2].reason
+
+
+def test_an_inconclusive_change_is_measured_further_when_it_comes_again_and_a_discarded_one_only_on_request(study):
+    first, again = turn(study, 0, 0.5), turn(study, 0, 0.5)
+    assert again.gains[: len(first.gains)] == first.gains != again.gains
+    assert list(study.state.pooled.values()) == [again]
+    assert turn(study, 1, -9).verdict == "discarded"
+    assert judged(study, Candidate("Surely", builds_on=[3])).verdict == "refused"
+    assert judged(study, Candidate("Surely", builds_on=[3], pairs=5)).estimate.pairs == 8
+
+
+def test_idle_time_goes_to_the_pool_and_what_it_finds_outlasts_the_process(study, monkeypatch):
+    monkeypatch.setattr("onward.study.pooling._PAUSE_SECONDS", 0)
+    first = turn(study, 0, 0.7)
+    evaluations = study.ledger.count_evaluations()
+    study.measure_while_idle()
+    wait_until(lambda: study.ledger.count_evaluations() > evaluations + 2)
+    study.settle()
+    study.close()
+    with Study.open(study.run) as reopened:
+        (later,) = reopened.state.pooled.values()
+        assert later.estimate.pairs > first.estimate.pairs
+        assert reopened.ledger.search(f"{later.estimate.pairs} pairs", 5) == [later]
+
+
+def test_building_on_an_experiment_that_does_not_exist_is_refused(study):
+    for numbers in ([0], [7], ["1"]):
+        assert "There is no experiment" in judged(study, Candidate("On", builds_on=numbers)).reason
