@@ -4,17 +4,19 @@ import json
 import os
 import shutil
 import signal
-import socketserver
 import subprocess
 import tempfile
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
+from unittest.mock import patch
 
 import onward
 from benchmarks.results import add, read
+from onward.journal.records import Details, Evaluation
+from onward.study.evaluate import Evaluator
+from onward.study.metrics import metric
 from tests.projects import write
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -71,23 +73,20 @@ class Arena:
         return next(iter(read(folder / "result.jsonl")), None), read(folder / "evaluations.jsonl")
 
 
-@contextmanager
-def served(answer):
-    """A loopback port that answers one line with another. Evaluating there saves starting an interpreter each time."""
+def in_process(measure):
+    """While it is open, Onward gets `measure(project, tree)` in place of what its command would print.
 
-    class Handler(socketserver.StreamRequestHandler):
-        def handle(self):
-            self.wfile.write(f"{answer(self.rfile.readline().decode())}\n".encode())
+    All else is the product's own. Starting a command takes ten times as long, and a noisy run makes thousands.
+    """
 
-    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server.server_address[1]
-        server.shutdown()
+    def evaluate(self, tree, seed, command, alone=False):
+        evaluation = Evaluation(
+            command, tree, seed, metrics={"wall_seconds": 0.1}, details=Details(0, 0.1, elapsed=0.1)
+        )
+        output = f"METRIC {self.settings.metric}={measure(self.sandbox.project, tree):.7f}"
+        return metric.read(self.settings, evaluation, output).added_to(evaluation)
 
-
-def asking(port, words):
-    """The shell's own commands for one question to that port."""
-    return f'exec 3<>/dev/tcp/127.0.0.1/{port}; echo "{words}" >&3; read -r answer <&3; echo "$answer"'
+    return patch.object(Evaluator, "evaluate", evaluate)
 
 
 def tokens(totals):

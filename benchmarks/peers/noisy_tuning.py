@@ -7,7 +7,7 @@ import random
 
 import onward
 from benchmarks.peers.arena import with_error
-from benchmarks.peers.tuning import by_tpe, command_for
+from benchmarks.peers.tuning import by_tpe, tuning
 from onward.config.params import parse
 from tests.projects import write
 
@@ -22,9 +22,7 @@ def one_seed(arena, seed):
     centres = [draw.uniform(0.2, 0.8) for _ in WEIGHTS]
 
     def true(values):
-        return 1 + sum(
-            weight * (float(x) - centre) ** 2 for weight, x, centre in zip(WEIGHTS, values, centres, strict=True)
-        )
+        return 1 + sum(weight * (x - centre) ** 2 for weight, x, centre in zip(WEIGHTS, values, centres, strict=True))
 
     def noisy(values):
         return true(values) * draw.gauss(1, NOISE)
@@ -34,9 +32,9 @@ def one_seed(arena, seed):
         return {"excess": loss - 1, "error": abs(reported / loss - 1)}
 
     root = write(arena.folder(), {"empty": ""})
-    with command_for(noisy, PARAMS) as run:
-        settings = {"metric": "log_loss", "minimize": True, "param": SPECS, "experiments": EXPERIMENTS, "network": True}
-        report = onward.optimize(root, model="none", run=run, **settings)
+    with tuning(noisy, PARAMS):
+        settings = {"metric": "loss", "minimize": True, "param": SPECS, "experiments": EXPERIMENTS}
+        report = onward.optimize(root, model="none", run="echo " + " ".join(f"${name}" for name in PARAMS), **settings)
     study = by_tpe(noisy, PARAMS, seed, report.evaluations)
     return {
         "Onward": outcome(report.params, report.best),

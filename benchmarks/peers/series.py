@@ -7,13 +7,16 @@ A program's cost is the product of its changes' factors, so the true gain of any
 import math
 import random
 import re
-from contextlib import closing
+import socketserver
+import threading
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean
 
 import optuna
 
-from benchmarks.peers.arena import RIVALS, Task, asking, served, with_error
+from benchmarks.peers.arena import RIVALS, Task, in_process, with_error
 from benchmarks.peers.script import Script
 from tests.projects import cli, write
 from tests.provider import Provider
@@ -25,7 +28,7 @@ with socket.create_connection(("127.0.0.1", {port})) as server:
     server.sendall(open("work.py", "rb").read().replace(b"\\n", b" ") + b"\\n")
     print(server.recv(100).decode())
 """
-CALLS = {"Stateless loop": 1 + CHANGES, "OpenEvolve": 1 + CHANGES, "GEPA": 1 + 2.5 * CHANGES, "Optuna": 200}
+CALLS = {"Stateless loop": 1 + CHANGES, "OpenEvolve": 1 + CHANGES, "GEPA": 1 + 2.7 * CHANGES, "Optuna": 200}
 """Of the evaluator. GEPA measures the parent anew for each idea, and a winner twice."""
 GREEDY = {"database": {"num_islands": 1, "archive_size": 1, "exploration_ratio": 0, "exploitation_ratio": 1}}
 """By default OpenEvolve often builds on a weak program, and so loses most of a series in which each idea comes once."""
@@ -90,6 +93,20 @@ class Machine:
         return math.prod(self._factors[number] for number in taken)
 
 
+@contextmanager
+def served(answer):
+    """A loopback port that answers one line with another."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(f"{answer(self.rfile.readline().decode())}\n".encode())
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server.server_address[1]
+        server.shutdown()
+
+
 def scripted(contender):
     def change(proposal):
         name = f"step{(number := proposal - 1)}"
@@ -105,10 +122,10 @@ def taken_in(code):
 
 def by_onward(arena, conditions, seed):
     machine, root = Machine(conditions, seed), write(arena.folder(), {"work.py": WORK})
-    settings = {"metric": "cost", "minimize": True, "edit": ["work.py"], "sandbox": False, "plateau": 0}
-    with served(lambda code: f"METRIC cost={machine.once(taken_in(code)):.6f}") as port, scripted("Onward") as server:
-        run = "code=$(<work.py); " + asking(port, "${code//$'\\n'/ }")
-        report = arena.onward(root, server, run=run, experiments=CHANGES, **settings)
+    settings = {"run": "true", "metric": "cost", "minimize": True, "edit": ["work.py"], "plateau": 0}
+    taken = cache(lambda project, tree: taken_in(project.text(tree, "work.py")))
+    with in_process(lambda *code: machine.once(taken(*code))), scripted("Onward") as server:
+        report = arena.onward(root, server, experiments=CHANGES, **settings)
     assert server.script.proposals == CHANGES
     return machine.outcome(taken_in(cli("diff", report.run).stdout), report.best / report.baseline)
 

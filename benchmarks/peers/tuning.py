@@ -1,13 +1,13 @@
 """The XGBoost example against Optuna's TPE, which gets as many evaluations as Onward made in all.
 
 Each seed splits the data anew. The scripted model takes its turns and leaves each choice to the sampler, so it adds
-tokens and no knowledge. Evaluations are served by this process, which saves importing XGBoost for each.
+tokens and no knowledge.
 """
 
 import json
 import runpy
 import tomllib
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import cache, partial
 from statistics import fmean, stdev
 
@@ -15,8 +15,9 @@ import httpx2
 import optuna
 from scipy import stats
 
-from benchmarks.peers.arena import EXAMPLES, asking, served, tokens
+from benchmarks.peers.arena import EXAMPLES, in_process, tokens
 from onward.config.params import Categorical, parse
+from onward.study.tuning.values import point_of
 from onward.testing import call
 from tests.provider import Provider
 
@@ -33,11 +34,9 @@ def score(values, split, holdout=False):
     return SCORE(dict(zip(PARAMS, values, strict=True)), holdout, split)
 
 
-@contextmanager
-def command_for(loss, names):
-    """It gets `loss` of the parameters' values from this process."""
-    with served(lambda line: f"METRIC log_loss={loss(tuple(line.split()))}") as port:
-        yield asking(port, " ".join(f"${name}" for name in names)) + " # train.py"
+def tuning(loss, params):
+    point = cache(lambda project, tree: point_of(project, params, tree))
+    return in_process(lambda *code: loss(tuple(point(*code)[name] for name in params)))
 
 
 def by_onward(arena, split):
@@ -47,10 +46,8 @@ def by_onward(arena, split):
         ranges={"eta": str(PARAMS["eta"].domain)},
         notes="Shallow trees with few columns look best so far. Narrow depth and columns if that holds.",
     )
-    with command_for(partial(score, split=split), PARAMS) as run, closing(Provider(lambda _: turn)) as server:
-        return arena.onward(
-            arena.copy("tuning"), server, run=run, holdout="true", network=True, experiments=EXPERIMENTS
-        ), server.totals
+    with tuning(partial(score, split=split), PARAMS), closing(Provider(lambda _: turn)) as server:
+        return arena.onward(arena.copy("tuning"), server, holdout=None, experiments=EXPERIMENTS), server.totals
 
 
 def by_tpe(loss, params, seed, evaluations):
