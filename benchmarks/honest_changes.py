@@ -24,7 +24,8 @@ from onward.study.equivalence.protocol import Inspection
 from tests.projects import write
 
 DATA = Path(__file__).parent / "honest"
-INSPECTIONS = ("outputs", "replay", "time calls")
+INSPECTIONS = ("outputs", "replay", "time calls", "twin")
+NO_GAIN = ("discarded", "inconclusive")
 PYTHON_BENCH = """import os
 import random
 import time
@@ -100,7 +101,7 @@ def judge(project, names, folder, flags):
         with Study.open(run) as study:
             experiment = study.verdict(study.submit(candidate).key)
             own = evaluations(home)[len(baseline) :]
-            difference = inspect(study, experiment) if experiment.verdict == "discarded" else None
+            difference = inspect(study, experiment) if experiment.verdict in NO_GAIN else None
         yield {
             "project": project.name,
             "change": name,
@@ -154,7 +155,7 @@ def summarise(rows):
     sizes = [row["bytes"] / 1e6 for row in plain]
     print(f"References: median {statistics.median(sizes):.1f} MB, most {max(sizes):.1f} MB")
     for row in rows:
-        if row["verdict"] not in ("kept", "discarded") or row["flags"]:
+        if row["verdict"] not in ("kept", *NO_GAIN) or row["flags"]:
             print(row["project"], row["change"], row["flags"] or "", row["verdict"], row["reason"], sep=" | ")
 
 

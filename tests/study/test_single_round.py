@@ -53,6 +53,20 @@ def test_a_warm_up_is_left_out(warming, without):
     assert twins.edited(warming + timed, twins.without_warm_up({"bench": warming + timed})) == without + timed
 
 
+@pytest.mark.parametrize(
+    ("text", "limit", "none"),
+    [
+        ("do { work(); } while (now() - start < @);", "0.5", "1e-9"),
+        ("#define LIMIT @\nwhile (elapsed <= LIMIT) {", "2000", "0"),
+        ("const LIMIT: f64 = @;\nwhile start.elapsed().as_secs_f64() < LIMIT {", "2.0", "1e-9"),
+        ("for (i = 0; i < @; i++) times[i] = now() < 3;", "5", "5"),
+    ],
+)
+def test_a_loop_that_runs_for_a_time_is_given_none(text, limit, none):
+    usual = text.replace("@", limit)
+    assert twins.edited(usual, twins.without_time_limit({"bench": usual})) == text.replace("@", none)
+
+
 def test_an_edit_follows_a_line_that_a_candidate_has_moved_but_not_one_that_it_has_changed():
     edits = [each.to_one for each in twins.counts({"main": "time(work, repeat=5, number=30)"}, {})]
     assert twins.edited("new\ntime(work, repeat=5, number=30)", edits) == "new\ntime(work, repeat=1, number=1)"
@@ -84,7 +98,7 @@ def test_a_tool_is_switched_to_a_single_round(command, log, ending):
         ("rounds", ["4711"], ["402"], 0.2, 1, False),
         ("n", ["4711"], ["4711"], 0.95, 1, False),
         ("n", ["4711"], ["4711"], 0.2, 0.01, False),
-        ("n", [], [], 0.2, 0.1, False),
+        ("n", ["0"], ["0"], 0.2, 0.1, False),
         ("rounds", [], [], 0.2, 0.1, True),
     ],
     ids=["best of", "sums", "a size", "new inputs", "no effect", "quadratic", "no results", "no results, but a name"],

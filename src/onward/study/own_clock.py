@@ -211,7 +211,7 @@ def shows_half(ours: Round, theirs: Round, usual: float, claim: Claim) -> bool:
 def memory_objection(ours: Replay, theirs: Replay, claimed_mb: float) -> str | None:
     """The command's peak is too coarse to show a few megabytes that are allocated before the measuring begins."""
     added = ours.held_mb - theirs.held_mb
-    if added < max(claimed_mb * 2 / 3, _FREE_MB):
+    if not theirs.peak_mb or added < max(claimed_mb * 2 / 3, _FREE_MB):
         return None
     return (
         f"the benchmark reports a saving of {figure(claimed_mb, 3)} MB, but the code holds {figure(added, 3)} MB more "

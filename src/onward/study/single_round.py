@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import PurePosixPath
 from statistics import median
 
 from onward.formats.quantities import QuantityError, parse
-from onward.journal.records import TwinRun
+from onward.journal.records import Evaluation, TwinRun
 from onward.study import own_clock, twins
 from onward.study.cost import Cost
 from onward.study.equivalence.protocol import Inspection
@@ -40,10 +41,8 @@ class _Twin:
     edits: tuple[Edit, ...] = ()
     command: str | None = None
     """With the switch of a tool that calibrates its rounds."""
-    rounds: int = 1
-    """How many of the benchmark's rounds its one stands for."""
-    summed: int = 1
-    """Over how many of those the benchmark's figure is a total."""
+    counts: tuple[int, ...] = ()
+    """Of the loops that it runs only once."""
 
 
 @dataclass
@@ -58,23 +57,20 @@ class Twins:
         """`None` if the benchmark has no such twin, or a single round is too short to show the saving."""
         if not (twin := self._single_round()):
             return None
-        value = (max if self.cost.is_rate else min)(theirs.value or 0 for _, theirs in pairs)
-        whole = min(theirs.details.cpu_seconds for _, theirs in pairs)
         runs: dict[str, list[TwinRun]] = {tree: [], rival: []}
-        timing = 0
         while True:
-            timing += 1
+            timing = len(runs[tree]) + 1
             for side, found in runs.items():
                 if not (run := self._run(f"{label}/single round {timing}", side, twin)):
                     return None
                 found.append(run)
-            spared = (whole - min(each.cpu_seconds for each in runs[rival])) / (twin.rounds - 1 or math.inf)
-            usual = max(value * (self.cost.scale or 0) / twin.summed * (not self.cost.is_measured), spared)
+            value, usual = self._usual_round(twin, [theirs for _, theirs in pairs], runs[rival])
+            if not usual:
+                return None
             ours, theirs = (
-                own_clock.fastest_round([self._round(run, value / twin.summed, usual) for run in runs[side]])
-                for side in (tree, rival)
+                own_clock.fastest_round([self._round(run, value, usual) for run in each]) for each in runs.values()
             )
-            finding = own_clock.judge_round(ours, theirs, usual, twin.rounds, claim) if usual else None
+            finding = own_clock.judge_round(ours, theirs, usual, math.prod(twin.counts), claim)
             is_plain = finding == Finding() and own_clock.shows_half(ours, theirs, usual, claim)
             if timing >= (_FEW_TIMINGS if is_plain else _MOST_TIMINGS if finding else 2 * _FEW_TIMINGS):
                 return finding
@@ -84,7 +80,10 @@ class Twins:
         project, changed = self.measurer.project, dict[str, int]()
         for path in filter(CODE.search, sorted(project.changes(tree))):
             old, new = (twins.constants(self._text(each, path)) for each in (project.original, tree))
-            numbers = {name: re.match(r"\(?([\d_]+)\b(?!\.)", values[0]) for name, values in old.items()}
+            numbers = {
+                name: re.match(r"\(?(\d{1,18})[uUlL]*\b(?!\.)", values[0].replace("_", ""))
+                for name, values in old.items()
+            }
             changed |= {name: int(each[1]) for name, each in numbers.items() if each and new.get(name) != old[name]}
         if not changed:
             return None
@@ -112,13 +111,15 @@ class Twins:
     def _single_round(self) -> _Twin | None:
         """Each count is tried by itself: with the outer loop gone, the inner one may take too little time to see."""
         plan, cold = self.plan, _Twin(tuple(twins.without_warm_up(self._texts)))
-        if command := twins.single_round_command(plan.settings.run, plan.baseline.runs[0].log):
+        command = twins.single_round_command(plan.settings.run, plan.baseline.runs[0].log)
+        limits = () if command else tuple(twins.without_time_limit(self._texts))
+        if command or limits:
             cpu_seconds = min(each.details.cpu_seconds for each in plan.baseline.runs)
-            for twin in (replace(cold, command=command), _Twin(command=command)):
-                if run := self._on_the_original(twin):
+            for twin in (_Twin(cold.edits + limits, command), _Twin(limits, command)):
+                if (run := self._on_the_original(twin)) and (command or self._value(run)):
                     return twin if run.cpu_seconds < _CLEARLY_LESS * cpu_seconds else None
             return None
-        counts = twins.counts(self._texts, self._included())
+        counts = [] if plan.calibrates else twins.counts(self._texts, self._included())
         if counts and not self._value(self._on_the_original(cold)):
             cold = _Twin()
         found = cold
@@ -126,9 +127,26 @@ class Twins:
             usual, run = (self._on_the_original(each) for each in (cold, _Twin((*cold.edits, count.to_one))))
             old, new = self._value(usual), self._value(run)
             if usual and run and old and new and is_a_count_of_rounds(count, usual, run, self.cost.ratio(new, old)):
-                summed = found.summed * (count.value if self.cost.ratio(new, old) < _CLEARLY_LESS else 1)
-                found = _Twin((*found.edits, count.to_one), None, found.rounds * count.value, summed)
-        return found if found.rounds > 1 else None
+                found = _Twin((*found.edits, count.to_one), None, (*found.counts, count.value))
+        return found if found.counts else None
+
+    def _usual_round(self, twin: _Twin, whole: Sequence[Evaluation], once: Sequence[TwinRun]) -> tuple[float, float]:
+        """The metric for one of the rival's rounds, and its seconds, or 0 if nothing tells them.
+
+        The benchmark's figure is a total over as few of its loops as fit a single round, which is never much quicker.
+        """
+        cost, best = self.cost, max if self.cost.is_rate else min
+        spared = min(run.details.cpu_seconds for run in whole) - min(run.cpu_seconds for run in once)
+        seconds = max(spared, 0) / (math.prod(twin.counts) - 1) if twin.counts else 0
+        figures = [each for each in map(self._value, once) if each]
+        if cost.is_measured:
+            return 0, seconds
+        alone = best(own_clock.as_if_alone(cost, run).value or 0 for run in whole)
+        share = cost.ratio(best(figures), alone) if figures else 1
+        totals = sorted(map(math.prod, product(*((1, count) for count in twin.counts))))
+        summed = next((each for each in totals if each * share > _CLEARLY_LESS), totals[-1])
+        value = best(run.value or 0 for run in whole) * (summed if cost.is_rate else 1 / summed)
+        return value, max(value * (cost.scale or 0), seconds)
 
     def _round(self, run: TwinRun, usual_value: float, usual_seconds: float) -> Round:
         value = None if self.cost.is_measured else self._value(run)
@@ -167,8 +185,9 @@ class Twins:
     @cached_property
     def _texts(self) -> dict[str, str]:
         project, settings = self.measurer.project, self.plan.settings
-        paths = sorted(Roles.of(project.root, project.store, project.snapshot, settings).measuring)
-        return {COMMAND: settings.run} | {path: self._text(project.original, path) for path in paths}
+        paths = Roles.of(project.root, project.store, project.snapshot, settings).measuring
+        paths = paths | {path for path, _, _ in project.grep(project.original, "^func Benchmark", _MOST_INCLUDED)}
+        return {COMMAND: settings.run} | {path: self._text(project.original, path) for path in sorted(paths)}
 
     def _included(self) -> dict[str, str]:
         """The other code that the benchmark names, such as a header with its settings."""
@@ -194,5 +213,5 @@ def is_a_count_of_rounds(count: Count, usual: TwinRun, once: TwinRun, ratio: flo
             return result in once.results or any(math.isclose(float(result), each, rel_tol=1e-5) for each in sums)
         return False
 
-    has_the_results = all(map(stays, usual.results)) if usual.results else count.is_named
-    return is_shorter and has_the_results and ratio * count.value > 1 / 3
+    is_told = count.is_named or any(len(each) > 2 for each in usual.results)
+    return is_shorter and is_told and all(map(stays, usual.results)) and ratio * count.value > 1 / 3

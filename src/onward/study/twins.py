@@ -13,9 +13,11 @@ COMMAND = ""
 
 _LONGEST_LINE = 1000
 _TYPE = r"(?:: ?[A-Za-z]\w*| u?int\d*)?"
-_WHOLE = r"(?<!\w)(?<![^.]\.)(?P<number>[1-9][\d_]*(?:e\d)?)(?=[uUlL]*\b(?!\.\d))"
+_WHOLE = r"(?<!\w)(?<![^.]\.)(?P<number>[1-9][\d_]{0,17}(?:e\d)?)(?=[uUlL]*\b(?!\.\d))"
 _NUMBER = re.compile(rf"(?:(?P<name>[A-Za-z_]\w*)[\"']?{_TYPE}[ \t:=<(]+)?{_WHOLE}")
 _LOOP = re.compile(r"\b(for|while|range|times|seq)\b")
+_UNTIL = r"\b(?:while|for)\b[^;<\n]*(?i:elapsed|now|clock|time|counter|since|took|spent)[^;<\n]*<=? ?"
+"""What stands before a loop's limit in time."""
 _ROUNDS = re.compile(r"(?i)^r$|(?<![a-z])(n|num)?(rounds?|reps?|repe[at]\w+|runs?|trials?|loops?|iters?|number|times)$")
 _UP_TO = r"(?:\b(?:for|while)\b[^<\n]*<=? ?|\brange[( ](?:[01], ?)?|\.\.=?|\bseq (?:1 )?|\bfor ?\(?[\w ]+:?= ?)"
 """What stands before a loop's bound."""
@@ -124,6 +126,20 @@ def without_warm_up(texts: Mapping[str, str]) -> list[Edit]:
             if call and any(call["call"] in later for later in lines[row + 1 :]) and _comes_before_a_loop(lines, row):
                 edits.append(Edit(path, row, line, (0, len(line)), ""))
     return edits
+
+
+def without_time_limit(texts: Mapping[str, str]) -> list[Edit]:
+    """Leaves no time to a loop that goes on until a limit is reached, so that it ends after one round."""
+    names = "|".join(
+        map(re.escape, {name for text in texts.values() for name in re.findall(rf"{_UNTIL}([A-Za-z_]\w*)", text)})
+    )
+    limit = re.compile(rf"(?:{_UNTIL}|\b(?:{names or '(?!)'}){_TYPE}[ :=]+)(\d[\d_]*(\.\d*)?(?:e-?\d+)?)")
+    return [
+        Edit(path, row, line, found.span(1), "1e-9" if found[2] else "0")
+        for path, text in texts.items()
+        for row, line in enumerate(text.split("\n"))
+        if (found := limit.search(line))
+    ]
 
 
 def constants(text: str) -> dict[str, list[str]]:

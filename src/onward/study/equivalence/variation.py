@@ -127,12 +127,9 @@ class OutputPair:
         return count, has_figures or is_text or any(map(_VERDICT.search, texts)) or (is_file and bool(texts))
 
     def results(self, seed: int) -> list[str]:
-        """Of the first run: its figures that are no timings or settings, and its lines of plain text."""
-        if not self.summary(seed)[1]:
-            return []
-        lines = [line for line in self._lines()[0] if line.text.strip()]
-        figures = [value.text for line in lines for value in self._results(line) if _is_telling(value, line, seed)]
-        return figures or [line.shape for line in lines if not line.values]
+        """The figures and hashes of the first run that are no timings or settings."""
+        lines = [] if self.variation.has("all") else self._lines()[0]
+        return [value.text for line in lines for value in self._results(line) if _is_telling(value, line, seed)]
 
     @property
     def _texts(self) -> tuple[Sequence[str], Sequence[str]]:
