@@ -183,14 +183,14 @@ class SimulatedStudy:
             self.experiment(
                 likely, patience.for_a_proof(), self.gains[likely[0]] if len(likely) == 1 else (), self.least
             )
-        rule = self.rule()
+        rule, each = self.rule(), patience.shared_by(len(self.patch) or 1)
         for number in self.patch[:] if len(self.patch) > 1 else ():
-            meeting = Meeting(self, self.patch, [each for each in self.patch if each != number], self.closing)
+            meeting = Meeting(self, self.patch, [other for other in self.patch if other != number], self.closing)
             if self.left < self.closing + 8:
                 break
             meeting.incumbent()
             worth, was_proven = partial(Meeting.gain, meeting), number in self.proven
-            is_dropped = ablate(rule, worth, patience, self.gains[number], was_proven)[1]
+            is_dropped = ablate(rule, worth, each, self.gains[number], was_proven)[1]
             self.patch = meeting.theirs if is_dropped else self.patch
         return self.final_measurement() if self.patch else None
 

@@ -178,6 +178,7 @@ def _weigh(
         note = "all that remains" if reduced == project.original else "later changes touch its lines"
         return Worth(change.number, None, note=note), tree
     patience = Patience(1, 1, 1) if plan.provisional else plan.patience(budget, state, is_last=True)
+    patience = patience.shared_by(len(_changes(state)))
     if not measurer.ledger.evaluation(f"{label}first") and plan.short_of(
         budget, evidence.noisy, 2 * patience.fewest + 2
     ):

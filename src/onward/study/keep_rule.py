@@ -135,6 +135,10 @@ class Patience:
         """At the end, what is not proven is lost."""
         return replace(self, usual=2 * self.usual, most=2 * self.most)
 
+    def shared_by(self, changes: int) -> "Patience":
+        """For each step of an ablation, which as a whole is worth a few ideas."""
+        return replace(self, usual=max(min(self.usual, 3 * self.usual // changes), self.fewest))
+
     def at_least(self, pairs: int) -> "Patience":
         return Patience(*(max(each, pairs) for each in (self.usual, self.most, self.fewest)))
 
@@ -236,8 +240,8 @@ class KeepRule:
             return math.inf
         missing = -math.log(level_of_test(self.error_rate, self.evidence.lost_tests))
         missing = max(missing - log_wealth([gain - self.min_gain for gain in gains]), 0)
-        if min(gains) > self.min_gain:
-            return missing / math.log(2)
+        if min(gains) >= self.min_gain:  # Each win doubles the wealth.
+            return missing / math.log(2) / fmean(gain > self.min_gain for gain in gains)
         cautious = max(estimate.gain - estimate.error / 2 - self.min_gain, 0)
         effect = cautious / (estimate.error * math.sqrt(len(gains)) or 1e-12)
         return missing / (math.log(2) * -math.expm1(-0.6 * effect**2) or 1e-12)  # About how fast such bets grow.
@@ -256,7 +260,7 @@ class KeepRule:
             return None
         if decision.verdict == "discarded":
             return decision
-        chance = self.prior.chance(estimate)
+        chance = self.prior.chance(replace(estimate, gain=estimate.gain - self.min_gain))
         quickest = pairs_to_keep(self.evidence, self.error_rate)
         is_stark = to_go <= quickest and fresh < 2 * quickest  # Later ideas should build on it, whatever that costs.
         is_in_sight = is_stark or (chance > 0.5 and fresh + to_go <= patience.most)

@@ -13,6 +13,7 @@ from statistics import NormalDist, fmean, median
 _BORROWED_PAIRS = 8
 _CLIP = 2
 _OUTLIER = 4  # These two are in standard deviations.
+_FREEDOM = 0.8  # Clipping makes the spread less certain than its degrees of freedom say.
 _MAD_TO_SD = 1.4826
 _OUTSIZED = 2.5
 _SKEW_LEVEL = 0.01
@@ -78,7 +79,7 @@ class MeanGain:
                 break
         inside = max(sum(abs(pull) < reach for pull in pulls), n / 2)
         own = _deviation(pulls) * n / inside if n > 1 else 0
-        return cls(middle, blended(own) / math.sqrt(n), max(inside - 1, 0) + borrowed, n)
+        return cls(middle, blended(own) / math.sqrt(n), _FREEDOM * max(inside - 1, 0) + borrowed, n)
 
     def interval(self, error_rate: float = 0.05) -> tuple[float, float]:
         reach = _student(1 - error_rate / 2, max(self.freedom, 1)) * self.error

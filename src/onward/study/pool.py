@@ -101,6 +101,6 @@ def ablate(
         chance = rule.prior.chance(evidence.estimate(worths if was_proven else [*before, *worths]))
         if rule.unproven(worths, idle).verdict == "discarded" or (not was_proven and chance < _DOUBTFUL):
             return worths, True
-        if chance > (_EVEN if was_proven else _LIKELY):
+        if chance > (_LIKELY if was_proven else _SETTLED):
             break
     return worths, False

@@ -125,7 +125,9 @@ class Chart:
         start = left + 8 if fits else left - 8 - width
 
         def hides(top: float) -> int:
-            return sum(start <= each.x <= start + width and top - _LINE < each.y < top + 6 for each in self.dots.values())
+            return sum(
+                start <= each.x <= start + width and top - _LINE < each.y < top + 6 for each in self.dots.values()
+            )
 
         for top in sorted((self.y(y) + offset for offset in ((-10, 20) if upward else (20, -10))), key=hides):
             clashes = (
