@@ -3,7 +3,9 @@
 The loss is a bowl whose least value is 1, at a place that the seed decides, so the truth of any result is known.
 """
 
+import math
 import random
+from statistics import fmean
 
 import onward
 from benchmarks.peers.arena import with_error
@@ -12,6 +14,8 @@ from onward.config.params import parse
 from tests.projects import write
 
 SEEDS, EXPERIMENTS, NOISE = 12, 100, 0.05
+MOST_TRIALS = 300
+"""TPE spends further evaluations on averaging."""
 WEIGHTS = [4, 2, 1, 1, 0.5, 0.1]
 SPECS = [f"x{number}=0.0..1.0@0" for number in range(len(WEIGHTS))]
 PARAMS = parse(SPECS)
@@ -35,7 +39,9 @@ def one_seed(arena, seed):
     with tuning(noisy, PARAMS):
         settings = {"metric": "loss", "minimize": True, "param": SPECS, "experiments": EXPERIMENTS}
         report = onward.optimize(root, model="none", run="echo " + " ".join(f"${name}" for name in PARAMS), **settings)
-    study = by_tpe(noisy, PARAMS, seed, report.evaluations)
+    repeats = math.ceil(report.evaluations / MOST_TRIALS)
+    trials = math.ceil(report.evaluations / repeats)
+    study = by_tpe(lambda values: fmean(noisy(values) for _ in range(repeats)), PARAMS, seed, trials)
     return {
         "Onward": outcome(report.params, report.best),
         "Optuna": outcome(study.best_params, study.best_value),
