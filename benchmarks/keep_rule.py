@@ -161,7 +161,7 @@ class SimulatedStudy:
             patience = self.patience(len(self.changes) - number)
             if set(ready := self.pool().ready(patience)) - self.combined:
                 self.combined |= set(ready)
-                self.experiment(ready, patience)
+                self.experiment(ready, self.patience(ideas=None).for_a_proof(), (), self.least)
             decision = self.experiment([number], patience)
             self.gains[number], self.verdicts[number] = list(decision.gains), decision.verdict
             self.pooled |= {number} if decision.verdict == "inconclusive" and decision.gains else set()

@@ -1,10 +1,14 @@
 """Real studies of a score whose workload follows the seed, and whose noise is a function of the seed and the code."""
 
 import zlib
+from dataclasses import replace
+from itertools import count
 
 import pytest
 
 from onward import Candidate, Study
+from onward.journal.records import Details
+from onward.study.evaluate import Evaluator
 from onward.study.final_rule import Effort
 from onward.study.keep_rule import Patience
 from onward.study.plan import Plan
@@ -50,7 +54,6 @@ def test_inconclusive_changes_to_neighbouring_lines_are_kept_together_before_the
     assert all(each.estimate.pairs >= 3 and "95% interval" in each.reason for each in tried)
     report = study.finish()
     assert {each.number for each in report.kept} == {1, 3, 4}
-    assert report.experiments[0].reason.startswith("kept as part of experiment 5")
     assert report.gain["low"] < 9 < report.gain["high"]
     assert (report.experiments[-1].source, study.state.counted) == ("pool", 4)
     assert report.experiments[-1].value > report.experiments[-1].estimate.against == study.baseline
@@ -90,3 +93,16 @@ def test_idle_time_goes_to_the_pool_and_what_it_finds_outlasts_the_process(study
 def test_building_on_an_experiment_that_does_not_exist_is_refused(study):
     for numbers in ([0], [7], ["1"]):
         assert "There is no experiment" in judged(study, Candidate("On", builds_on=numbers)).reason
+
+
+def test_a_hiccup_of_the_benchmark_in_one_pair_does_not_fail_a_change(study, monkeypatch):
+    evaluate, runs = Evaluator.evaluate, count()
+
+    def hiccup(self, tree, *rest):
+        evaluation = evaluate(self, tree, *rest)
+        is_hit = tree != study.project.original and next(runs) == 2
+        return replace(evaluation, failure="--run exited with status 1", details=Details(1)) if is_hit else evaluation
+
+    monkeypatch.setattr(Evaluator, "evaluate", hiccup)
+    assert turn(study, 0, -9).verdict == "discarded"
+    assert next(runs) == 5

@@ -15,7 +15,7 @@ from onward.study.parts import Part, culprits, part_of
 from onward.study.patch import PATCH_CHARS
 from onward.study.plan import Plan
 from onward.study.pool import ablate
-from onward.study.series import Series, solo_run
+from onward.study.series import Series, first_run, solo_run
 from onward.study.state import StudyState, changes_in, members_of
 from onward.study.tuning.values import point_of, with_point
 from onward.workspace.merge import transplant
@@ -191,7 +191,7 @@ def _weigh(
 
     measurer.context.progress.doing(f"Measuring the patch without experiment {change.number}")
     try:
-        first = measurer.require(measurer.once(f"{label}first", None, reduced))
+        first = first_run(measurer, f"{label}first", reduced)
         series = Series(
             plan, measurer, label, (first, replace(solo_run(plan, state, measurer, state.incumbent), tree=tree))
         )

@@ -219,7 +219,7 @@ class KeepRule:
     def judge_provisionally(self, trial: Measurements, earlier: Sequence[float] = ()) -> KeepDecision:
         """One evaluation an idea, or one more pair for an old one. Only the closing test guarantees anything."""
         evidence, first = self.evidence, trial.candidate()
-        pair = (earlier and trial.pair(1)) or (first, median(evidence.scores))
+        pair = (earlier and trial.pair(1)) or (first, median(evidence.scores or [trial.incumbent()]))
         gains = [*earlier, evidence.scale.gain(*pair)]
         if fmean(gains) <= self.min_gain + _PROVISIONAL * evidence.solo_noise / math.sqrt(len(gains)):
             return self.unproven(gains) if evidence.noisy else exactly("discarded", gains)

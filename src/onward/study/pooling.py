@@ -16,7 +16,7 @@ from onward.study.measure import EvaluationFailed, Measurer
 from onward.study.plan import Plan
 from onward.study.pool import BATCH, Pool, last_round
 from onward.study.schedule import Remeasuring, Schedule
-from onward.study.series import Series, solo_run
+from onward.study.series import Series, first_run, solo_run
 from onward.study.state import StudyState
 from onward.study.verdicts import decided
 
@@ -131,7 +131,7 @@ class Pooling:
             self._context.progress.doing(f"Measuring experiment {number} further")
             label = f"pool/{number}/against {rival[:12]}/"
             try:
-                first = measurer.require(measurer.once(f"{label}before pair {done + 1}", None, tree or ""))
+                first = first_run(measurer, f"{label}before pair {done + 1}", tree or "")
                 series = Series(plan, measurer, label, (first, solo_run(plan, state, measurer, rival)))
                 while len(gains) < batch and (not gains or has_room()):
                     gains.append(rule.evidence.scale.gain(*series.pair(done + len(gains) + 1)))

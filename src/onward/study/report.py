@@ -17,7 +17,7 @@ from onward.journal.records import Experiment, Run
 from onward.journal.runs import Journal
 from onward.runs.results import Result
 from onward.study import story
-from onward.study.facts import POOL, Checks, Closing, Gain, Holdout, LeftOut, Move, StudyFacts
+from onward.study.facts import Checks, Closing, Gain, Holdout, LeftOut, Move, StudyFacts
 from onward.study.patch import Patched
 from onward.study.state import changes_in, line_to, members_of
 from onward.study.story import improvement
@@ -38,10 +38,6 @@ def settled(ledger: Ledger, run: Run) -> list[Experiment]:
         for position, each in enumerate(experiments[: closing.after]):
             if each.verdict == "kept":
                 experiments[position] = replace(each, verdict="discarded", reason=why)
-    for whole in [each for each in experiments if each.verdict == "kept" and each.source == POOL]:
-        for part in (experiments[number - 1] for number in whole.combines):
-            why = f"kept as part of experiment {whole.number}; alone, {part.reason}"
-            experiments[part.number - 1] = replace(part, reason=why)
     for left in facts.left_out:
         why = f"left out at the end: {left.reason}"
         experiments[left.experiment - 1] = replace(

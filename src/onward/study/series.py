@@ -9,6 +9,9 @@ from onward.study.measure import Measurer
 from onward.study.plan import Plan
 from onward.study.state import StudyState
 
+_TRIES = 2
+"""Among dozens of runs, a benchmark's own hiccups must not fail a good change."""
+
 
 class Series:
     """`solo_runs` has one run of each side, which tell whether the two may share a core."""
@@ -23,7 +26,7 @@ class Series:
 
     def pair(self, number: int) -> Pair:
         """With results by case, the noise of the flaky ones is damped."""
-        ours, theirs = self._measurer.pair(self._name(number), None, *self._trees, duet=self._is_duet)
+        ours, theirs = self._measurer.pair(self._name(number), None, *self._trees, _TRIES, duet=self._is_duet)
         self.halves.append(self._measurer.halves_of(self._name(number)))
         self._differences.append((ours - theirs) * self._sign)
         if self.halves[-1][0].details.cases:
@@ -45,9 +48,14 @@ class Series:
         return f"{self._label}pair {number}"
 
 
+def first_run(measurer: Measurer, label: str, tree: str) -> Evaluation:
+    """Before its pairs, so that none of them pays for its build or its cold caches."""
+    return measurer.require(measurer.patiently(label, None, tree, "run", None, _TRIES))
+
+
 def solo_run(plan: Plan, state: StudyState, measurer: Measurer, tree: str) -> Evaluation:
     """The latest run that a kept tree, or the original, has made on its own."""
     number = next((each.number for each in list(state.kept) if each.tree == tree), 0)
     runs = (each for each in reversed(measurer.ledger.evaluations(number)) if each.command == "run")
     found = next((each for each in runs if each.tree == tree and not (each.failure or each.details.in_duet)), None)
-    return found or measurer.require(measurer.once(f"solo/{tree}", None, tree, seed=state.first_seed))
+    return found or first_run(measurer, f"solo/{tree}", tree)
