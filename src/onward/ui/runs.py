@@ -13,7 +13,6 @@ from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 from onward.models.small import as_text
 from onward.runs.results import Plain, RunSummary, result_of
-from onward.study.facts import ProjectFacts
 from onward.study.patch import Patched
 from onward.study.report import Report
 from onward.study.shown_patch import shown_patch
@@ -70,15 +69,11 @@ def experiment(visit: PageRequest) -> Page:
         raise UsageError(f"Run {run.id} has no experiments.")
     ledger = Ledger(journal.database, run.id)
     chosen = report.experiment(visit.number("number"))
-    later = [each for each in report.experiments if chosen.number in each.combines]
-    # A pooled change is measured further on top of each new incumbent, and so has trees of its own.
-    rivals = {ProjectFacts.of(run).original, *(each.tree for each in report.experiments)}
     return Page(
         "experiment",
         run=run,
         experiment=chosen,
-        later=later,
-        rivals=rivals - {each.tree for each in (chosen, *later)},
+        later=[each for each in report.experiments if chosen.number in each.combines],
         last=len(report.experiments),
         diff=shown_patch(journal, run, report.change(chosen.number)),
         log=ledger.log(chosen),
