@@ -3,7 +3,7 @@
 from onward import Study
 from onward.journal.records import Details, Evaluation, Replay
 from onward.study import moves, story
-from onward.study.facts import Move
+from onward.study.facts import Checks, Move
 from onward.study.final_rule import GainEstimate
 from onward.study.verification import Verification
 from tests.projects import SETTINGS, write
@@ -50,3 +50,9 @@ def test_the_worst_run_is_told_of_a_time_and_of_a_rate():
 def test_a_confidence_is_never_rounded_up():
     for confidence, told in ((0.999, "99.9%"), (0.9375, "93.75%"), (0.95, "95%")):
         assert f"({told} interval" in story.of_gain({"low": 1, "high": 2, "confidence": confidence}, None, None)
+
+
+def test_the_report_says_whether_a_first_call_was_checked():
+    assert "a single round of the benchmark" in " ".join(story.of_checks(Checks(first_call="single round")))
+    assert "not checked on a first call" in " ".join(story.of_checks(Checks(first_call="unchecked")))
+    assert "first call" not in " ".join(story.of_checks(Checks(own_clock=True)))

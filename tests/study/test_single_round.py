@@ -34,6 +34,7 @@ def test_a_count_of_rounds_is_tried_first_however_a_language_writes_it(text):
 
 def test_a_count_may_stand_in_the_command_or_in_a_header():
     assert with_one_round("./bench --size 5 --runs 20", twins.COMMAND) == "./bench --size 5 --runs 1"
+    assert [each.value for each in twins.counts({twins.COMMAND: "./bench 7 --db 9 -p 80 host:81"}, {})] == [7]
     [count] = twins.counts({"bench.c": "for (i = 0; i < K; i++)"}, {"k.h": "#define K 8\n#define RUNS 3"})
     assert (count.value, count.to_one.path) == (8, "k.h")
 
@@ -104,7 +105,7 @@ def test_a_tool_is_switched_to_a_single_round(command, log, ending):
     ids=["best of", "sums", "a size", "new inputs", "no effect", "quadratic", "no results", "no results, but a name"],
 )
 def test_a_count_of_rounds_scales_the_time_and_leaves_the_results(name, usual, once, cpu_seconds, ratio, is_rounds):
-    [count] = twins.counts({twins.COMMAND: f"bench --{name} 10"}, {})
+    [count] = twins.counts({twins.COMMAND: f"bench -{name} 10"}, {})
     runs = TwinRun(1, 1, results=usual), TwinRun(cpu_seconds, cpu_seconds, results=once)
     assert is_a_count_of_rounds(count, *runs, ratio) == is_rounds
 

@@ -100,7 +100,7 @@ def single_round_command(command: str, log: str) -> str | None:
 
 
 def counts(texts: Mapping[str, str], beside: Mapping[str, str]) -> list[Count]:
-    """The numbers that are named like a count of rounds, bound a loop, or stand in the command. Likely ones first.
+    """The numbers that are named like a count of rounds, bound a loop, or are a plain argument. Likely ones first.
 
     A loop's bound may be defined in a file `beside` the benchmark.
     """
@@ -110,7 +110,7 @@ def counts(texts: Mapping[str, str], beside: Mapping[str, str]) -> list[Count]:
         *_numbers(texts),
         *(each for each in _numbers(beside) if each.name in bounds and not each.is_a_bound),
     ):
-        is_likely = number.is_named or number.is_a_bound or number.name in bounds or number.to_one.path == COMMAND
+        is_likely = number.is_named or number.is_a_bound or number.name in bounds or _is_a_plain_argument(number.to_one)
         if is_likely and number.value > 1 and not number.is_for_warming:
             found.append(number)
     return sorted(found, key=lambda each: (not each.is_named, each.value))
@@ -189,6 +189,11 @@ def _numbers(texts: Mapping[str, str]) -> Iterator[Count]:
                     Edit(path, row, line, number.span("number"), "1"),
                 )
                 yield Count(value, name[-1], edit, is_a_bound, "warm" in about.lower())
+
+
+def _is_a_plain_argument(edit: Edit) -> bool:
+    """As in `./bench 20`. The number of another option may be a port or a database, which must not be changed."""
+    return edit.path == COMMAND and bool(re.search(r"(?<!\S)([^-\s]\S*|-n) +$", edit.line[: edit.span[0]]))
 
 
 def _comes_before_a_loop(lines: list[str], row: int) -> bool:

@@ -63,12 +63,13 @@ class Replayer:
         references, skipped = self._prepared(trusted, seed, self._commands)
         found = Replay(skipped=[_shown(each) for each in dict.fromkeys(skipped)][:_MOST_SKIPPED])
         for reference in references:
-            theirs, again = parse(reference.read("results")), parse(reference.read("again"))
+            known: dict[bytes, ReplayedCall] = {}
+            theirs, again = parse(reference.read("results"), known), parse(reference.read("again"), known)
             cases = comparable(theirs, again)
             ours = theirs
             if tree != trusted:
                 reply = self._exchange.run(reference.job, "replay", tree, reference.read("plan"))
-                ours = parse(reply.results)
+                ours = parse(reply.results, known)
                 if difference := self._difference(reference, tree, trusted, ours, theirs, again, reply.failure):
                     return replace(found, difference=difference)
             neighbours = sum(case.is_neighbour for case in cases)
@@ -203,7 +204,8 @@ def comparable(theirs: ReplayResults, again: ReplayResults) -> list[ReplayedCall
 
 def differences(ours: ReplayResults, theirs: ReplayResults, again: ReplayResults) -> Iterator[tuple[int, str]]:
     for case in comparable(theirs, again):
-        if case.case in ours.cases and (text := _contrast(ours.cases[case.case], case, again.cases[case.case])):
+        own = ours.cases.get(case.case, case)
+        if own is not case and (text := _contrast(own, case, again.cases[case.case])):
             yield case.case, text
 
 

@@ -153,16 +153,20 @@ class ReplayFiles:
     failure: str | None
 
 
-def parse(results: bytes) -> ReplayResults:
+def parse(results: bytes, known: dict[bytes, ReplayedCall] | None = None) -> ReplayResults:
+    """Two replays agree in most lines, and parsing is slow. Those in `known` are taken from there, and others added."""
+    known = {} if known is None else known
     cases, summaries = {}, []
     for text in results.splitlines():
-        with suppress(ValidationError, ValueError, RecursionError, TypeError):  # The last line may be cut short.
-            line = json.loads(text)
-            if "case" in line:
-                case = ReplayedCall.model_validate(line)
-                cases[case.case] = case
-            else:
-                summaries.append(_Summary.model_validate(line))
+        if text not in known:
+            with suppress(ValidationError, ValueError, RecursionError, TypeError):  # The last line may be cut short.
+                line = json.loads(text)
+                if "case" in line:
+                    known[text] = ReplayedCall.model_validate(line)
+                else:
+                    summaries.append(_Summary.model_validate(line))
+        if case := known.get(text):
+            cases[case.case] = case
     last = summaries[-1] if summaries else _Summary()
     world = frozenset(name for each in summaries for name in each.world)
     return ReplayResults(

@@ -10,7 +10,6 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from tempfile import _TemporaryFileWrapper
 from typing import Any
 
 from _onward_calls import JobFolder, Unrecordable
@@ -31,7 +30,7 @@ class TemporaryFiles:
 
     def redirect(self, argument: Any, place: str) -> Any:
         """`place` tells a call's arguments apart."""
-        if issubclass(type(argument), (io.IOBase, _TemporaryFileWrapper)):
+        if issubclass(type(argument), io.IOBase) or type(argument).__name__ == "_TemporaryFileWrapper":
             return self._open_copy(argument, place) or argument
         text = str(argument) if type(argument) is str or isinstance(argument, Path) else ""
         if not (text.startswith("/") and os.path.isdir(os.path.dirname(text)) and self._is_temporary(text)):
