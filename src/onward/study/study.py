@@ -250,18 +250,30 @@ class Study:
         ):
             progress.note(line)
 
-    def profile(self) -> None:
-        """Find where the best code spends its time, for the card. Only Python can be sampled without a user's tool."""
+    def profile(self, focus: str = "", *, tree: str | None = None, scale: float = 1) -> str:
+        """Where the command spends its time, as text for a model or a person. Each tree is profiled only once.
+
+        `focus` is a function, a file, or `file:function`. `tree` is by default the code that edits apply to. A
+        smaller `scale` shortens the text. If there is no profile, the text says why.
+        """
+        self._require_open()
+        spots = [each for each in self._hot(tree or self.state.base) if focus in f"{each.path}:{each.symbol}"]
+        return "\n".join(f"{each.share:.0%} {each.path}:{each.symbol}" for each in spots) or "There is no profile."
+
+    def refresh_profile(self) -> None:
+        """Bring the card's profile and `state.hot` up to date. It runs a command only after an edit was kept."""
         state = self.state
         tree = state.tree_of(next((each.number for each in reversed(state.kept) if each.targets), None))
-        if tree == self._profiled or not self.plan.profiled:
-            return
-        self._profiled = tree
-        if any(path.endswith(".py") for path in self.project.editable_paths(tree)):
-            self._schedule.stop_filling()
-            self.context.progress.doing("Profiling")
-            details = self._pool.run(lambda measurer: measurer.once(f"profile/{tree}", None, tree, "profile")).details
-            state.hot = [HotSpot(*each) for each in details.hot]
+        if tree != self._profiled and self.plan.profiled:
+            self._profiled, state.hot = tree, self._hot(tree)
+
+    def _hot(self, tree: str) -> list[HotSpot]:
+        if not any(path.endswith(".py") for path in self.project.editable_paths(tree)):
+            return []
+        self._schedule.stop_filling()
+        self.context.progress.doing("Profiling")
+        details = self._pool.run(lambda measurer: measurer.once(f"profile/{tree}", None, tree, "profile")).details
+        return [HotSpot(*each) for each in details.hot]
 
     def limit_reached(self, *, paid: bool = False) -> str | None:
         """Why there can be no further experiment. An idea that is `paid` for needs room only for one evaluation."""

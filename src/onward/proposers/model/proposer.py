@@ -24,7 +24,7 @@ class ModelProposer:
     """Whether it thinks on another machine, and so disturbs no measurement."""
 
     def take_turn(self, study: Study) -> bool:
-        study.profile()
+        study.refresh_profile()
         if self.is_remote:
             study.measure_while_idle()
         before = self.job.submitted
