@@ -352,6 +352,18 @@ class Provider:
         counts["totalTokens"] = sum(counts.values())
         return [*events, ("messageStop", {"stopReason": ending}), ("metadata", {"usage": counts, "metrics": {}})]
 
+    def generate_content(self, body):
+        """Gemini's."""
+        text, calls = self._move(body)
+        usage = self._count(body["contents"], {}, (text, calls))
+        parts = [{"text": text}] * bool(text)
+        parts += [{"functionCall": {"id": id, "name": call.name, "args": call.arguments}} for id, call in calls]
+        counts = {"promptTokenCount": usage["input"], "candidatesTokenCount": usage["output"]}
+        return {
+            "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
+            "usageMetadata": counts | {"totalTokenCount": sum(counts.values())},
+        }
+
     def ollama_show(self, body):
         if self.models is not None and body["model"] not in self.models:
             raise Refusal(404, f"model '{body['model']}' not found")
@@ -478,6 +490,7 @@ _ROUTES = {
     "/v1/messages": ("messages", _messages_stream, "text/event-stream"),
     "/converse-stream": ("converse", _converse_stream, "application/vnd.amazon.eventstream"),
     "/api/chat": ("ollama_chat", _ollama_stream, "application/x-ndjson"),
+    "enerateContent": ("generate_content", lambda whole, *_: [_sse(whole)], "text/event-stream"),
     "/api/show": ("ollama_show", None, None),
 }
 
@@ -496,6 +509,8 @@ class _Handler(BaseHTTPRequestHandler):
         provider.paths.append(path)
         if name == "converse":
             body |= {"model": path.split("/")[2], "stream": True}
+        if name == "generate_content":
+            body |= {"model": path.rpartition("/")[2].partition(":")[0], "stream": ":stream" in path}
 
         def respond():
             whole = getattr(provider, name)(body)
