@@ -15,8 +15,8 @@ from onward.journal.records import Evaluation
 
 TRIALS = 4
 """How many duets the baseline tries, and how many runs in turn."""
-_LEAST_DEMAND, _MOST_DEMAND = 0.8, 1.6  # A runtime's collector and compiler add up to about half a thread.
-_DEMAND_SLACK = 0.03
+_LEAST_DEMAND, _MOST_DEMAND = 0.8, 1.5  # A runtime's collector and compiler add up to a third of a thread.
+_DEMAND_SLACK = 0.04
 _LEAST_CPU_SECONDS = 0.05  # A dozen of the scheduler's time slices.
 _FINE_NOISE, _CLEARLY = 0.03, 3
 

@@ -1,5 +1,7 @@
 """The pairs of two trees, one after another: for an experiment, a pooled change or a step of the ablation."""
 
+from functools import cached_property
+from itertools import chain
 from statistics import fmean
 
 from onward.journal.records import Evaluation
@@ -11,6 +13,7 @@ from onward.study.state import StudyState
 
 _TRIES = 2
 """Among dozens of runs, a benchmark's own hiccups must not fail a good change."""
+_SECOND_LOOKS = 2
 
 
 class Series:
@@ -19,7 +22,7 @@ class Series:
     def __init__(self, plan: Plan, measurer: Measurer, label: str, solo_runs: tuple[Evaluation, Evaluation]) -> None:
         self._measurer, self._label, self._sign = measurer, label, plan.settings.sign
         self._trees = solo_runs[0].tree, solo_runs[1].tree
-        self._is_duet = plan.baseline.allows_duet(*solo_runs)
+        self._baseline, self._solo_runs = plan.baseline, solo_runs
         self._matcher = CaseMatcher(plan.baseline.runs)
         self._differences: list[float] = []
         self.halves: list[tuple[Evaluation, Evaluation]] = []
@@ -43,6 +46,15 @@ class Series:
     def cases(self) -> str:
         """A sentence on which got better and which worse, if there are any."""
         return self._matcher.sentence(self._sign)
+
+    @cached_property
+    def _is_duet(self) -> bool:
+        """One run can be unlike the original's by chance. Code that adds threads or waits is unlike it every time."""
+        again = (
+            [self._measurer.once(f"{self._label}solo {look}/{tree[:12]}", None, tree) for tree in self._trees]
+            for look in range(_SECOND_LOOKS * self._baseline.pairing.duet)
+        )
+        return any(self._baseline.allows_duet(*runs) for runs in chain([self._solo_runs], again))
 
     def _name(self, number: int) -> str:
         return f"{self._label}pair {number}"

@@ -137,8 +137,9 @@ class _Observer:
             pass  # It has just ended.
 
     def figures(self) -> dict[str, float]:
+        """Threads count by the square of their work: a runtime's helpers queue long for little, and delay nothing."""
         seen = list(self._nanoseconds.values())
-        ran, queued = (sum(each[at] for each in seen) for at in (0, 1))
+        ran, queued = (sum(each[0] * each[at] for each in seen) for at in (0, 1))
         return {"queued": queued / (ran or 1)} | {name: 1 for name, is_made in self._claims.items() if is_made}
 
 
