@@ -22,6 +22,7 @@ _COMMANDS = {
     "fix": "jobs:fix",
     "research": "jobs:research",
     "ask": "ask:command",
+    "install": "servers:install",
     "mcp": "servers:mcp",
     "guard": "servers:guard",
     "init": "jobs:init",

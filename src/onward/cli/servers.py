@@ -1,8 +1,9 @@
-"""`onward mcp`, `guard` and `ui`: the commands that serve until they are stopped."""
+"""`onward mcp`, `guard` and `ui`, which serve until they are stopped, and `install`, which sets up the first."""
 
 import os
 import signal
 import sys
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -35,7 +36,10 @@ def mcp(
     trust: o.Trust = False,
     **settings: Any,
 ) -> None:
-    """Serve code search and flows to an MCP client, on stdio."""
+    """Serve the study, code search and flows to an MCP client, on stdio.
+
+    `onward install` sets it up for your coding agent.
+    """
     if config is not None and config not in _CLIENTS:
         raise UsageError(f"--config cannot be {config!r}. Choose from {', '.join(_CLIENTS)}.")
     if reply_tokens < 500:
@@ -50,13 +54,15 @@ def mcp(
             load_file(path)
         first = Flow.load(flow[0], **_served_settings(repo, settings, trust, has_flows=True).model_dump())
         flows = [first, *map(first.load_another, flow[1:])]
-    # With flows, --model is theirs. A second copy of a local model would only fill the memory.
-    librarian = open_librarian(repo, settings, Progress(), bool(config or flow), trust)
+    from onward.config.settings import user_path
+
+    if not (root := user_path(repo).resolve()).is_dir():
+        raise UsageError(f"{root} is not a folder. Give the repository's.")
     if config:
         served = _served_settings(repo, settings, trust, bool(flow))
         settings.pop("model_options", None)  # They are passed on as the user spelt them.
         files = [*(("flow", each) for each in flow or ()), *(("operators", each) for each in operators)]
-        pairs = [("repo", librarian.root), ("reply_tokens", reply_tokens), *settings.items()]
+        pairs = [("repo", root), ("reply_tokens", reply_tokens), *settings.items()]
         pairs += [("model_option", each) for each in context.params["model_option"] or ()]
         pairs += [(key, Path(each).resolve() if Path(each).is_file() else each) for key, each in files]
         given = [f"--{key.replace('_', '-')}={value}" for key, value in pairs]
@@ -64,7 +70,36 @@ def mcp(
         return
     from onward.servers.mcp import serve
 
-    serve(librarian, reply_tokens, flows)
+    # With flows, --model is theirs. A second copy of a local model would only fill the memory.
+    librarian = cache(lambda: open_librarian(str(root), settings, Progress(), bool(flow), trust))
+    if trust or settings:  # Consent is to onward.toml as it is now, and not to what an agent writes there later.
+        librarian()
+    # Without --repo, the client starts it in whatever folder it is opened, and most of those are never searched.
+    serve(root, librarian, reply_tokens, flows, index=repo != ".")
+
+
+def install(
+    client: Annotated[
+        str | None, typer.Argument(metavar="[CLIENT]", help="claude, codex, gemini or opencode. Default: all found.")
+    ] = None,
+    undo: Annotated[bool, option("Take the server and the skill out again.", None, "--undo")] = False,
+    dry_run: Annotated[bool, option("Show the changes, and make none.", None, "--dry-run")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Give your coding agent Onward's MCP server, and the skill that teaches it to optimise.
+
+    It shows each change, and leaves the client's other settings as they are.
+    """
+    from onward.cli.output import print_json, say
+    from onward.servers import install as installer
+
+    outcomes = installer.install(client, undo=undo, dry_run=dry_run)
+    if as_json:
+        print_json({"clients": [each.as_json() for each in outcomes], "dry_run": dry_run})
+    else:
+        say("\n".join(installer.describe(outcomes, undo=undo, dry_run=dry_run)))
+    if any(each.error for each in outcomes):
+        raise typer.Exit(1)
 
 
 def _print_config(client: str, arguments: list[str], settings: "JobSettings") -> None:

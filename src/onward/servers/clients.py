@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 
 from onward.config.settings import NO_MODEL, ROLES, JobSettings, ModelSettings
+from onward.servers.settings_files import toml_table
 
 _KEYS = {
     "azure_openai": ("AZURE_OPENAI_API_KEY",),
@@ -38,8 +39,7 @@ def set_up(client: str, command: Sequence[str], passed: Sequence[str]) -> str:
     entry: dict[str, object] = {"command": command[0], "args": list(command[1:])}
     if client == "codex":  # It passes on only the basics, and waits a minute for a tool.
         entry |= {"env_vars": list(passed), "tool_timeout_sec": _TOOL_SECONDS} if passed else {}
-        lines = (f"{key} = {json.dumps(each, ensure_ascii=False)}" for key, each in entry.items())
-        return "\n".join(["[mcp_servers.onward]", *lines])
+        return toml_table(("mcp_servers", "onward"), entry)
     if passed and client != "claude":  # Claude Code passes on all, and Claude Desktop expands nothing.
         entry["env"] = {name: f"${{env:{name}}}" for name in passed}
     if client == "vscode":

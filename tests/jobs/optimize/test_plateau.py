@@ -109,7 +109,9 @@ def test_a_useless_near_miss_does_not_ride_along_with_useful_ones(tmp_path):
 
 
 def test_edits_that_were_under_way_do_not_use_up_the_patience_of_a_branch():
-    state = StudyState("original", Evidence.of_baseline([-150.0], Scale()), -1, Trials.starting_at({}, {}, -150), plateau=4)
+    state = StudyState(
+        "original", Evidence.of_baseline([-150.0], Scale()), -1, Trials.starting_at({}, {}, -150), plateau=4
+    )
 
     def absorb(value, **more):
         number = len(state.experiments) + 1

@@ -1,0 +1,286 @@
+"""`onward install`: gives coding clients the MCP server and the skill, and takes them out again."""
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+from onward.config.settings import home, user_path
+from onward.errors import UsageError
+from onward.formats.folders import private_folder
+from onward.formats.text import read_bytes, to_text
+from onward.servers.settings_files import SettingsText, toml_table
+
+SKILL = Path(__file__).with_name("plugin") / "skills/onward/SKILL.md"
+_ARGUMENTS = ["-P", "-m", "onward", "mcp"]
+"""After this Python's full path, since a client seldom has the user's PATH."""
+_FOR_CODEX = """
+    ONWARD_HOME ONWARD_AGENT_RUN XDG_DATA_HOME XDG_CACHE_HOME VIRTUAL_ENV CONDA_PREFIX PYTHONPATH NODE_PATH CARGO_HOME
+    RUSTUP_HOME GOPATH JAVA_HOME LD_LIBRARY_PATH
+""".split()
+"""It passes on only the basics. Without these, the tools would find other runs and toolchains than the shell does."""
+_LARGEST_SETTINGS = 64 << 20
+
+
+@dataclass(frozen=True)
+class Client:
+    """Where a coding client keeps its servers and its skills."""
+
+    name: str
+    title: str
+    folder: Path
+    settings: Path
+    table: str
+    entry: dict[str, Any]
+    skills: Path
+
+    @property
+    def skill(self) -> Path:
+        return self.skills / "onward/SKILL.md"
+
+    @property
+    def is_here(self) -> bool:
+        return bool(shutil.which(self.name)) or self.folder.is_dir() or self.settings.exists()
+
+
+@dataclass
+class Outcome:
+    """What was done for one client."""
+
+    client: Client
+    changes: list[tuple[Path, str]] = field(default_factory=list)
+    """Each file, with what happens to it."""
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        changes = [{"path": str(path), "change": change} for path, change in self.changes]
+        return {"client": self.client.name, "changes": changes, "notes": self.notes, "error": self.error}
+
+
+def clients() -> list[Client]:
+    def folder(variable: str, usual: Path) -> Path:
+        return user_path(os.environ.get(variable) or usual).absolute()
+
+    user, program = Path.home(), {"command": sys.executable, "args": _ARGUMENTS}
+    shared = user / ".agents/skills"  # All but Claude Code read it, and would find a skill in their own folder twice.
+    claude, state = folder("CLAUDE_CONFIG_DIR", user / ".claude"), folder("CLAUDE_CONFIG_DIR", user) / ".claude.json"
+    codex, gemini = folder("CODEX_HOME", user / ".codex"), folder("GEMINI_CLI_HOME", user) / ".gemini"
+    opencode = folder("XDG_CONFIG_HOME", user / ".config") / "opencode"
+    config = next(opencode.glob("opencode.jsonc"), opencode / "opencode.json")
+    forwarding, local = program | {"env_vars": _FOR_CODEX}, {"type": "local", "command": [sys.executable, *_ARGUMENTS]}
+    beside_gemini = gemini.with_name(".agents") / "skills"
+    return [
+        Client("claude", "Claude Code", claude, state, "mcpServers", {"type": "stdio", **program}, claude / "skills"),
+        Client("codex", "Codex", codex, codex / "config.toml", "mcp_servers", forwarding, shared),
+        Client("gemini", "Gemini CLI", gemini, gemini / "settings.json", "mcpServers", program, beside_gemini),
+        Client("opencode", "OpenCode", opencode, config, "mcp", local, shared),
+    ]
+
+
+def install(name: str | None, *, undo: bool, dry_run: bool) -> list[Outcome]:
+    """For that client, or all that are found. One whose settings cannot be edited is left as it was."""
+    known = clients()
+    names = ", ".join(each.name for each in known)
+    chosen = [each for each in known if each.name == name or (name is None and each.is_here)]
+    if not chosen:
+        problem = f"There is no client {name!r}" if name is not None else "No coding client was found"
+        raise UsageError(f"{problem}. Name one of {names}. For any other, see `onward mcp --help`.")
+    files, outcomes = _Files(dry_run), [Outcome(each) for each in chosen]
+    for outcome in outcomes:
+        client = outcome.client
+        try:
+            if undo:
+                _remove_server(outcome, files)
+                others = (each for each in known if each not in chosen and each.skills == client.skills)
+                _remove_skill(outcome, files, [each.title for each in others if _has_server(each)])
+            else:
+                _add_server(outcome, files)
+                _add_skill(outcome, files)
+        except ValueError as error:
+            wanted = "" if undo else f" Or add this yourself:\n{_shown(client)}"
+            outcome.error = f"{client.settings} was left as it is, as {error}. Correct it, and try again.{wanted}"
+        except UsageError as error:
+            outcome.error = str(error)
+        except OSError as error:
+            outcome.error = f"Cannot write {error.filename or client.settings}: {error.strerror}."
+    return outcomes
+
+
+def describe(outcomes: Sequence[Outcome], *, undo: bool, dry_run: bool) -> Iterator[str]:
+    for outcome in outcomes:
+        lines = [f"{path}: {change}" for path, change in outcome.changes] + outcome.notes
+        lines += [f"Error: {outcome.error}"] if outcome.error else []
+        yield outcome.client.title
+        yield indent("\n".join(lines) or ("Nothing to take out." if undo else "It is set up already."), "  ")
+    if dry_run:
+        yield "Nothing was changed, as this was a dry run."
+    elif not undo and any(each.changes for each in outcomes):
+        yield "Start your agent anew in a project, and ask it to make something faster."
+        yield "`onward install --undo` takes all this out again."
+
+
+class _Files:
+    """Writes whole or not at all, and remembers what it has made, so that undoing removes only that."""
+
+    def __init__(self, dry_run: bool) -> None:
+        self._dry_run, self._record = dry_run, home() / "installed.json"
+        self._planned: dict[Path, bytes | None] = {}
+        self._made: set[str] = set()
+        with suppress(OSError, ValueError, TypeError):
+            self._made = set(json.loads(self._record.read_bytes()))
+
+    def read(self, path: Path) -> bytes | None:
+        if path in self._planned:
+            return self._planned[path]
+        return read_bytes(path, _LARGEST_SETTINGS) if path.exists() else None
+
+    def has_made(self, thing: object) -> bool:
+        return str(thing) in self._made
+
+    def write(self, path: Path, before: bytes | None, data: bytes | None, *made: str) -> None:
+        """`None` removes the file. A link stays a link, and a file keeps its mode."""
+        if self._dry_run:
+            self._planned[path] = data
+            return
+        target = path.resolve()
+        self._remember(self._made | {*made, *(str(each) for each in (path, *path.parents) if not each.exists())})
+        if self.read(path) != before:  # Claude Code writes to its file as it runs.
+            raise UsageError(f"{path} changed at the last moment. Try again.")
+        if data is None:
+            path.unlink()
+            with suppress(OSError):
+                for folder in filter(self.has_made, path.parents):
+                    folder.rmdir()
+            self._remember(self._made - {str(each) for each in (path, *path.parents) if not each.exists()})
+        elif before is not None and not target.stat().st_mode & stat.S_IWUSR:
+            raise UsageError(f"{path} is read-only. Make it writable, and try again.")
+        else:
+            _replace(target, data)
+
+    def _remember(self, made: set[str]) -> None:
+        if made != self._made:
+            if not self._record.parent.is_dir():
+                private_folder(self._record.parent)
+            _replace(self._record, json.dumps(sorted(made), indent=0).encode())
+            self._made = made
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".onward-") as folder:
+        with open(os.open(staged := Path(folder, path.name), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, staged)
+        staged.replace(path)
+
+
+def _add_server(outcome: Outcome, files: _Files) -> None:
+    client, before = outcome.client, files.read(outcome.client.settings)
+    decoded, place = to_text(before or b""), (client.table, "onward")
+    settings = _settings(client, decoded.text)
+    entry, made = settings.get(place), [_table_of(client)] * (settings.get(place[:1]) is None)
+    if entry is None:
+        settings.add(place, client.entry)
+        change = f"adds the server\n{_shown(client)}"
+    elif not _is_ours(entry):
+        outcome.notes.append(f"{client.settings} has your own entry for onward, which stays as it is.")
+        return
+    elif entry["command"] == client.entry["command"]:
+        return
+    else:
+        settings.change((*place, "command"), client.entry["command"])
+        change = f"the server now runs on {sys.executable}"
+    files.write(client.settings, before, decoded.encode(settings.text), *made)
+    outcome.changes.append((client.settings, change))
+
+
+def _remove_server(outcome: Outcome, files: _Files) -> None:
+    client, before = outcome.client, files.read(outcome.client.settings)
+    decoded, place = to_text(before or b""), (client.table, "onward")
+    settings = _settings(client, decoded.text)
+    if (entry := settings.get(place)) is None:
+        return
+    if not _is_ours(entry):
+        outcome.notes.append(f"{client.settings} has your own entry for onward, which stays as it is.")
+        return
+    settings.remove(place)
+    if settings.get(place[:1]) == {} and files.has_made(_table_of(client)):
+        settings.remove(place[:1])
+    is_spent = settings.text.strip() in ("", "{}") and files.has_made(client.settings)
+    files.write(client.settings, before, None if is_spent else decoded.encode(settings.text))
+    outcome.changes.append((client.settings, "removes the server"))
+
+
+def _add_skill(outcome: Outcome, files: _Files) -> None:
+    path, skill = outcome.client.skill, _skill()
+    if (before := files.read(path)) == skill:
+        return
+    if before is not None and not files.has_made(_digest(before)):
+        outcome.notes.append(f"{path} is not as Onward wrote it, and stays. Remove it to get this version.")
+        return
+    files.write(path, before, skill, _digest(skill))
+    outcome.changes.append((path, "adds the skill" if before is None else "updates the skill"))
+
+
+def _remove_skill(outcome: Outcome, files: _Files, users: Sequence[str]) -> None:
+    if (before := files.read(path := outcome.client.skill)) is None:
+        return
+    if users:
+        outcome.notes.append(f"{path} stays, for {' and '.join(users)}.")
+    elif before != _skill() and not files.has_made(_digest(before)):
+        outcome.notes.append(f"{path} is not as Onward wrote it, and stays.")
+    else:
+        files.write(path, before, None)
+        outcome.changes.append((path, "removes the skill"))
+
+
+def _skill() -> bytes:
+    command = shlex.join([sys.executable, *_ARGUMENTS[:-1]])
+    return SKILL.read_bytes() + f"\nIf `onward` is not on your PATH, write `{command}` in its place.\n".encode()
+
+
+def _settings(client: Client, text: str) -> SettingsText:
+    return SettingsText(text, is_toml=client.settings.suffix == ".toml")
+
+
+def _has_server(client: Client) -> bool:
+    with suppress(ValueError, OSError):
+        return bool(_settings(client, to_text(client.settings.read_bytes()).text).get((client.table, "onward")))
+    return False
+
+
+def _is_ours(entry: Any) -> bool:
+    """On whichever Python. The user may have added to it, as a time-out or a variable."""
+    if not isinstance(entry, dict):
+        return False
+    command = entry.get("command")
+    return bool(command) and (command[1:] if isinstance(command, list) else entry.get("args")) == _ARGUMENTS
+
+
+def _shown(client: Client) -> str:
+    """Only the entry, since the lines around it may hold keys."""
+    if client.settings.suffix == ".toml":
+        return indent(toml_table((client.table, "onward"), client.entry), "  + ")
+    return f'  + "{client.table}": {json.dumps({"onward": client.entry}, ensure_ascii=False)}'
+
+
+def _table_of(client: Client) -> str:
+    return f"{client.table} in {client.settings}"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
