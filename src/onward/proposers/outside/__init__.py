@@ -1,0 +1,1 @@
+"""An installed coding agent as a proposer. `driver.py` holds its conversations, for `optimize` and for `fix`."""
