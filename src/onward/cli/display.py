@@ -81,7 +81,7 @@ class Display(Progress):
         self._print(*spans, (one_line(hypothesis, 70), ""), (f" ({one_line(reason, 160)})", "dim"), one_row=True)
 
     def agrees(self, wish: str) -> bool:
-        return self.confirm(f"{wish}. That can send your keys or files elsewhere, or open the sandbox.")
+        return self.confirm(f"{wish}. That can run a program, send your keys or files elsewhere, or open the sandbox.")
 
     def confirm(self, question: str) -> bool:
         if not has_user():

@@ -17,7 +17,9 @@ _PROPOSING: o.Group = {
 }
 
 
-@o.takes(o.BENCHMARK, o.STUDY, _PROPOSING, o.EVALUATIONS, o.LIMITS, o.MODEL, o.LIBRARIAN, o.SUMMARIES, o.SANDBOX)
+@o.takes(
+    o.BENCHMARK, o.STUDY, _PROPOSING, o.EVALUATIONS, o.LIMITS, o.AGENT, o.MODEL, o.LIBRARIAN, o.SUMMARIES, o.SANDBOX
+)
 def optimize(
     path: o.Folder = ".", strays: o.Strays = None, trust: o.Trust = False, as_json: o.Json = False, **settings: Any
 ) -> None:
@@ -49,7 +51,7 @@ _LIMITS_OF_FIX: o.Group = {
 }
 
 
-@o.takes(_FIXING, o.LIMITS, o.MODEL, o.LIBRARIAN, o.SUMMARIES, o.SANDBOX, _LIMITS_OF_FIX)
+@o.takes(_FIXING, o.LIMITS, o.AGENT, o.MODEL, o.LIBRARIAN, o.SUMMARIES, o.SANDBOX, _LIMITS_OF_FIX)
 def fix(
     task: Annotated[str, typer.Argument(metavar="TASK", help="What is wrong or wanted; or @FILE, or - for stdin.")],
     strays: o.Strays = None,

@@ -131,6 +131,13 @@ MODEL: Group = {
     "tool_calls": flag(str, "auto, native, or prompted for a model without tool calls.", "HOW"),
     "price": flag(str, "Dollars per million tokens, for a model with no listed price.", "IN,OUT"),
 }
+AGENT: Group = {
+    "agent": flag(str, "A coding agent in place of --model: claude, codex, gemini, opencode.", "NAME|COMMAND"),
+    "agent_timeout": flag(str, "For each of its turns. Default: 30m.", "TIME"),
+    "agent_sandbox": flag(bool, "Run the agent in a sandbox. Default: on."),
+    "agent_env": flag(list[str], "A secret variable that the agent needs; repeats.", "NAME"),
+    "agent_writable": flag(list[str], "A path that the agent needs; repeats.", "PATH"),
+}
 SUMMARIES: Group = {
     "summary_model": flag(str, "Writes the summaries; or `none`. Default: the main model.", "PROVIDER:NAME"),
     "summary_every": flag(int, "Also summarise after every N steps.", "N"),

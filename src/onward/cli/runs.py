@@ -90,6 +90,7 @@ _OF_ONE_JOB: o.Group = {
     o.only(o.STUDY, "allow_different_results", "allow_setup"),
     _OF_ONE_JOB,
     o.LIMITS,
+    o.AGENT,
     o.MODEL,
     o.LIBRARIAN,
     o.SUMMARIES,

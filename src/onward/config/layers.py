@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from onward.config.settings import ROLES, ModelSettings, Settings
 from onward.errors import UsageError
-from onward.formats.secrets import is_secret, learn_variables
+from onward.formats.secrets import is_secret, learn_variables, redact
 
 S = TypeVar("S", bound=Settings)
 _DIRECTIONS = ("minimize", "maximize")
@@ -62,6 +62,11 @@ def merge(layers: Sequence[Layer]) -> dict[str, tuple[Any, Layer]]:
     merged: dict[str, tuple[Any, Layer]] = {}
     for layer in layers:
         values = _with_direction({key: value for key, value in layer.values.items() if value is not None}, layer)
+        if chosen := values.keys() & {"model", "agent"}:  # Each takes the other's place.
+            if len(chosen) > 1:
+                raise UsageError(f"{layer.describe('agent')} and {layer.describe('model')} conflict. Choose one.")
+            replaced = ModelSettings.model_fields if "agent" in chosen and "model" in merged else {"agent"} - chosen
+            merged = {key: each for key, each in merged.items() if key not in replaced}
         earlier = merged.get("model")
         if earlier and values.get("model", earlier[0]) != earlier[0]:
             # A URL and options belong to the model that they were written for, and so does the key sent there.
@@ -106,6 +111,9 @@ def storable(settings: Settings) -> dict[str, Any]:
         if is_secret("", values.get(url)):
             withheld.append(flag(url))
             values[url] = None
+    if values.get("agent") and redact(values["agent"]) != values["agent"]:
+        withheld.append("--agent")
+        values["agent"] = None
     if "env" in values:  # A resumed run then takes the secret from the environment.
         pairs = [entry.partition("=") for entry in values["env"]]
         learn_variables((name, value) for name, _, value in pairs)

@@ -37,6 +37,7 @@ _SHARING = (OptimizeSettings, FixSettings, ResearchSettings, FlowSettings)
 _RISKY = (
     *("api_key_env", "network", "readable", "writable", "env", "cluster"),
     *("web", "search_url", "allow_private", "allow_docs_on_web"),
+    *("agent", "agent_env", "agent_writable"),
 )
 _HARMLESS_OPTIONS = {
     *("temperature", "top_p", "top_k", "seed", "max_tokens", "timeout", "max_retries", "threads", "slots", "num_ctx"),
@@ -142,6 +143,8 @@ def _risks(values: dict[str, Any], settings: ModelSettings, root: Path) -> dict[
         risks["sandbox"] = False
         # Consent to one command outside the sandbox is no consent to the next that the file names.
         risks |= {key: values[key] for key in ("build", "run", "check", "holdout") if key in values}
+    if "agent_sandbox" in values and not getattr(settings, "agent_sandbox", True):
+        risks["agent_sandbox"] = False
     if "base_url" in values and not _is_keyless_and_local(settings):
         risks["base_url"] = values["base_url"]
     options = values.get("model_options")
@@ -185,7 +188,7 @@ def _require_consent(path: Path, risks: dict[str, Any], consent: Consent) -> Non
     wish = redact(f"{path} sets {', '.join(f'{key} = {json.dumps(value)}' for key, value in shown.items())}")
     if not consent(wish):
         raise UsageError(
-            f"{wish}, which can send your keys or files elsewhere or open the sandbox. "
+            f"{wish}, which can run a program, send your keys or files elsewhere, or open the sandbox. "
             "If you agree, run this once with --trust."
         )
     private_folder(home() / "consent")

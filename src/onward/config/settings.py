@@ -159,6 +159,9 @@ class FlowSettings(JobSettings, SandboxSettings):
     code_timeout: Seconds = 10
 
 
+AGENT_SETTINGS = ("agent", "agent_timeout", "agent_sandbox", "agent_env", "agent_writable")
+
+
 class CodeSettings(JobSettings, SandboxSettings):
     """What the jobs that change a project take."""
 
@@ -168,6 +171,13 @@ class CodeSettings(JobSettings, SandboxSettings):
     librarian: bool = True
     librarian_model: Role = None
     """For the librarian's sub-agent. With none, its index answers."""
+    agent: Text | None = None
+    """An installed coding agent that makes the edits, in place of `model`: its name, or a command."""
+    agent_timeout: Seconds = 1800
+    """For each of its turns."""
+    agent_sandbox: bool = True
+    agent_env: Texts = ()
+    agent_writable: Texts = ()
 
     @model_validator(mode="after")
     def _has_a_librarian(self) -> Self:

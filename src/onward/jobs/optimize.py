@@ -9,7 +9,7 @@ from typing import Any
 
 from onward.config.optimize import OptimizeSettings
 from onward.config.project_file import Consent
-from onward.config.settings import USER
+from onward.config.settings import AGENT_SETTINGS, USER
 from onward.errors import UsageError
 from onward.jobs.editing import EditingContext, open_editing
 from onward.journal.records import Run
@@ -21,6 +21,8 @@ from onward.models.tokens import text_tokens
 from onward.progress import Progress
 from onward.proposers.model.job import FIXED_TOKENS
 from onward.proposers.model.proposer import open_model_proposer
+from onward.proposers.outside.driver import open_driver, with_a_client
+from onward.proposers.outside.proposer import AgentProposer
 from onward.proposers.turns import free_proposers, take_turns
 from onward.runs.lifecycle import JobRunner
 from onward.study.opening import project_folder, snapshot_for_study, study_settings
@@ -47,18 +49,18 @@ def optimize(
 
 
 class OptimizeRunner(JobRunner[OptimizeSettings, Report]):
-    name, settings_class, changeable = "optimize", OptimizeSettings, CHANGEABLE
+    name, settings_class, changeable = "optimize", OptimizeSettings, (*CHANGEABLE, *AGENT_SETTINGS)
 
     @classmethod
     def load(cls, root: Path, values: dict[str, Any], consent: Consent, progress: Progress) -> OptimizeSettings:
-        return study_settings(root, values, consent, progress)
+        return with_a_client(study_settings(root, values, consent, progress))
 
     @classmethod
     def resume(
         cls, journal: Journal, run: Run, changes: dict[str, Any], given: Given, consent: Consent, progress: Progress
     ) -> Report:
         """A study that the user drives gets its pending verdicts and stays open, unless it is now given a model."""
-        if run.settings["model"] == USER and "model" not in changes:
+        if run.settings["model"] == USER and changes.keys().isdisjoint({"model", "agent"}):
             if "model" in given:
                 run = replace(run, settings={**run.settings, "model": None})
             elif run.status != "finished" or changes or given:
@@ -75,6 +77,9 @@ class OptimizeRunner(JobRunner[OptimizeSettings, Report]):
         self.settings = reopened(self.journal, self.run, self.settings, bool(changes), self.progress)
 
     def work(self) -> None:
+        if self.settings.agent:
+            self._work_with_an_agent()
+            return
         settings = self.settings
         stand_ins: Given = {} if settings.has_model else {"model": NoModel(ModelInfo("no model"))}
         with (
@@ -90,6 +95,20 @@ class OptimizeRunner(JobRunner[OptimizeSettings, Report]):
             with Study(context.session, context.sandbox, pool, settings) as study:
                 study.describe()
                 study.finish(_experiment(study, context))
+
+    def _work_with_an_agent(self) -> None:
+        """It always works on the best code so far, so there are no branches."""
+        settings = self.settings.model_copy(update={"plateau": 0})
+        with (
+            closing(TimingLock(self.id, settings.workers)) as lock,
+            open_driver(self, timed=True) as driver,
+            create_pool(driver.context, driver.sandbox, settings, lock) as pool,
+            Study(driver.context, driver.sandbox, pool, settings) as study,
+        ):
+            study.describe()
+            reason = take_turns(study, [*free_proposers(), AgentProposer(study, driver)])
+            driver.start_afresh()
+            study.finish(reason)
 
 
 def _experiment(study: Study, context: EditingContext) -> str:

@@ -12,7 +12,7 @@ from onward.journal.facts import Facts
 from onward.journal.records import Run
 
 S = TypeVar("S", bound=JobSettings)
-_ADDED_TO = ("readable", "writable", "env")
+_ADDED_TO = ("readable", "writable", "env", "agent_env", "agent_writable")
 _OF_THE_MAIN_MODEL = ("--model-option", "--base-url")
 
 
@@ -31,17 +31,22 @@ def amended(
         )
     if fixed := sorted(changes.keys() - {*JobSettings.model_fields, *changeable}):
         raise UsageError(f"{flag(fixed[0])} cannot change in the course of a run. Start a new one.")
-    if lost := [key for key in Facts.of(run).from_python if key not in given and key not in changes]:
+    named_anew = {*given, *changes, *["model"] * ("agent" in changes)}
+    if lost := [key for key in Facts.of(run).from_python if key not in named_anew]:
         raise UsageError(
             f"Run {run.id} had its {lost[0].replace('_', ' ')} from Python. Name one with {flag(lost[0])}."
         )
 
     stored, changes, root = dict(run.settings), dict(changes), Path(run.path or "")
     missing = [each for each in stored.pop("withheld") if each.split()[0] not in map(flag, [*changes, *given])]
+    if "model" in given:
+        stored.pop("agent", None)
+    if "model" in {*given, *changes}:
+        missing = [each for each in missing if each != "--agent"]
     original = dict(stored)
     for key in changes.keys() & _ADDED_TO:
         added = [changes[key]] if isinstance(changes[key], str) else changes[key]
-        changes[key] = list(dict.fromkeys([*stored[key], *added]))
+        changes[key] = list(dict.fromkeys([*stored.get(key, ()), *added]))
     for role in changes.keys() & ROLES:
         if root.is_dir() and (named := named_model(root, changes[role], consent)):
             changes[role] = named.values

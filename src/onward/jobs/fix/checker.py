@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from onward.agent.session import Session
 from onward.config.settings import FixSettings
 from onward.errors import UsageError
 from onward.formats.text import one_line
@@ -22,6 +21,7 @@ from onward.jobs.fix.evidence import (
 from onward.jobs.fix.relevance import Relevance
 from onward.journal.ledger import Ledger
 from onward.journal.records import Evaluation
+from onward.runs.context import RunContext
 from onward.study.commands import run_on
 from onward.study.imports import CODE
 from onward.study.protection import Protection
@@ -40,12 +40,12 @@ _CORRECT_IT = "Correct it, or activate the project's environment."
 class Checker:
     """Says whether the check's pass on a candidate can be believed."""
 
-    def __init__(self, sandbox: Sandbox, settings: FixSettings, protection: Protection, session: Session) -> None:
+    def __init__(self, sandbox: Sandbox, settings: FixSettings, protection: Protection, context: RunContext) -> None:
         self._sandbox = sandbox
         self._settings = settings
         self._protection = protection
-        self._session = session
-        self.ledger = Ledger(session.journal.database, session.run.id)
+        self._context = context
+        self.ledger = Ledger(context.journal.database, context.run.id)
 
     def baseline(self) -> Evaluation:
         """The check on the original."""
@@ -91,7 +91,7 @@ class Checker:
         """The check on the code of `tree` and the tests of the snapshot, if `tree` changes any of those."""
         if not (changed := self._protection.changed_tests(tree)):
             return None
-        self._session.progress.doing("Running the original tests")
+        self._context.progress.doing("Running the original tests")
         if restored := self._protection.with_original_tests(tree):
             excused = FixEvidence.of(self.ledger, number).excused
             found = self._believed(self.run(self._settings.check, restored, is_check=True), excused)
@@ -108,7 +108,7 @@ class Checker:
 
     def run(self, command: str, tree: str, *, is_check: bool = False) -> Evaluation:
         project = self._sandbox.project
-        seconds = min(self._settings.timeout, max(self._session.budget.seconds_left, _LEAST_SECONDS))
+        seconds = min(self._settings.timeout, max(self._context.budget.seconds_left, _LEAST_SECONDS))
         # Only the user's command on the user's code may leave something in the caches, and only with nothing hidden.
         warming = is_check and tree == project.original and not project.hidden
         return run_on(self._sandbox, tree, command, seconds, is_check=is_check, warming=warming)
@@ -118,7 +118,7 @@ class Checker:
         project, check = self._sandbox.project, self._settings.check
         if not (tests := self._protection.added_tests(tree)):
             return
-        self._session.progress.doing("Running the new tests on the original")
+        self._context.progress.doing("Running the new tests on the original")
         unmended = project.with_files(project.original, tests)
         before = self.run(check, unmended, is_check=True)
         shows_nothing = NewTests.of(self.baseline(), before, checked).fail_before is None
@@ -136,7 +136,7 @@ class Checker:
             return None
         if not evidence.shows_a_change:
             return "fails as before, and no test shows a change. If none of them is the task's, add a test that is"
-        task = "\n".join([self._settings.task, *self._session.transcript.instructions()])
+        task = "\n".join([self._settings.task, *self._context.transcript.instructions()])
         mended = [*evidence.mended, *(evidence.new_tests.failed if evidence.new_tests else ())]
         relevance = Relevance(self._sandbox.project, tree, task, log, mended)
         for test in evidence.excused:
@@ -155,7 +155,7 @@ class Checker:
     def _once(self, label: str, number: int, tree: str) -> Evaluation:
         if (known := self.ledger.evaluation(label)) and known.tree == tree:
             return known
-        self._session.progress.doing("Running the check")
+        self._context.progress.doing("Running the check")
         return self._record(label, number, self.run(self._settings.check, tree, is_check=True))
 
     def _record(self, label: str, number: int, evaluation: Evaluation) -> Evaluation:

@@ -1,53 +1,40 @@
 """Fix as a job for the loop: its prompt, its tools and its stop rule."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from onward.agent.tools import Listed, function_tool
 from onward.config.settings import FixSettings
 from onward.errors import ToolError
-from onward.formats.figures import dollars
-from onward.formats.secrets import redact
 from onward.formats.templates import fenced, render
 from onward.formats.text import clip, one_line
 from onward.jobs.editing import EditingContext
-from onward.jobs.fix.checker import Checker
-from onward.jobs.fix.draft import WorkingCopy
-from onward.jobs.fix.evidence import FixEvidence
+from onward.jobs.fix.draft import LOG_CHARS, WorkingCopy
 from onward.jobs.fix.repair import FixFacts
-from onward.journal.records import Experiment, ToolCall
+from onward.journal.records import ToolCall
 from onward.librarian.answer import Answer
 from onward.librarian.pointers import Pointer
 from onward.librarian.reading import Reader
 from onward.models.tokens import fit, text_tokens
-from onward.study.protection import Protection
 from onward.workspace.edits import FORMS, Edit, EditRefused
 
 FIXED_TOKENS = 1350
 """About what the instructions and the tools take of each prompt."""
-PASSES, IMPOSSIBLE = "the check passes", "the model says that the task cannot be done"
-_LOG_CHARS, _LATEST, _LONGEST_COMMAND = 3000, 5, 100_000
+_LONGEST_COMMAND = 100_000
 _FIRST_LOOK = 3500  # tokens
 
 
 class FixJob:
     """What the loop needs to mend a project until its check passes."""
 
-    def __init__(self, place: EditingContext, settings: FixSettings) -> None:
+    def __init__(self, place: EditingContext, settings: FixSettings, draft: WorkingCopy) -> None:
         self._session, self._finder, self._project = place.session, place.finder, place.sandbox.project
         self._settings = settings
-        facts = FixFacts.of(self._session.run)
-        self.protection = Protection(self._project, settings, facts.opens_tests)
-        self._checker = Checker(place.sandbox, settings, self.protection, self._session)
-        self.baseline = self._checker.baseline()
-        self.advice = self._checker.diagnose()
-        self.draft = WorkingCopy(self._project, self._checker, self.protection, self._session)
-        self._done_before, self._impossible = facts.reopened_after, facts.impossible
+        self.draft, self._checker, self.baseline = draft, draft.checker, draft.checker.baseline()
         tokens = (self._session.budget.ceiling - FIXED_TOKENS) // 5
         reader = Reader(self._project, lambda: self.draft.tree, tokens, self._finder)
 
         self.instructions = render(
-            __package__, "instructions", network=settings.network, opens_tests=self.protection.opens_tests
+            __package__, "instructions", network=settings.network, opens_tests=draft.protection.opens_tests
         )
         self.task = render(__package__, "task", settings=settings, fails=bool(self.baseline.failure))
         self.correction: str | None = "Go on with the tools, and call submit when the task is done."
@@ -81,27 +68,22 @@ class FixJob:
     def submit(self, call: ToolCall, summary: str, edits: Listed[Edit] = ()) -> str:
         """Have the check run. If it passes, the work ends. summary: what you changed and why, as a commit message.
         edits: last ones to apply first, which are undone if it fails."""
-        if self._impossible:
+        if self.draft.impossible:
             raise ToolError("You have given up.")
-        experiment = self._submitted(summary, edits, call.id)
-        if experiment.verdict != "failed":
-            return f"{experiment.verdict.capitalize()}: {experiment.reason}"
-        log = clip(self._checker.log(experiment.number), _LOG_CHARS, head=0.15)
-        return f"{experiment.reason}.{' Those last edits are undone.' if edits else ''}\n{log}"
+        experiment = self.draft.submit(summary, edits, call.id)
+        return self.draft.in_words(experiment, " Those last edits are undone." if edits else "")
 
     def give_up(self, reason: str) -> str:
         """End with no patch, only if the task cannot be done as asked. reason: what stands in the way, for the user."""
         if not reason.strip():
             raise ToolError("Give the reason.")
-        if not self.stop_reason():
-            self._impossible = redact(reason.strip())
-            self._session.journal.record(self._session.run.id, FixFacts(impossible=self._impossible))
+        self.draft.give_up(reason)
         return "The work ends here."
 
     def wind_up(self) -> None:
         """Edits that were never submitted are checked all the same, so that the user can have them."""
-        if self.draft.is_unchecked and not self._impossible:
-            self._submitted("The edits as they stood at the end", (), None)
+        if self.draft.is_unchecked and not self.draft.impossible:
+            self.draft.submit("The edits as they stood at the end", (), None)
 
     def topic(self) -> str:
         return "fix"
@@ -109,7 +91,7 @@ class FixJob:
     def reference(self, tokens: int) -> str:
         """How the check fails, and the code that the librarian points to, as long as the model has not changed it."""
         tokens, changed = min(tokens, _FIRST_LOOK), self._project.touched(self.draft.tree)
-        log = fit(clip(self.baseline.log, _LOG_CHARS, head=0.15), tokens // 3)
+        log = fit(clip(self.baseline.log, LOG_CHARS, head=0.15), tokens // 3)
         failure = f"On the original, the check {self.baseline.failure}:\n{fenced(log)}" if self.baseline.failure else ""
         leads = [each for each in self.leads() if each.path not in changed]
         code = Answer(leads).text(tokens - text_tokens(failure) - 30)
@@ -117,37 +99,18 @@ class FixJob:
 
     def card(self, tokens: int) -> str:
         diff = self._project.diff(self._project.original, self.draft.tree)
-        latest = [
-            f"{each.number}. {each.verdict}: {one_line(each.hypothesis, 100)} ({one_line(each.reason, 100)})"
-            for each in self.draft.experiments[-_LATEST:]
-        ]
-        return render(__package__, "card", diff=fit(diff, tokens * 2 // 3), latest=latest)
+        return render(__package__, "card", diff=fit(diff, tokens * 2 // 3), latest=self.draft.latest())
 
     def stop_reason(self) -> str | None:
-        latest = self.draft.experiments[self._done_before :][-1:]
-        if not (latest and latest[0].verdict == "kept" and latest[0].tree == self.draft.tree):
-            return IMPOSSIBLE if self._impossible else None
-        return latest[0].reason if FixEvidence.of(self._checker.ledger, latest[0].number).excused else PASSES
+        return self.draft.stop_reason()
 
     def leads(self) -> list[Pointer]:
         """The librarian's answer to the task. It is asked once, and before anything is edited."""
         journal, run = self._session.journal, self._session.run.id
         if (leads := FixFacts.of(journal.find(run)).leads) is None:
-            report = f"{self._settings.task}\n\n{clip(self.baseline.log, _LOG_CHARS) if self.baseline.failure else ''}"
+            report = f"{self._settings.task}\n\n{clip(self.baseline.log, LOG_CHARS) if self.baseline.failure else ''}"
             found = self._finder.ask(self._project.original, report).pointers if self._finder else []
             leads = [(each.path, each.start, each.end, each.symbol) for each in found]
             journal.record(run, FixFacts(leads=leads))
         lines = partial(self._project.lines, self._project.original)
         return [Pointer(path, start, end, symbol, lines(path, start, end)) for path, start, end, symbol in leads]
-
-    def _submitted(self, summary: str, edits: Sequence[Edit], call_id: int | None) -> Experiment:
-        experiment, usage = self.draft.submit(summary, edits, call_id), self._session.budget.usage
-        self._session.progress.row(
-            experiment=str(experiment.number),
-            verdict=experiment.verdict,
-            tokens=f"{usage.total_tokens:,}",
-            cost=dollars(usage.cost_usd),
-            hypothesis=experiment.hypothesis,
-            reason=experiment.reason,
-        )
-        return experiment

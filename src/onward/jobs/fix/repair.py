@@ -60,6 +60,7 @@ class Repair(Patched):
         ledger, last = Ledger(journal.database, run.id), Transcript(journal.database, run.id).last_step()
         baseline, experiments = ledger.evaluation("baseline"), ledger.experiments()
         kept = _latest_kept(experiments)
+        is_said_already = run.settings.get("agent") and (kept or FixFacts.of(run).impossible)
         return cls(
             **cls._fields(journal, run),
             experiments=experiments,
@@ -69,7 +70,7 @@ class Repair(Patched):
             task=run.settings["task"],
             failed_before=bool(baseline.failure) if baseline else None,
             steps=last.number if last else 0,
-            last_words=last.reply.text.strip() if last and not last.reply.tool_calls else "",
+            last_words=last.reply.text.strip() if last and not (last.reply.tool_calls or is_said_already) else "",
         )
 
     @classmethod

@@ -32,7 +32,7 @@ def scaffold(job: FixJob, session: Session, task: str) -> Scaffold:
 
     def rewrite() -> Rewrite | None:
         editable = [each for each in seen() if each.path in project.editable]
-        places = [each for each in editable if not job.protection.is_part_of_the_check(each.path)]
+        places = [each for each in editable if not job.draft.protection.is_part_of_the_check(each.path)]
         told = " ".join([*transcript.instructions()[-1:], task])
         return _next_rewrite(job.draft, places, told, session.budget.ceiling)
 

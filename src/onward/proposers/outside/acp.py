@@ -129,7 +129,7 @@ class AcpConversation:
     async def _prompt(self, text: str) -> None:
         if not self._session:
             await asyncio.wait_for(self._open(), _START_SECONDS)
-        response = await self._connection.prompt(session_id=self._session, prompt=[acp.text_block(text)])
+        response = await self._connection.prompt(session_id=self._session, prompt=[schema.TextContentBlock(text=text)])
         if response.stop_reason == "refusal":
             self._turn.failure = f"refused. {self._turn.text[-300:]}"
 

@@ -97,7 +97,9 @@ def _known(name: str, options: list[str], confined: bool, network: bool) -> Clie
         mode = {"INITIAL_AGENT_MODE": "agent-full-access" if confined else "agent"}
         return Client(name, adapter, "acp", mode if name == "codex" else {})
     if not shutil.which(name):
-        raise UsageError(f"--agent {name}: `{name}` is not on PATH. Install it with `npm install -g {_PACKAGES[name]}`.")
+        raise UsageError(
+            f"--agent {name}: `{name}` is not on PATH. Install it with `npm install -g {_PACKAGES[name]}`."
+        )
     client = Client(name, "", "acp")
     if name == "claude":
         web = "--allowedTools" if network else "--disallowedTools"

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from time import sleep
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from onward.config.settings import CodeSettings
 from onward.errors import BudgetReached, Paused, UsageError
@@ -20,17 +20,18 @@ from onward.journal.facts import Facts
 from onward.journal.records import Message, Reply, Summary, Usage
 from onward.models.prices import flat_price, listed_price
 from onward.models.protocol import ModelInfo
-from onward.proposers.outside.clients import Client, find_client
+from onward.proposers.outside.clients import find_client
 from onward.proposers.outside.headless import Claude, Codex, HeadlessConversation, Plain, SpeaksAcp
 from onward.proposers.outside.private_copy import PrivateCopy, Taken
 from onward.proposers.outside.process import Launcher
-from onward.proposers.outside.turn import Conversation, Turn
+from onward.proposers.outside.turn import Conversation, Turn, Watch
 from onward.runs.context import RunContext
 from onward.runs.lifecycle import JobRunner
 from onward.study.opening import sandbox_for
 from onward.workspace.merge import transplant
 from onward.workspace.sandbox.sandbox import Sandbox, redirected
 
+S = TypeVar("S", bound=CodeSettings)
 CONTEXT_TOKENS = 100_000
 """The size at which a conversation gives way to a fresh one, unless --context-tokens says otherwise."""
 _CLIENTS_OWN_TOKENS = 15_000
@@ -99,7 +100,7 @@ class Driver:
     def __init__(self, context: RunContext, sandbox: Sandbox, settings: CodeSettings) -> None:
         self.context, self.sandbox, self._settings = context, sandbox, settings
         self.is_confined = settings.agent_sandbox and sandbox.kind != "plain"
-        self.client = client_of(settings, confined=self.is_confined)
+        self.client = find_client(settings.agent or "", confined=self.is_confined, network=settings.network)
         self._folder = context.journal.folder(context.run.id) / "agent"
         mounted = self.is_confined and sandbox.isolation.mounts
         self.copy = PrivateCopy(sandbox, self._folder, mounted=mounted, confined=self.is_confined)
@@ -222,7 +223,7 @@ class Driver:
             return None
         return draft[1] if draft[0] == base else transplant(self.sandbox.project, base, *draft)
 
-    def _converse(self, prompt: str, watch: "partial[str | None]") -> Turn:
+    def _converse(self, prompt: str, watch: Watch) -> Turn:
         self._conversation, turn = self._conversation or self._open(), Turn()
         self.context.progress.doing(f"{self._name} is working")
         try:
@@ -312,8 +313,11 @@ class Driver:
             raise Paused(f"{self._name} failed {crashes + 1} times in a row. It {said}.{'' if has_worked else reach}")
 
 
-def client_of(settings: CodeSettings, *, confined: bool = True) -> Client:
-    return find_client(settings.agent or "", confined=confined, network=settings.network)
+def with_a_client(settings: S) -> S:
+    """Raises if --agent names one that is not installed, so that no run is begun in vain."""
+    if settings.agent:
+        find_client(settings.agent, confined=True, network=False)
+    return settings
 
 
 @contextmanager

@@ -51,7 +51,8 @@ class HeadlessConversation:
         process.thaw()
         threading.Thread(target=self._send, args=[process, dialect.message(prompt)], daemon=True).start()
         ticks_since_its_end = 0  # Where orphans cannot be ended, one may hold its output open.
-        while not self._is_over.wait(TICK_SECONDS) and (ticks_since_its_end := ticks_since_its_end + process.has_ended) < 8:
+        while not self._is_over.wait(TICK_SECONDS) and ticks_since_its_end < 8:
+            ticks_since_its_end += process.has_ended
             if reason := watch(turn):
                 turn.cut_short = reason
                 self.close()
@@ -110,7 +111,9 @@ class Plain:
         elif line.startswith("USAGE "):
             figures = dict(re.findall(r"(\w+)=(\d+(?:\.\d+)?)", line))
             inputs, cached, outputs = (int(figures.get(f"{each}_tokens", 0)) for each in ("input", "cached", "output"))
-            turn.usage += tokens(inputs, cached, 0, outputs, float(figures["cost_usd"]) if "cost_usd" in figures else None)
+            turn.usage += tokens(
+                inputs, cached, 0, outputs, float(figures["cost_usd"]) if "cost_usd" in figures else None
+            )
         else:
             turn.say(without_colour(line))
         return self.speaks_acp
@@ -154,7 +157,9 @@ class Claude:
         for block in message["content"]:
             if block["type"] == "tool_use":
                 given = block["input"]
-                turn.act(f"{block['name']} {given.get('command') or given.get('file_path') or given.get('pattern', '')}")
+                turn.act(
+                    f"{block['name']} {given.get('command') or given.get('file_path') or given.get('pattern', '')}"
+                )
             elif block["type"] == "text" and is_own:
                 turn.say(f"{block['text']}\n")
         names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")

@@ -90,7 +90,10 @@ class PrivateCopy:
         project, masked, shown = self._project, self._masked, self._masked_tree(base)
         now, ignored = self._as_it_stands()
         files: dict[str, File | None] = {}
-        for path, file in [*dict.fromkeys(masked.removed(shown, now)).items(), *masked.load(masked.changes(shown, now))]:
+        for path, file in [
+            *dict.fromkeys(masked.removed(shown, now)).items(),
+            *masked.load(masked.changes(shown, now)),
+        ]:
             is_link = (file and file.mode == SYMLINK) or project.snapshot.get(path, _PLAIN).mode == SYMLINK
             is_built = file and not project.entry(base, path) and not decode(file.data)
             if path not in project.editable or path in project.hidden or is_link or is_built:
@@ -158,7 +161,9 @@ class PrivateCopy:
         git(self.folder, *_AUTHOR, "reset", "--quiet", self._commit[1], env=PRIVATE)
 
     def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        return git(self.folder, f"--git-dir={self._masked.folder}", "--work-tree=.", *arguments, stdin=stdin, env=PRIVATE)
+        return git(
+            self.folder, f"--git-dir={self._masked.folder}", "--work-tree=.", *arguments, stdin=stdin, env=PRIVATE
+        )
 
 
 _PLAIN = TreeEntry(PLAIN, "")

@@ -88,7 +88,9 @@ class AgentProposer:
             return "the agent stopped proposing experiments"
         if min(self._submitted, study.state.streak("refused")) >= _MOST_REFUSALS and settings.experiments is None:
             return f"the last {_MOST_REFUSALS} experiments were refused"
-        is_metered = (settings.max_cost is not None and usage.cost_usd) or (settings.token_budget and usage.total_tokens)
+        is_metered = (settings.max_cost is not None and usage.cost_usd) or (
+            settings.token_budget and usage.total_tokens
+        )
         has_an_end = is_metered or settings.max_time or settings.max_steps or study.plan.most_experiments
         if self._submitted and not has_an_end:
             if settings.max_cost is not None and usage.total_tokens:
