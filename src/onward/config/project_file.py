@@ -64,9 +64,9 @@ def load(
     path = root / FILE_NAME
     content, tables = _read(path)
     of_other_jobs = {key for other in _SHARING for key in known_keys(other)} - set(known_keys(kind))
-    written = {key: value for key, value in content.items() if key not in of_other_jobs} | _underscored(
-        tables.get(job, {})
-    )
+    own, proposers = _underscored(tables.get(job, {})), {"model", "agent"}
+    passed_over = of_other_jobs | (proposers if own.keys() & proposers else set())
+    written = {key: value for key, value in content.items() if key not in passed_over} | own
     if str(written.get("goal")).startswith("@"):  # Relative to the file, wherever Onward was started.
         written["goal"] = f"@{root / user_path(written['goal'][1:])}"
     if isinstance(written.get("docs"), str):

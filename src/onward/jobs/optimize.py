@@ -98,7 +98,7 @@ class OptimizeRunner(JobRunner[OptimizeSettings, Report]):
 
     def _work_with_an_agent(self) -> None:
         """It always works on the best code so far, so there are no branches."""
-        settings = self.settings.model_copy(update={"plateau": 0})
+        self.settings = settings = self.settings.model_copy(update={"plateau": 0})
         with (
             closing(TimingLock(self.id, settings.workers)) as lock,
             open_driver(self, timed=True) as driver,

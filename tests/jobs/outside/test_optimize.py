@@ -111,6 +111,21 @@ def test_the_agent_runs_the_projects_tests_on_its_own_edits_through_an_editable_
     assert agent.wrote("seen").startswith("7890\ndiff --git a/solver.py")
 
 
+def test_a_client_can_renew_its_login_but_not_change_its_settings(bubblewrap, agent, toy):
+    mine = write(
+        toy.parent / "home", {"dots/claude/login": "old", "dots/claude/settings.json": "{}", ".claude.json": "{}"}
+    )
+    (mine / ".claude").symlink_to("dots/claude")
+    files = [".claude/login", ".claude/settings.json", ".claude.json"]
+    optimize(
+        toy,
+        agent("claude", cost(90, f"cd; cat {' '.join(files)} > $FOLDER/seen; printf new | tee {' '.join(files)}")),
+        experiments=1,
+    )
+    assert agent.wrote("seen") == "old{}{}"
+    assert [(mine / each).read_text() for each in files] == ["new", "{}", "{}"]
+
+
 def test_a_folder_that_the_agent_turns_into_a_link_is_not_written_through(agent, toy, tmp_path):
     write(toy, {"lib/a.py": "A = 1\n"})
     mine = write(tmp_path / "mine", {"a.py": "mine\n"})

@@ -17,7 +17,8 @@ from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
 
 from onward.journal.records import Usage
-from onward.proposers.outside.process import AgentProcess, Launcher
+from onward.proposers.outside.launcher import Launcher
+from onward.proposers.outside.process import AgentProcess
 from onward.proposers.outside.turn import TICK_SECONDS, Turn, Watch, since, tokens
 
 _GRACE_SECONDS, _START_SECONDS = 3, 120
@@ -55,6 +56,7 @@ class AcpConversation:
         self._session, self._turn = "", Turn()
         self._kinds: dict[str, str | None] = {}
         self._total = self._before = Usage()
+        self._gives_totals = False
 
     def ask(self, prompt: str, turn: Turn, watch: Watch) -> None:
         self._turn = turn
@@ -109,11 +111,12 @@ class AcpConversation:
             case schema.ToolCallStart():
                 self._kinds[update.tool_call_id] = update.kind
                 turn.act(update.title)
-            case schema.SessionUpdateTokenUsage():
+            case schema.SessionUpdateTokenUsage() if not self._gives_totals:
                 turn.model = update.model or turn.model
                 self._spend(replace(self._total + _usage(update.usage), cost_usd=self._total.cost_usd))
             case schema.UsageUpdate(cost=cost):
                 turn.context_tokens = update.used
+                self._gives_totals |= update.cumulative_usage is not None
                 total = _usage(update.cumulative_usage) if update.cumulative_usage else self._total
                 is_dollars = cost and cost.currency == "USD" and math.isfinite(cost.amount)
                 self._spend(replace(total, cost_usd=cost.amount if cost and is_dollars else self._total.cost_usd))

@@ -30,6 +30,10 @@ class Client:
     """False for the user's own COMMAND."""
 
     @property
+    def program(self) -> str:
+        return _program(shlex.split(self.command))
+
+    @property
     def login(self) -> str:
         return _LOGINS.get(self.name, "Log in to it")
 
@@ -38,7 +42,7 @@ class Client:
         home, name = Path.home(), self.name
         bases = [Path(os.environ.get(variable) or home / usual) for variable, usual in _XDG.items()]
         moved = [Path(each) for variable in _MOVED.get(name, ()) if (each := os.environ.get(variable))]
-        paths = [home / f".{name}", home / f".{name}.json", *(base / name for base in bases), *moved]
+        paths = [home / f".{name}", *(base / name for base in bases), *moved]
         return [each for each in paths if each.exists()] if name not in _INTERPRETERS else []
 
     def settings(self) -> list[Path]:
@@ -80,7 +84,7 @@ def find_client(agent: str, *, confined: bool, network: bool) -> Client:
         words = shlex.split(agent)
     except ValueError as error:
         raise UsageError(f"--agent cannot be read as a command ({error}). Check its quotes.") from None
-    program = next((each for each in words if not re.match(r"\w+=", each)), "")
+    program = _program(words)
     if words and words[0] in _PACKAGES and all(each.startswith("-") for each in words[1:2]):
         return _known(words[0], words[1:], confined, network)
     if words == [program] and re.fullmatch(r"[\w.-]+", program) and not shutil.which(program):
@@ -89,6 +93,10 @@ def find_client(agent: str, *, confined: bool, network: bool) -> Client:
     name = next((client for client, adapter in _ADAPTERS.items() if adapter == name), name)
     name = name if re.fullmatch(r"\w[\w.-]*", name) else "sh"
     return Client(name, agent, "acp" if _SAYS_ACP.search(agent) else "plain", is_known=False)
+
+
+def _program(words: list[str]) -> str:
+    return next((os.path.expanduser(each) for each in words if not re.match(r"\w+=", each)), "")
 
 
 def _known(name: str, options: list[str], confined: bool, network: bool) -> Client:

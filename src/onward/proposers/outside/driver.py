@@ -22,8 +22,8 @@ from onward.models.prices import flat_price, listed_price
 from onward.models.protocol import ModelInfo
 from onward.proposers.outside.clients import find_client
 from onward.proposers.outside.headless import Claude, Codex, HeadlessConversation, Plain, SpeaksAcp
+from onward.proposers.outside.launcher import Launcher
 from onward.proposers.outside.private_copy import PrivateCopy, Taken
-from onward.proposers.outside.process import Launcher
 from onward.proposers.outside.turn import Conversation, Turn, Watch
 from onward.runs.context import RunContext
 from onward.runs.lifecycle import JobRunner

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 
 from onward.formats.text import without_colour
 from onward.journal.records import Usage
-from onward.proposers.outside.process import AgentProcess, Launcher
+from onward.proposers.outside.launcher import Launcher
+from onward.proposers.outside.process import AgentProcess
 from onward.proposers.outside.turn import TICK_SECONDS, Turn, Watch, since, tokens
 
 _LONGEST_LINE = 16 << 20
@@ -64,7 +65,8 @@ class HeadlessConversation:
         if isinstance(dialect, Plain) and dialect.speaks_acp:
             raise SpeaksAcp
         if not turn.failure and (dialect.stays or process.status != 0):
-            turn.failure = f"{ending}. {turn.text[-300:].strip()}\n{process.errors[-500:]}"
+            said = turn.text[-300:].strip() if isinstance(dialect, Plain) else ""
+            turn.failure = f"{ending}. {said}\n{process.errors[-500:]}"
 
     def close(self) -> None:
         if self._process:
@@ -86,6 +88,8 @@ class HeadlessConversation:
                     if self._dialect.read(line.decode(errors="replace"), self._turn):
                         self._is_answered = True
                         self._is_over.set()
+        with suppress(OSError):
+            process.stdin.close()
         if self._process is process:
             self._is_over.set()
 

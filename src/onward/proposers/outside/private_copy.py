@@ -70,7 +70,8 @@ class PrivateCopy:
         self._original = None
         self._masked_tree(self._project.original)
         view = self._layout.lay([], self._left_out)
-        hidden = [*view.hidden, *(self._project.root / each for each in self.with_secrets)]
+        unmasked = [self._project.root / each for each in self.with_secrets]
+        hidden = [*view.hidden, *unmasked, *(each.with_name("__pycache__") for each in unmasked)]
         return ProjectView(view.root, view.folder, lent=[*view.lent, self._masked.folder / "objects"], hidden=hidden)
 
     def show(self, base: str, draft: str, reference: Mapping[str, str]) -> None:
@@ -155,7 +156,7 @@ class PrivateCopy:
         for name, text in {
             "objects/info/alternates": f"{self._masked.folder}/objects\n",
             "info/attributes": _AS_THEY_ARE,
-            "info/exclude": "\n".join([f"/{REFERENCE}", *CACHES, *DEPENDENCIES]),
+            "info/exclude": "\n".join([*(f"/{each}" for each in (REFERENCE, *self._outside.entries)), *CACHES]),
         }.items():
             write_file(repository / name, File(PLAIN, os.fsencode(text)))
         git(self.folder, *_AUTHOR, "reset", "--quiet", self._commit[1], env=PRIVATE)

@@ -1,116 +1,19 @@
-"""The agent's process: what it can reach, and how it is kept still while a candidate is timed."""
+"""The agent's process, and how it is kept still while a candidate is timed."""
 
 import os
 import re
 import subprocess
 import sys
-import tempfile
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
 
 import psutil
 
-from onward.config import settings as folders
-from onward.config.settings import CodeSettings, user_path
-from onward.errors import UsageError
-from onward.formats.secrets import is_secret, learn_variables
 from onward.formats.text import without_colour
-from onward.proposers.outside.clients import Client
-from onward.workspace.sandbox.host import TEMPORARY, AccessPolicy, survey
-from onward.workspace.sandbox.isolation import Isolation
-from onward.workspace.sandbox.layouts import ProjectView
-from onward.workspace.sandbox.outside import history_of
-from onward.workspace.sandbox.process import PYTHON, SUPERVISOR, Launch, shell
-from onward.workspace.sandbox.sandbox import STARTUP, Sandbox
-from onward.workspace.sandbox.toolchains import named_paths
+from onward.proposers.outside.launcher import RUN_VARIABLE, Launcher
+from onward.workspace.sandbox.process import PYTHON, SUPERVISOR, shell
 
-RUN_VARIABLE = "ONWARD_AGENT_RUN"
-"""Tells Onward's own MCP server, if the client starts it, to offer no study of its own."""
-_FOR_MODELS = re.compile(
-    r"(ANTHROPIC|CLAUDE|OPENAI|AZURE_OPENAI|CODEX|GEMINI|OPENCODE|OPENROUTER|OLLAMA)_\w+"
-    r"|(GOOGLE|GOOGLE_GENERATIVE_AI|DEEPSEEK|GROQ|MISTRAL|XAI|MOONSHOT|CEREBRAS|TOGETHER|FIREWORKS)_API_KEY"
-    r"|AWS_BEARER_TOKEN_BEDROCK|(?i:\w+_proxy)"
-)
-_NOT_FOR_AGENTS = re.compile(
-    r"(ONWARD|GIT|SSH|DBUS|TMUX)\w*|(WAYLAND_)?DISPLAY|XDG_RUNTIME_DIR|TMPDIR|(OLD)?PWD|CLAUDECODE"
-)
 _ERROR_BYTES, _GRACE_SECONDS = 4000, 2
-
-
-@dataclass(frozen=True)
-class Launcher:
-    """Starts the client in a sandbox like the evaluations', but with the network and the client's own folders."""
-
-    launch: Launch
-    env: Mapping[str, str]
-    prompt_file: Path
-
-    @classmethod
-    def of(
-        cls, client: Client, sandbox: Sandbox, settings: CodeSettings, view: ProjectView, session: Path, run: str
-    ) -> "Launcher":
-        env = _environment(client, sandbox, settings) | {RUN_VARIABLE: run}
-        (session / "tmp").mkdir(parents=True)
-        isolation, launch = Isolation("plain"), Launch(view.folder)
-        if settings.agent_sandbox and (backend := sandbox.isolation.backend):
-            isolation = Isolation(sandbox.kind, replace(backend, host=_policy(client, sandbox, settings, env)))
-            if isolation.home:
-                isolation = isolation.with_home(session / "home")
-            assert isolation.backend
-            if isolation.home:
-                isolation.home.lay()
-                env |= {} if isolation.mounts else isolation.home.variables(env)
-            launch = isolation.backend.launch(view, session, False, sandbox.widest_caps(0).memory_mb)
-        temporary = Path("/tmp") if isolation.mounts else session / "tmp"
-        env |= {"TMPDIR": str(temporary), "ONWARD_PROMPT_FILE": str(temporary / "onward-prompt.md")}
-        if not isolation.mounts:  # An editable install must import from the copy.
-            env |= {"ONWARD_ORIGINAL": str(view.root), "ONWARD_COPY": str(view.folder)}
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), env.get("PYTHONPATH")]))
-        return cls(launch, env, session / "tmp/onward-prompt.md")
-
-    def write_prompt(self, prompt: str) -> None:
-        """The agent can write to that folder, so a link that it has left there must not be followed."""
-        with tempfile.NamedTemporaryFile(dir=self.prompt_file.parent.parent, delete=False) as file:
-            file.write(prompt.encode(errors="replace"))
-        os.replace(file.name, self.prompt_file)
-
-
-def _environment(client: Client, sandbox: Sandbox, settings: CodeSettings) -> dict[str, str]:
-    """Of the user's secrets, only the keys of models' providers and those that are named."""
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if not _NOT_FOR_AGENTS.fullmatch(name) and (_FOR_MODELS.fullmatch(name) or not is_secret(name, value))
-    }
-    for name in settings.agent_env:
-        if name not in os.environ:
-            raise UsageError(f"--agent-env {name.partition('=')[0]} must name a variable that is set. Export it.")
-        env[name] = os.environ[name]
-    learn_variables((name, env[name]) for name in settings.agent_env)
-    return env | sandbox.env | dict(client.variables)
-
-
-def _policy(client: Client, sandbox: Sandbox, settings: CodeSettings, env: Mapping[str, str]) -> AccessPolicy:
-    """Nothing that an evaluation reads can be written, not even what --writable opens to the evaluations."""
-    root, theirs = sandbox.project.root, sandbox.host
-    named = [(root / user_path(each)).resolve() for each in settings.agent_writable]
-    for path in named:
-        if not path.exists() or path.is_relative_to(root) or path.is_relative_to(folders.home()):
-            raise UsageError(f"--agent-writable {path} must exist, outside the project and Onward's own folder.")
-    if not client.is_known:  # A script that is being tried out keeps its notes beside itself.
-        beside = (path.resolve().parent for path in named_paths(root, [client.command]))
-        named += [each for each in beside if each.is_dir() and not set(TEMPORARY).isdisjoint(each.parents)]
-    named = [each for each in named if not each.is_relative_to(root)]
-    opened = {"network": True, "writable": tuple(map(str, [*client.folders(), *named]))}
-    private = [folders.home(), *filter(None, [history_of(root)])]  # The history has the secrets unmasked.
-    host = survey(root, settings.model_copy(update=opened), env, [*settings.commands, client.command], private)
-    fixed = [each for each in (*theirs.readable, *theirs.writable) if not each.is_relative_to(root)]
-    fixed = [each for each in fixed if each in theirs.writable or any(map(each.is_relative_to, host.writable))]
-    fixed += client.settings() if sandbox.isolation.mounts else []
-    return replace(host, granted=[*host.granted, *(each for each in fixed if each not in private)])
 
 
 class AgentProcess:

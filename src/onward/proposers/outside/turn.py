@@ -19,6 +19,7 @@ _LOGIN = re.compile(
     r"(?i)authentication[ _](required|failed|error)|not (logged|signed) in|/login|please (log|sign) ?in|unauthori[sz]ed"
     r"|(invalid|missing|incorrect|no) (x-)?api[ _-]?key|api[ _-]?key (is )?(missing|not valid)|(?<![\w.:/-])401\b"
 )
+_KILLED = re.compile(r"was |exited with status 137\b")
 _WAIT = re.compile(r"(?i)(?:again|retry|resets?) (?:in|after) ((?:\d+(?:\.\d+)? ?[dhms][a-z]*[ ,]*)+)")
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
@@ -51,6 +52,8 @@ class Turn:
 
     @property
     def cause(self) -> Literal["limit", "login", "crash"]:
+        if _KILLED.match(self.failure):  # Its last words then say nothing of the cause.
+            return "crash"
         if self.resets_at or _LIMIT.search(self.failure):
             return "limit"
         return "login" if _LOGIN.search(self.failure) else "crash"
