@@ -1,9 +1,10 @@
 """The journal's SQLite file: opening it, migrating it, and writing to it from several processes."""
 
+import signal
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from onward.errors import OnwardError, UsageError
 from onward.formats.folders import naming_full_disk
 from onward.formats.sqlite import connect
 from onward.formats.text import encodable
+from onward.journal import checksums
 
 MIGRATIONS = {int(path.name[:4]): path for path in sorted(Path(__file__).with_name("migrations").glob("*.sql"))}
 """By the format that each leads to. The first makes the whole schema."""
+_FIRST_WITH_CHECKSUMS = 7
 
 
 class Database:
@@ -33,6 +36,7 @@ class Database:
                 if exclusive:
                     self.script("PRAGMA locking_mode = EXCLUSIVE")
                 self._migrate(path)
+                checksums.keep_up_to_date(self._connection)
                 self.script("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
                 on_failure.pop_all()
         except (sqlite3.DatabaseError, OSError) as error:
@@ -44,7 +48,17 @@ class Database:
     def rows(self, sql: str, *values: Any) -> list[sqlite3.Row]:
         with self._lock:
             storable = [encodable(value) if isinstance(value, str) else value for value in values]
-            return self._connection.execute(sql, storable).fetchall()
+            try:
+                return self._connection.execute(sql, storable).fetchall()
+            except sqlite3.OperationalError as error:
+                if "user-defined function" in str(error):  # Only Ctrl-C raises in there, and sqlite3 swallows it.
+                    signal.raise_signal(signal.SIGINT)
+                raise
+
+    def is_intact(self, run_id: str) -> bool:
+        """Whether nothing but Onward has written the rows behind the run's result."""
+        with self._lock, nullcontext() if self._connection.in_transaction else self.snapshot():
+            return checksums.holds(self._connection, run_id)
 
     def script(self, sql: str) -> None:
         with self._lock:
@@ -104,6 +118,8 @@ class Database:
                 script = MIGRATIONS[number].read_text()
                 with self._connection:
                     self._connection.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {number};")
+                    if number == _FIRST_WITH_CHECKSUMS:
+                        checksums.add_to_all(self._connection)
 
 
 def _cannot_open(path: Path, error: sqlite3.DatabaseError | OSError) -> OnwardError:

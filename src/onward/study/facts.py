@@ -121,6 +121,8 @@ class ProjectFacts(Facts):
     sandbox: str = ""
     applied: tuple[str, ...] = ()
     """The trees that `apply` has written to the user's files."""
+    tampering: str | None = None
+    """What was found changed in the run's own files. It voids the result for good."""
 
 
 class StudyFacts(ProjectFacts):

@@ -13,6 +13,7 @@ from onward.journal.records import Experiment, Run
 from onward.journal.runs import Journal
 from onward.progress import Progress
 from onward.runs.results import Result
+from onward.study import tampering
 from onward.study.facts import ProjectFacts
 from onward.workspace.apply import Destination, WorkingTree
 from onward.workspace.branch import Branch
@@ -31,6 +32,8 @@ class Patched(Result, ABC):
 
     path: Path
     experiments: list[Experiment]
+    tampering: str | None
+    """What was changed behind Onward's back, if that has made the result void."""
     _home: Path
     _store: Store
     _original: str | None
@@ -39,6 +42,7 @@ class Patched(Result, ABC):
     def _fields(cls, journal: Journal, run: Run) -> dict[str, Any]:
         own = {
             "path": Path(run.path or ""),
+            "tampering": tampering.in_journal(journal, run),
             "_home": journal.home,
             "_store": store_of(journal, run.id),
             "_original": ProjectFacts.of(run).original,
@@ -47,7 +51,7 @@ class Patched(Result, ABC):
 
     def as_json(self) -> dict[str, Any]:
         experiments = [each.as_json() for each in self.experiments]
-        return super().as_json() | {"path": str(self.path), "experiments": experiments}
+        return super().as_json() | {"path": str(self.path), "experiments": experiments, "tampering": self.tampering}
 
     def experiment(self, number: int) -> Experiment:
         if not 1 <= number <= len(self.experiments):
@@ -81,6 +85,8 @@ class Patched(Result, ABC):
         `sandbox` replaces the run's setting for that. `force` takes a patch that the run has not confirmed.
         """
         tree, progress = self._tree(experiment), progress or Progress()
+        if tree and not force and (finding := self.tampering or tampering.in_store(self._store)):
+            raise OnwardError(tampering.warning(self.run, finding))
         if tree and not force and (doubt := self._doubt(experiment)):
             raise UsageError(f"{doubt} To take it all the same, add --force.")
         with naming_full_disk(self._home, UNCHANGED), Journal(self._home) as journal:

@@ -16,7 +16,7 @@ from onward.journal.ledger import Ledger
 from onward.journal.records import Experiment, Run
 from onward.journal.runs import Journal
 from onward.runs.results import Result
-from onward.study import story
+from onward.study import story, tampering
 from onward.study.facts import Checks, Closing, Gain, Holdout, LeftOut, Move, StudyFacts
 from onward.study.patch import Patched
 from onward.study.state import changes_in, line_to, members_of
@@ -82,8 +82,10 @@ class Report(Patched):
         first = [each.value for each in ledger.evaluations(0) if each.command == "run" and each.value is not None]
         baseline = median(first) if first else None
         latest = next((each.value for each in reversed(experiments) if each.verdict == "kept"), baseline)
+        if (common := cls._fields(journal, run))["tampering"]:
+            closing = baseline = latest = None
         return cls(
-            **cls._fields(journal, run),
+            **common,
             metric=run.settings["metric"],
             direction=run.settings["direction"],
             baseline=closing.baseline if closing else baseline,
@@ -183,6 +185,8 @@ class Report(Patched):
         counts = f"{count(len(self.experiments), 'experiment')}{tally}, {count(self.evaluations, 'evaluation')}"
         spent = f", and {dollars(self.evaluation_cost_usd)} in evaluations" if self.evaluation_cost_usd else ""
         yield from self._spending(f"{counts}, {duration(self.seconds)}, ", spent)
+        if self.tampering:
+            return
         if self.kept:
             yield f"See the patch with `onward diff {self.run}`, and take it with `onward apply {self.run}`."
         yield from self._how_to_go_on(wants_more=False)
@@ -197,6 +201,8 @@ class Report(Patched):
         return f"{self.metric}: {figure(self.baseline)} → {figure(self.best)}{ratio and f' ({ratio})'}{unsure}"
 
     def setbacks(self) -> Iterator[str]:
+        if self.tampering:
+            yield tampering.warning(self.run, self.tampering)
         if rejection := self.rejection:
             remain = "Its candidates remain, for `onward diff --experiment N`."
             yield f"The final patch did not hold up: {rejection}. {remain}"

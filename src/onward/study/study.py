@@ -40,6 +40,7 @@ from onward.study.report import Report, settled
 from onward.study.schedule import Schedule
 from onward.study.self_check import require_a_judge, self_check
 from onward.study.state import StudyState
+from onward.study.tampering import require_untouched
 from onward.study.tuning.trials import Trials
 from onward.study.tuning.values import start_of
 from onward.study.user_files import UserFiles
@@ -83,6 +84,7 @@ class Study:
         self.context, self.project, self.ledger, self.settings = context, sandbox.project, pool.ledger, settings
         self.run = context.run.id
         self._pool, self._held = pool, ExitStack()
+        self._files = sandbox.project, sandbox.snapshot_folder
         self.plan = pool.run(partial(measure_baseline, sandbox, settings))
         pool.baseline_profile = self.plan.baseline_profile()
         run = context.journal.find(self.run)
@@ -309,10 +311,12 @@ class Study:
 
         self.settle()
         journal, state = self.context.journal, self.state
+        require_untouched(journal, self.run, self._files)
         closed = StudyFacts.of(journal.find(self.run)).closing
         if not (closed and closed.after == len(state.experiments)):
             self.pooling.last_round(self._try_pooled)
         outcome = self._pool.run(partial(close, self.project, self.plan, state))
+        require_untouched(journal, self.run, self._files)
         rejections = StudyFacts.of(journal.find(self.run)).rejections + (outcome,) * bool(outcome.rejection)
         rules = tuple(map(str, state.trials.regions))
         with journal.database.transaction():
@@ -333,6 +337,7 @@ def reopened(
     journal: Journal, run: Run, chosen: OptimizeSettings, is_changed: bool, progress: Progress
 ) -> OptimizeSettings:
     """Prepares a claimed run to go on with these settings. It gets its snapshot if a kill came before that."""
+    require_untouched(journal, run.id)
     folder_of(run)
     check_equipment(chosen)
     if not ProjectFacts.of(journal.find(run.id)).original:

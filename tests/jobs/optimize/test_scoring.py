@@ -1,8 +1,6 @@
 import json
 import random
-import sqlite3
 from collections import Counter
-from contextlib import closing
 from datetime import timedelta
 from fractions import Fraction
 
@@ -13,6 +11,7 @@ from onward.config.optimize import OptimizeSettings
 from onward.errors import UsageError
 from onward.formats.secrets import redact_all
 from onward.journal.records import Evaluation
+from onward.journal.runs import Journal
 from onward.study.metrics import metric
 from onward.study.metrics.scoring import Scorer
 from onward.testing import ScriptedModel
@@ -420,10 +419,9 @@ def test_with_no_check_the_score_of_broken_code_is_no_gain(toy):
 
 
 def as_an_earlier_release_left_it(home, *statements):
-    with closing(sqlite3.connect(home / "journal.sqlite")) as journal, journal:
-        journal.execute("UPDATE evaluations SET details = json_remove(details, '$.findings')")
-        for statement in statements:
-            journal.execute(statement)
+    with Journal(home) as journal:
+        for statement in ("UPDATE evaluations SET details = json_remove(details, '$.findings')", *statements):
+            journal.database.rows(statement)
 
 
 @pytest.mark.parametrize("has_logs", [True, pytest.param(False, marks=pytest.mark.slow)])

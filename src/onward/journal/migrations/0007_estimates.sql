@@ -8,3 +8,8 @@ CREATE TRIGGER experiments_reindexed AFTER UPDATE ON experiments BEGIN
     INSERT INTO experiments_text (rowid, hypothesis, notes, patch, verdict, reason)
     VALUES (new.id, new.hypothesis, new.notes, new.patch, new.verdict, new.reason);
 END;
+
+CREATE TABLE checksums ( -- by which Onward notices that another program has changed a run's rows
+    run_id TEXT PRIMARY KEY REFERENCES runs (id) ON DELETE CASCADE,
+    value INTEGER NOT NULL -- the sum of a hash of its row in runs, and of its experiments, proposals and evaluations
+);

@@ -73,6 +73,11 @@ class Sandbox:
     def kind(self) -> Kind:
         return self.isolation.kind
 
+    @property
+    def snapshot_folder(self) -> Path:
+        """The snapshot's files, on which every candidate is laid. Nothing may write there."""
+        return self._base
+
     def twin(self, name: str) -> "Sandbox":
         """One that can run a command at the same time. It shares the caches, and is closed with this one."""
         twin = copy.copy(self)
