@@ -1,0 +1,83 @@
+"""Whether real coding clients find what `onward install` gives them, and can take a run from start to finish.
+
+    python -m benchmarks.installed_tools CLIENTS_FOLDER [CLIENT...]
+
+The model is scripted, so this shows that the parts fit, and nothing about the quality of the work.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.coding_clients import CLIENTS, HEADLESS, isolate, scripted
+from onward.testing import call
+from tests.projects import SETTINGS, TOY, commit, write
+
+TOOLS = ("start_run", "try_experiment", "run_status", "profile", "restore_best", "finish_run", "find_code")
+SKILL = "Make code faster, leaner or better"
+STEPS = [
+    # The cost that the files get first, the tool, its arguments, and what the model must then be shown.
+    (None, "start_run", SETTINGS, "100 at the start, 100 now"),
+    (None, "find_code", {"question": "double"}, "return x + x"),
+    (None, "profile", {}, "100 at the start, 100 now"),
+    (80, "try_experiment", {"message": "cost 80", "wait": 0}, "working"),
+    (None, "run_status", {}, "Experiment 1, kept at 80"),
+    (90, "try_experiment", {"message": "cost 90"}, "Experiment 2, discarded at 90"),
+    (None, "restore_best", {}, "Restored solver.py"),
+    (None, "finish_run", {}, "finished"),
+]
+
+
+def check(client):
+    turns = []
+
+    def script(turn):
+        if not turn.tools:
+            return "A title"
+        turns.append(turn)
+        if len(turn.results) == len(STEPS) or not any(name.endswith("start_run") for name in turn.tools):
+            return "Done."
+        cost, tool, arguments, _ = STEPS[len(turn.results)]
+        if cost:
+            write(project, {"solver.py": TOY["solver.py"].replace("100", str(cost))})
+        return call(turn.tool(tool), **arguments)
+
+    with scripted(client, script) as env:
+        home = Path(env["HOME"])
+        settings = {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
+        project = commit(write(home / "toy", TOY))
+
+        def run(*command):
+            done = subprocess.run(
+                command, env=env, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
+            )
+            assert done.returncode == 0, done.stdout + done.stderr
+            return done.stdout
+
+        version = run(client, "--version").split()[-1]
+        run("onward", "install", client)
+        run(*HEADLESS[client], "Lower the cost.")
+        listed = sum(any(name.endswith(tool) for name in turns[0].tools) for tool in TOOLS)
+        replies = turns[-1].results
+        answered = sum(step[-1] in reply for step, reply in zip(STEPS, replies, strict=False))
+        is_whole = "100 → 80" in run("onward", "show") and "COST = 80" in (project / "solver.py").read_text()
+        has_skill = SKILL in turns[0].text
+
+        run("onward", "install", client, "--undo")
+        is_kept = all(b"My own." in path.read_bytes() and b"mcp" not in path.read_bytes() for path in settings)
+        run(*HEADLESS[client], "Lower the cost.")
+        is_gone = not any(name.endswith("start_run") for name in turns[-1].tools) and SKILL not in turns[-1].text
+
+    facts = {"skill listed": has_skill, "run finished": is_whole, "undone": is_kept and is_gone}
+    said = ", ".join(f"{name}: {'yes' if holds else 'NO'}" for name, holds in facts.items())
+    print(
+        f"{client} {version}: {listed} of {len(TOOLS)} tools listed, {answered} of {len(STEPS)} calls answered, {said}"
+    )
+    if answered < len(STEPS):
+        print(*replies, sep="\n\n", file=sys.stderr)
+    return listed == len(TOOLS) and answered == len(STEPS) and all(facts.values())
+
+
+if __name__ == "__main__":
+    isolate(sys.argv[1])
+    sys.exit(not all([check(each) for each in sys.argv[2:] or CLIENTS]))  # noqa: C419
