@@ -75,6 +75,11 @@ class Task(Progress):
             finally:
                 self.needs_files = False
 
+    def can_join(self, earlier: "Task") -> bool:
+        """Whether a repeated call is to get the earlier one's reply. Once that is done, the files count as they are."""
+        is_spent = earlier.reply is not None or (earlier._is_too_late and earlier.needs_files)
+        return earlier.request == self.request and not (self.needs_files and is_spent)
+
     def carry_out(self) -> None:
         try:
             reply = self._work(self)
@@ -115,7 +120,7 @@ class Tasks:
         """Its reply if that comes within `wait` seconds. A cancelled call leaves the work to go on."""
         began, unseen = time.monotonic(), list[str]()
         while (earlier := self._latest) and not earlier.is_answered:
-            if earlier.request == task.request and not earlier.reply:
+            if task.can_join(earlier):
                 reply = await self._await(earlier, began, wait, report)
                 joined = "The same call was under way already, so this is its answer. Later edits have no part in it."
                 return replace(reply, message=f"{joined}\n{reply.message}")
