@@ -137,7 +137,8 @@ class SimulatedStudy:
         return max(self.closing, self.least + 2 * pairs_to_keep(self.evidence, ERROR_RATE) + 12)
 
     def patience(self, ideas):
-        return Patience.of(affordable_pairs(2 * self.seconds, 30, (self.left - self.reserve()) * self.seconds, ideas))
+        left = (self.left - self.reserve()) * self.seconds
+        return Patience.of(affordable_pairs(2 * self.seconds, 30, left, ideas, len(self.pooled)))
 
     def pool(self):
         return Pool({number: self.gains[number] for number in self.pooled}, self.rule())
@@ -177,12 +178,19 @@ class SimulatedStudy:
             meeting.candidate()
             return [gain for _ in range(BATCH) if (gain := meeting.gain()) is not None]
 
-        pool = self.pool().measured(measure, last_round(len(self.pooled), patience), patience.most)
+        def measure_row(row, pairs):
+            meeting = Meeting(self, self.patch + row[0], self.patch + row[1])
+            meeting.candidate(), meeting.incumbent()
+            return [meeting.gain() for _ in range(pairs)]
+
+        wanted, own = last_round(len(self.pooled), patience), dict(self.gains)
+        pairs = int(max(min(wanted, (self.left - self.reserve()) / 2), 0))
+        crossed, left = self.pool().crossed(self.pooled, measure_row, pairs)
+        pool = crossed.measured(measure, wanted - pairs + left, patience.most)
+        own |= {number: gains for number, gains in pool.gains.items() if crossed.gains[number] == own[number]}
         self.gains |= pool.gains
         if likely := pool.likely():
-            self.experiment(
-                likely, patience.for_a_proof(), self.gains[likely[0]] if len(likely) == 1 else (), self.least
-            )
+            self.experiment(likely, patience.for_a_proof(), own[likely[0]] if len(likely) == 1 else (), self.least)
         rule, each = self.rule(), patience.shared_by(len(self.patch) or 1)
         for number in self.patch[:] if len(self.patch) > 1 else ():
             meeting = Meeting(self, self.patch, [other for other in self.patch if other != number], self.closing)

@@ -12,6 +12,7 @@ from onward.journal.records import Details, Evaluation
 from onward.study import duet
 from onward.study.facts import StudyFacts
 from onward.study.measure import EvaluationFailed
+from onward.study.series import Series
 from onward.workspace.store import PLAIN, File
 from tests.projects import PYTHON, write
 
@@ -167,6 +168,20 @@ def test_threads_and_sleep_show_in_one_run_even_if_it_gets_a_single_core(untried
     finally:
         os.sched_setaffinity(0, allowed)
     assert [pairing.allows([each]) for each in (plain, threads, sleeps)] == [True, False, False]
+
+
+@pytest.mark.parametrize(("body", "in_duet"), [("spin(0.2)", True), ("spin(0.01); time.sleep(0.2)", False)])
+def test_a_single_unusual_run_does_not_keep_code_out_of_duets(untried, body, in_duet):
+    with untried() as study:
+        baseline = replace(study.plan.baseline, pairing=duet.Pairing(duet=True, demand=(0.7, 1.1)))
+        unusual = tuple(replace(run(demand=0.3), tree=tree(study, each)) for each in (body, "spin(0.21)"))
+
+        def measure(measurer):
+            series = Series(replace(study.plan, baseline=baseline), measurer, "", unusual)
+            series.pair(1)
+            return series.halves[0]
+
+        assert [half.details.in_duet for half in study._pool.run(measure)] == [in_duet] * 2
 
 
 def test_a_command_that_holds_a_port_is_noticed_and_one_that_talks_to_itself_is_not(untried):

@@ -1,17 +1,21 @@
 """Real studies of a score whose workload follows the seed, and whose noise is a function of the seed and the code."""
 
+import random
 import zlib
 from dataclasses import replace
 from itertools import count
+from statistics import fmean, stdev
 
 import pytest
 
 from onward import Candidate, Study
 from onward.journal.records import Details
+from onward.study import factorial
 from onward.study.evaluate import Evaluator
 from onward.study.final_rule import Effort
 from onward.study.keep_rule import Patience
 from onward.study.plan import Plan
+from onward.study.pool import Pool
 from tests.projects import PYTHON, wait_until, write
 
 BENCH = """import os, zlib
@@ -57,6 +61,32 @@ def test_inconclusive_changes_to_neighbouring_lines_are_kept_together_before_the
     assert report.gain["low"] < 9 < report.gain["high"]
     assert (report.experiments[-1].source, study.state.counted) == ("pool", 4)
     assert report.experiments[-1].value > report.experiments[-1].estimate.against == study.baseline
+
+
+@pytest.mark.parametrize("changes", [3, 4, 11])
+def test_shared_pairs_tell_each_change_apart_from_the_others_as_precisely_as_its_own_would(changes):
+    rng, worths = random.Random(changes), {number: number % 3 - 0.5 for number in range(changes)}
+    design = factorial.rows(list(worths))
+    differences = [sum(map(worths.get, ours)) - sum(map(worths.get, theirs)) for ours, theirs in design]
+    shares = factorial.apportioned(design, [[rng.gauss(each, 0.1) for _ in range(20)] for each in differences], fmean)
+    assert {number: fmean(each) for number, each in shares.items()} == pytest.approx(worths, abs=0.04)
+    assert [stdev(each) for each in shares.values()] == pytest.approx([0.1] * changes, rel=0.25)
+
+
+def test_doubtful_changes_share_their_last_pairs_which_count_toward_no_proof(study, monkeypatch):
+    monkeypatch.setattr("onward.study.pooling.last_round", lambda *_: 12)
+    monkeypatch.setattr("onward.study.pool._SETTLED", 1.1)
+    monkeypatch.setattr(Pool, "likely", lambda _: [])
+    tried = [turn(study, number, 1) for number in range(3)]
+    evaluations = study.ledger.count_evaluations()
+    study.pooling.last_round(submit=None)
+    assert study.ledger.count_evaluations() - evaluations == 24
+    assert [(each.estimate.pairs, each.estimate.own_pairs) for each in study.state.experiments] == [
+        (len(each.gains) + 8, len(each.gains)) for each in tried
+    ]
+    again, shared = turn(study, 0, 1), study.state.experiments[0].gains[len(tried[0].gains) :]
+    assert again.gains[: len(tried[0].gains)] == tried[0].gains
+    assert not set(shared) & set(again.gains)
 
 
 @pytest.mark.slow

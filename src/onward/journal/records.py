@@ -202,6 +202,8 @@ class Estimate:
     pairs: int
     against: float
     """The rival's value."""
+    own_pairs: int | None = None
+    """If later pairs were shared with other changes, only these first ones may count toward a proof."""
 
     def __str__(self) -> str:
         """For a narrow column, as in +3.1% ±1.2."""

@@ -27,7 +27,7 @@ FEWEST_FOR_A_VERDICT = 3
 _USUAL_PAIRS, _MOST_PAIRS = 20, 44
 _PAIRS_FOR_A_TAIL, _HABIT = 30, 5
 _NEGLIGIBLE, _LARGEST_UNIT = 0.005, 0.06  # Shares of the metric.
-_IDEAS_SHARE = 0.7  # The rest is for the pool.
+_IDEAS_SHARE = 0.55  # The rest is for the pool.
 _FEWEST_STEPS, _REMEMBERED = 6, 150
 _STALE_AFTER = 6
 _STEP_PER_SD = 2 / math.sqrt(math.pi)
@@ -268,9 +268,12 @@ class KeepRule:
         return None if is_in_sight or is_in_doubt else decision
 
 
-def affordable_pairs(pair_cost: float, idea_cost: float, left: float, ideas: int | None) -> float:
-    """The pairs that cost as much as an idea, in seconds or dollars. The `ideas` to come must fit in what is `left`."""
-    return min(idea_cost, _IDEAS_SHARE * left / ideas if ideas else math.inf) / (pair_cost or 1e-9)
+def affordable_pairs(pair_cost: float, idea_cost: float, left: float, ideas: int | None, pooled: int) -> float:
+    """The pairs that cost as much as an idea, in seconds or dollars.
+
+    The `ideas` to come must fit in what is `left`, beside the last round of the `pooled` ones.
+    """
+    return min(idea_cost, _IDEAS_SHARE * left / (ideas + pooled) if ideas else math.inf) / (pair_cost or 1e-9)
 
 
 def level_of_test(error_rate: float, lost_tests: int) -> float:

@@ -173,14 +173,16 @@ class Plan:
 
     def patience(self, budget: Budget, state: StudyState, *, is_last: bool = False) -> Patience:
         """Pairs are worth their while as long as they cost less than a new idea, in time and in money."""
-        wanted, noisy = self.settings.experiments, state.evidence.noisy
+        wanted, noisy, pooled = self.settings.experiments, state.evidence.noisy, len(state.pooled)
         ideas = None if is_last or wanted is None else max(wanted - state.counted + 1, 1)
         proof = self.proof_evaluations(state.evidence)
         seconds = budget.seconds_left - self.closing_seconds(noisy) - proof * self.seconds
         seconds = (seconds - (ideas or 0) * budget.call_seconds) * self.crowd
         dollars = budget.dollars_left - self.closing_dollars(noisy) - proof * self.dollars
-        in_time = affordable_pairs(2 * self.seconds, max(_IDEA_SECONDS, budget.call_seconds), seconds, ideas)
-        in_money = affordable_pairs(2 * self.dollars, _IDEA_DOLLARS, dollars, ideas) if self.dollars else math.inf
+        in_time = affordable_pairs(2 * self.seconds, max(_IDEA_SECONDS, budget.call_seconds), seconds, ideas, pooled)
+        in_money = (
+            affordable_pairs(2 * self.dollars, _IDEA_DOLLARS, dollars, ideas, pooled) if self.dollars else math.inf
+        )
         return Patience.of(min(in_time, in_money))
 
     def idea_evaluations(self, state: StudyState) -> int:
@@ -241,6 +243,10 @@ class Plan:
     def crowd(self) -> int:
         """How many evaluations may share a machine."""
         return 1 if self.alone else self.settings.workers
+
+    @property
+    def build_seconds(self) -> float:
+        return self._habits().get("build", Details()).seconds
 
     @property
     def other_seconds(self) -> float:

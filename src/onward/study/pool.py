@@ -5,10 +5,11 @@ so the keep rule's guarantee holds for it as a whole. The chances keep useless c
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from onward.study import factorial
 from onward.study.keep_rule import KeepRule, Patience, pairs_to_keep
 from onward.study.paired import MeanGain
 
@@ -19,6 +20,7 @@ _WORTH_A_LOOK, _DOUBTFUL, _EVEN, _LIKELY, _SETTLED = 0.07, 0.25, 0.5, 0.62, 0.93
 _WORTH_INTERRUPTING = 3
 """So many settled changes are tried at once, and not left for the end, so that later ideas build on them."""
 _ROUNDS_WORTH = 10
+_FEWEST_CROSSED, _MOST_CROSSED, _FEWEST_IN_A_ROW = 3, 32, 2
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,38 @@ class Pool:
         """Highest first."""
         chances = {number: self.rule.prior.chance(each) for number, each in self.estimates.items()}
         return dict(sorted(chances.items(), key=lambda each: -each[1]))
+
+    def crossed(
+        self,
+        joinable: Collection[int],
+        measure: Callable[[factorial.Row, int], Sequence[float] | None],
+        pairs: int,
+        overhead: int = 1,
+    ) -> tuple["Pool", int]:
+        """After at most so many pairs, each of which tells of all the doubtful changes; and the pairs that are left.
+
+        `measure` makes so many pairs of a row, or returns `None`. Building and warming up cost `overhead` pairs more.
+        """
+        pool, evidence = self, self.rule.evidence
+        while True:
+            affordable_rows = factorial.order(pairs // (_FEWEST_IN_A_ROW + overhead) + 1) // 2
+            chosen = [each for each in pool._doubtful() if each in joinable][: min(affordable_rows, _MOST_CROSSED)]
+            if len(chosen) < _FEWEST_CROSSED:
+                return pool, pairs
+            design, gains = factorial.rows(chosen), list[Sequence[float]]()
+            in_a_row = min(pairs // len(design) - overhead, max(BATCH, overhead))
+            for row in design:
+                pairs -= in_a_row + overhead
+                if not (found := measure(row, in_a_row)):
+                    return pool, pairs
+                gains.append(found)
+            shares = factorial.apportioned(design, gains, lambda row: evidence.estimate(row).gain)
+            pool = Pool({number: [*own, *shares.get(number, ())] for number, own in pool.gains.items()}, self.rule)
+
+    def _doubtful(self) -> list[int]:
+        """The most doubtful first."""
+        doubtful = [number for number, chance in self.chances.items() if _WORTH_A_LOOK < chance < _SETTLED]
+        return sorted(doubtful, key=lambda number: abs(self.chances[number] - _EVEN))
 
     def measured(self, measure: Callable[[int, int], Sequence[float] | None], pairs: int, most_each: int) -> "Pool":
         """After about so many more pairs, which go where they are likeliest to alter a decision.

@@ -1,10 +1,6 @@
-"""Measures the pool's changes further, on top of the best code so far, and submits them together."""
+"""When the pool's changes are measured further, and when they are submitted together."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from threading import Event
 
 from onward.formats.text import one_line
 from onward.journal.records import Experiment
@@ -12,13 +8,11 @@ from onward.runs.context import RunContext
 from onward.study.drafts import Candidate, Drafts
 from onward.study.facts import POOL
 from onward.study.keep_rule import KeepRule, Patience
-from onward.study.measure import EvaluationFailed, Measurer
 from onward.study.plan import Plan
-from onward.study.pool import BATCH, Pool, last_round
+from onward.study.pool import Pool, last_round
+from onward.study.remeasuring import Remeasurement
 from onward.study.schedule import Remeasuring, Schedule
-from onward.study.series import Series, first_run, solo_run
 from onward.study.state import StudyState
-from onward.study.verdicts import decided
 
 _MOST_HALVINGS = 3
 _MOST_POINTS = 8
@@ -61,7 +55,8 @@ class Pooling:
 
         def likely(members: Callable[[], dict[int, Experiment]]) -> list[Experiment]:
             if before := members():
-                self._schedule.revise(self._measuring(before, last_round(len(before), patience), patience))
+                joinable = [each.number for each in self._drafts.joinable(list(before.values()))]
+                self._schedule.revise(self._measuring(before, last_round(len(before), patience), patience, joinable))
             after = members()
             return [after[number] for number in self._pool(after, self._plan.rule(self._state)).likely()]
 
@@ -99,59 +94,13 @@ class Pooling:
         hypothesis = f"Together: {ideas}" if len(joined) > 1 else _again(joined[0])
         return Candidate(hypothesis, builds_on=[each.number for each in joined], source=POOL)
 
-    def _measuring(self, members: dict[int, Experiment], pairs: int, patience: Patience) -> Remeasuring:
-        """Work for a worker, which returns the experiments whose records have changed."""
-        pool = self._pool(members, self._plan.rule(self._state))
-        return partial(self._measure, members, pool, self._state.incumbent, pairs, patience.most)
-
-    def _measure(
-        self,
-        members: dict[int, Experiment],
-        pool: Pool,
-        rival: str,
-        pairs: int,
-        most: int,
-        stop: Event,
-        measurer: Measurer,
-    ) -> list[Experiment]:
-        plan, state, rule, failures = self._plan, self._state, pool.rule, dict[int, str]()
-        batch = min(max(BATCH, math.ceil(plan.other_seconds / plan.seconds / 2)), most)
-
-        def has_room() -> bool:
-            needed = 3 + plan.proof_evaluations(rule.evidence)
-            return not (stop.is_set() or plan.short_of(self._context.budget, True, needed))
-
-        def measure(number: int, done: int) -> list[float] | None:
-            if not has_room():
-                return None
-            member, gains = members[number], list[float]()
-            tree = self._drafts.with_edits_of(rival, member) if member.targets else member.tree
-            if tree in (None, rival):
-                return []
-            self._context.progress.doing(f"Measuring experiment {number} further")
-            label = f"pool/{number}/against {rival[:12]}/"
-            try:
-                first = first_run(measurer, f"{label}before pair {done + 1}", tree or "")
-                series = Series(plan, measurer, label, (first, solo_run(plan, state, measurer, rival)))
-                while len(gains) < batch and (not gains or has_room()):
-                    gains.append(rule.evidence.scale.gain(*series.pair(done + len(gains) + 1)))
-            except EvaluationFailed as failure:
-                failures[number] = f"when it was measured further, {failure}"
-                return []
-            return gains
-
-        def revised(member: Experiment, gains: Sequence[float]) -> Experiment:
-            level = member.estimate.against * state.sign if member.estimate else rule.evidence.level
-            return decided(member, rule.unproven(gains), rule, level, state.sign)
-
-        after = pool.measured(measure, pairs, most).gains
-        return [
-            replace(each, verdict="failed", reason=failures[number], value=None, estimate=None)
-            if number in failures
-            else revised(each, after[number])
-            for number, each in members.items()
-            if number in failures or len(after[number]) > len(each.gains)
-        ]
+    def _measuring(
+        self, members: dict[int, Experiment], pairs: int, patience: Patience, joinable: Sequence[int] = ()
+    ) -> Remeasuring:
+        state = self._state
+        pool = self._pool(members, self._plan.rule(state))
+        given = self._plan, state, self._drafts, members, pool, state.incumbent, pairs, patience.most, joinable
+        return lambda stop, measurer: Remeasurement(*given, stop, measurer).run()
 
 
 def _again(experiment: Experiment) -> str:

@@ -89,7 +89,8 @@ class Schedule:
         earlier = self._state.by_tree.get(draft.tree or "")
         if not earlier or earlier.source == "branch" or not earlier.parent == draft.parent == self._state.leader:
             return ()
-        return earlier.gains if earlier.tested or self._plan.provisional else ()
+        own = earlier.gains[: earlier.estimate.own_pairs if earlier.estimate else None]
+        return own if earlier.tested or self._plan.provisional else ()
 
     def _next_test(self) -> int:
         """Any proposal under way may yet lose its test, so a new one takes the level that it would have then."""

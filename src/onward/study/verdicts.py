@@ -7,11 +7,18 @@ from onward.journal.records import Estimate, Experiment
 from onward.study.keep_rule import KeepDecision, KeepRule
 
 
-def decided(experiment: Experiment, decision: KeepDecision, rule: KeepRule, level: float, sign: int) -> Experiment:
+def decided(
+    experiment: Experiment,
+    decision: KeepDecision,
+    rule: KeepRule,
+    level: float,
+    sign: int,
+    own_pairs: int | None = None,
+) -> Experiment:
     """Its value is `level`, its rival's score, moved by the estimate. A reading would show the load of its moment."""
     scale, found = rule.evidence.scale, decision.estimate
     gain, low, high = (scale.moved(level, each) - level for each in (found.gain, *found.interval()))
-    estimate = Estimate(gain, low, high, len(decision.gains), against=level * sign + 0.0)
+    estimate = Estimate(gain, low, high, len(decision.gains), level * sign + 0.0, own_pairs)
     return replace(
         experiment,
         verdict=decision.verdict,
