@@ -16,6 +16,7 @@ _COMMANDS = {
     "optimize": "jobs:optimize",
     "start": "study:start",
     "try": "study:try_",
+    "profile": "study:profile",
     "restore": "study:restore",
     "finish": "study:finish",
     "compare": "compare:command",

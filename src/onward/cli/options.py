@@ -96,6 +96,7 @@ STUDY: Group = {
     "param": flag(list[str], "A range such as depth=2..12 or mode=a,b; repeats.", "SPEC"),
     "goal": flag(str, "What you want, and what to try or avoid.", "TEXT|@FILE"),
     "holdout": flag(str, "Other inputs, on which the final patch must not be worse.", "CMD"),
+    "profile": flag(str, "A command whose output is the profile. Default: Onward's own profilers.", "CMD"),
     "hide": flag(list[str], "Files that only the holdout sees; repeats.", "GLOB"),
     "overwrites": flag(list[str], "Files that only some runs overwrite; repeats.", "GLOB"),
     "require": flag(list[str], "A limit such as 'latency<=200ms'; repeats.", "LIMIT"),

@@ -1,6 +1,7 @@
-"""`onward start`, `try`, `restore` and `finish`: you edit the project as usual, and Onward only judges."""
+"""`onward start`, `try`, `profile`, `restore` and `finish`: you edit the project as usual, and Onward only judges."""
 
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,6 +39,7 @@ def start(
     from onward.study.study import Study
 
     with Display() as display, Study.start(path, trust=trust or display.agrees, progress=display, **settings) as study:
+        study.refresh_profile()
         run, baseline, card = study.run, study.baseline, study.card()
     if as_json:
         print_json({"run": run, "baseline": baseline, "card": card})
@@ -82,7 +84,9 @@ def try_(
         if ignored := submission.ignored:
             more = f" and {len(ignored) - _MOST_NAMED} more" * (len(ignored) > _MOST_NAMED)
             display.note(f"Ignored, as they are not editable: {', '.join(ignored[:_MOST_NAMED])}{more}.")
-        experiment, card = study.verdict(submission.key), study.card()
+        experiment = study.verdict(submission.key)
+        study.refresh_profile()
+        card = study.card()
     assert experiment
     if as_json:
         print_json(experiment.as_json() | {"run": study.run, "ignored": ignored, "card": card})
@@ -100,6 +104,51 @@ def _what_next(verdict: str, is_in_files: bool) -> str:
     if is_in_files and verdict != "refused":
         advice.append("Your files still hold this change. `onward restore` puts the best code back.")
     return "\n".join(advice)
+
+
+@o.takes(o.only(o.STUDY, "profile"))
+def profile(
+    run: o.Run = None,
+    focus: Annotated[str, option("Show this function or file in depth.", "NAME")] = "",
+    current: Annotated[bool, option("Profile the editable files as they now stand.", None, "--current")] = False,
+    experiment: Annotated[int | None, option("Profile this experiment's code; 0 is the original.", "N")] = None,
+    as_json: o.Json = False,
+    **settings: Any,
+) -> None:
+    """Show where the best code so far spends its time, or its memory if that is the metric.
+
+    It lists the hot functions with their lines, callers and call counts. The same code is profiled only once.
+    """
+    from onward.cli.choice import opened
+    from onward.journal.ledger import Ledger
+    from onward.study.drafts import Candidate
+    from onward.study.profile import profiles, text
+    from onward.study.report import settled
+    from onward.study.study import Study
+
+    if current and experiment is not None:
+        raise UsageError("--current and --experiment conflict. Choose one.")
+    with opened(run, ("optimize",)) as (journal, found):
+        ledger = Ledger(journal.database, found.id)
+        tree = profiles.tree_of(found, settled(ledger, found), experiment)
+        made = () if current or settings else profiles.recorded(ledger, found.settings.get("profile"), tree)
+        if not profiles.is_usable(made):  # What the journal has can be shown while another process drives the run.
+            with Display() as display, Study.open(found.id, progress=display, **settings) as study:
+                if current:
+                    draft, _ = study.drafts.of(Candidate("profile", folder=study.project.root))
+                    if draft.reason and not draft.tree:
+                        display.note(f"This is the best code's profile. Of your files: {draft.reason}")
+                    tree = draft.tree or tree
+                made = study.profiles(tree)
+            if found.status in ("paused", "interrupted", "failed"):
+                journal.set_status(found.id, found.status, found.reason)
+    shown = text.in_full(made, focus)
+    if as_json:
+        print_json({"run": found.id, "text": shown, "profiles": [asdict(each) for each in made]})
+    else:
+        say(shown)
+    if all(each.problem for each in made):
+        raise typer.Exit(1)
 
 
 def restore(run: o.Run = None, as_json: o.Json = False) -> None:

@@ -64,6 +64,8 @@ class OptimizeSettings(CodeSettings):
     build: Text | None = None
     check: Text | None = None
     holdout: Text | None = None
+    profile: Text | None = None
+    """A command whose output is the profile, in place of Onward's own profilers."""
     overwrites: Texts = ()
     """Files that commands may overwrite although the baseline did not, such as a best result so far."""
     require: Texts = ()
@@ -178,7 +180,7 @@ class OptimizeSettings(CodeSettings):
 
     @property
     def commands(self) -> list[str]:
-        return list(filter(None, (self.build, self.run, self.check, self.holdout)))
+        return list(filter(None, (self.build, self.run, self.check, self.holdout, self.profile)))
 
     @property
     def sign(self) -> int:

@@ -142,7 +142,7 @@ def _risks(values: dict[str, Any], settings: ModelSettings, root: Path) -> dict[
     if "sandbox" in values and not getattr(settings, "sandbox", True):
         risks["sandbox"] = False
         # Consent to one command outside the sandbox is no consent to the next that the file names.
-        risks |= {key: values[key] for key in ("build", "run", "check", "holdout") if key in values}
+        risks |= {key: values[key] for key in ("build", "run", "check", "holdout", "profile") if key in values}
     if "agent_sandbox" in values and not getattr(settings, "agent_sandbox", True):
         risks["agent_sandbox"] = False
     if "base_url" in values and not _is_keyless_and_local(settings):

@@ -15,6 +15,10 @@ from onward.journal.records import (
     Evaluation,
     Experiment,
     OutputComparison,
+    Profile,
+    ProfiledCall,
+    ProfiledFunction,
+    ProfiledLine,
     Proposal,
     Replay,
     TwinRun,
@@ -186,7 +190,17 @@ def _details(stored: dict[str, Any]) -> Details:
         stored["twin"] = TwinRun(**stored["twin"])
     if replay := stored.get("replay"):
         stored["replay"] = Replay(**replay | {"times": [CallTimes(**each) for each in replay["times"]]})
+    if "profiles" in stored:
+        stored["profiles"] = [
+            Profile(**each | {"functions": list(map(_profiled, each["functions"]))}) for each in stored["profiles"]
+        ]
+    stored.pop("hot", None)  # The short profiles of format 6 are made anew.
     return Details(**stored)
+
+
+def _profiled(stored: dict[str, Any]) -> ProfiledFunction:
+    parts: dict[str, Any] = {"lines": ProfiledLine, "callers": ProfiledCall, "callees": ProfiledCall}
+    return ProfiledFunction(**stored | {name: [kind(**each) for each in stored[name]] for name, kind in parts.items()})
 
 
 def _without_defaults(details: Details) -> dict[str, Any]:

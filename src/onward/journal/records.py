@@ -348,6 +348,59 @@ class TwinRun:
 
 
 @dataclass(frozen=True)
+class ProfiledLine:
+    number: int
+    own: float
+    total: float
+    source: str
+    into: str
+    """The callee that takes most of its share, if one does."""
+
+
+@dataclass(frozen=True)
+class ProfiledCall:
+    """A caller or a callee. A figure that is not known is 0."""
+
+    name: str
+    share: float
+    calls: int
+
+
+@dataclass(frozen=True)
+class ProfiledFunction:
+    """An editable function, with its shares of the profile."""
+
+    path: str
+    name: str
+    symbol: str
+    """The definition that it is or lies in. Empty for code outside any."""
+    start: int
+    end: int
+    own: float
+    """With the builtins and libraries that it calls."""
+    total: float
+    """With the editable functions that it calls too."""
+    calls: int | None = None
+    lines: Sequence[ProfiledLine] = ()
+    callers: Sequence[ProfiledCall] = ()
+    callees: Sequence[ProfiledCall] = ()
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What one profiler has found on one tree."""
+
+    heading: str = ""
+    notes: Sequence[str] = ()
+    functions: Sequence[ProfiledFunction] = ()
+    """Hottest first."""
+    output: str = ""
+    """Of --profile."""
+    problem: str = ""
+    """Why there is none."""
+
+
+@dataclass(frozen=True)
 class Details:
     """What is known of an evaluation beside its result."""
 
@@ -387,8 +440,7 @@ class Details:
     tests_failed: Sequence[str] = ()
     tests_cut_short: bool = False
     """Whether a failure may have kept other tests from running."""
-    hot: Sequence[tuple[str, str, float]] = ()
-    """Of a profile: each function's path, name and share of the time."""
+    profiles: Sequence[Profile] = ()
     outputs: OutputComparison | None = None
     replay: Replay | None = None
     twin: TwinRun | None = None

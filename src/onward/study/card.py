@@ -2,6 +2,7 @@
 
 import heapq
 import re
+from collections.abc import Sequence
 from itertools import islice
 from statistics import median
 
@@ -10,11 +11,12 @@ from onward.formats.figures import figure
 from onward.formats.templates import render
 from onward.formats.text import clip, one_line
 from onward.journal.ledger import Ledger
-from onward.journal.records import Experiment
+from onward.journal.records import Experiment, Profile
 from onward.study.plan import Plan
+from onward.study.profile.text import for_card
 from onward.study.state import StudyState
 
-_LATEST, _KEPT, _DEAD_ENDS, _HOT, _UNDER_WAY, _TRIALS = 5, 3, 10, 6, 8, 5
+_LATEST, _KEPT, _DEAD_ENDS, _UNDER_WAY, _TRIALS = 5, 3, 10, 8, 5
 _NOTES_CHARS, _PATCH_CHARS, _LOG_CHARS, _FAILURE_CHARS = 800, 700, 400, 1600
 _POOLED = 6
 _WIDTH = 100
@@ -42,9 +44,9 @@ def result(ledger: Ledger, experiment: Experiment, scale: float = 1, *, hypothes
     )
 
 
-def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1) -> str:
-    """A smaller `scale` shortens every part."""
-    settings = plan.settings
+def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1, profiles: Sequence[Profile] = ()) -> str:
+    """A smaller `scale` shortens every part, and a larger one lengthens it."""
+    settings, width = plan.settings, int(_WIDTH * max(scale, 1))
     latest = state.ideas[-max(round(_LATEST * scale), 1) :]
     earlier = islice(reversed(state.ideas), len(latest), None)
     dead_ends = list(
@@ -69,17 +71,20 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1) -> str
         branch_value=figure(state.branch.value if state.branch else None),
         most=plan.most_experiments and plan.most_experiments + state.proposed - state.counted,
         tally=", ".join(f"{count} {verdict}" for verdict, count in sorted(state.verdicts.items())),
-        hot=", ".join(f"{each.path}:{each.symbol} {each.share:.0%}" for each in state.hot[: max(int(_HOT * scale), 1)]),
+        profile=for_card(profiles, scale),
         notes=clip(state.notes, max(int(_NOTES_CHARS * scale), 200), head=1),
         lists=[
             *(_tuning(state, scale) if settings.param else ()),
-            ("Kept earlier", [_brief(each) for each in kept]),
+            ("Kept earlier", [_brief(each, width) for each in kept]),
             (
                 "Earlier dead ends" + " (`history` has all)" * settings.has_model,
-                [_brief(each) for each in reversed(dead_ends)],
+                [_brief(each, width) for each in reversed(dead_ends)],
             ),
-            ("Earlier and inconclusive, to be measured further and tried together", [_hope(each) for each in hopes]),
-            ("Latest", [line(each) for each in latest]),
+            (
+                "Earlier and inconclusive, to be measured further and tried together",
+                [_hope(each, width) for each in hopes],
+            ),
+            ("Latest", [line(each, width) for each in latest]),
             ("Being evaluated", [one_line(each.hypothesis, 80) for each in under_way]),
         ],
         last=result(ledger, latest[-1], scale)
@@ -88,13 +93,14 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1) -> str
     )
 
 
-def _brief(experiment: Experiment) -> str:
+def _brief(experiment: Experiment, width: int) -> str:
     """Its list says whether it was kept. One that failed may still be a good idea."""
-    return f"{experiment.number}. {'failed: ' * (experiment.verdict == 'failed')}{one_line(experiment.hypothesis, 80)}"
+    failed = "failed: " * (experiment.verdict == "failed")
+    return f"{experiment.number}. {failed}{one_line(experiment.hypothesis, width - 20)}"
 
 
-def _hope(experiment: Experiment) -> str:
-    return f"{experiment.number}. {one_line(experiment.hypothesis, 80)}: {one_line(experiment.reason, _WIDTH)}"
+def _hope(experiment: Experiment, width: int) -> str:
+    return f"{experiment.number}. {one_line(experiment.hypothesis, width - 20)}: {one_line(experiment.reason, width)}"
 
 
 def _share(experiment: Experiment) -> float:

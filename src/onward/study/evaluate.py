@@ -16,10 +16,10 @@ from onward.config.optimize import OptimizeSettings
 from onward.formats.file_kinds import CACHES, DEPENDENCIES
 from onward.formats.folders import remove
 from onward.formats.text import one_line
-from onward.journal.records import Command, Details, Evaluation
-from onward.study import profile
+from onward.journal.records import Command, Details, Evaluation, Profile
 from onward.study.cases import read_cases
-from onward.study.commands import log_of, run_watched
+from onward.study.commands import log_of, quoted_tail, run_watched
+from onward.study.cost import Cost
 from onward.study.equivalence.protocol import Inspection
 from onward.study.metrics import metric
 from onward.study.runners import shortfall, with_tests
@@ -54,6 +54,9 @@ class BaselineProfile:
     """Whether the metric is measured with nothing else going on."""
     compares: bool
     """Whether a candidate's output will be compared with the original's."""
+    seconds: float = 0
+    cost: Cost | None = None
+    """A usual run's length and what the metric measures, by which a profiler is chosen."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class Evaluator:
         with self._lock.hold():
             build = self._build(tree)
         with self._lock.hold(alone or self._is_timed(command)):
+            if command == "profile":
+                return self._profile(build, tree, seed)
             return self._evaluate(build, tree, seed, command)
 
     def duet(self, first: str, second: str, seed: int, partner: "Evaluator | None" = None) -> list[Evaluation]:
@@ -207,21 +212,15 @@ class Evaluator:
             return self._evaluation(command, tree, seed, "build", build.execution, built)
 
         variables = {"ONWARD_SEED": str(seed)}
-        if command == "profile":
-            variables["ONWARD_PROFILE"] = str(self._project.root)
         if command == "run" and self.settings.duet:
             variables["ONWARD_OBSERVE"] = "1"
-        name = "run" if command == "profile" else command
         layers = build.layers + (build.outputs if command == "check" else [])
         warming = (
             self.baseline_profile is None and command != "holdout"
         )  # What the holdout downloads is no less secret.
         with self.sandbox.session(layers, holdout=command == "holdout", warming=warming) as session:
-            execution = self._execute(session, name, tree, variables, core)
-            evaluation = self._evaluation(command, tree, seed, name, execution, built)
-            if command == "profile":
-                hot = profile.hot_spots(self._project, tree, execution.outcome.stderr)
-                return replace(evaluation, details=Details(hot=hot), log="")
+            execution = self._execute(session, command, tree, variables, core)
+            evaluation = self._evaluation(command, tree, seed, command, execution, built)
             file = session.read(self.settings.metric_file, MOST_OUTPUT) if self.settings.metric_file else None
             if command == "run":
                 with _KEEPING:
@@ -234,6 +233,23 @@ class Evaluator:
             evaluation = self._as_check(evaluation, measured) if command == "check" else measured
         details = replace(evaluation.details, elapsed=time.monotonic() - started, in_duet=core is not None)
         return replace(evaluation, details=details)
+
+    def _profile(self, build: Build, tree: str, seed: int) -> Evaluation:
+        """It never fails: a profile that cannot be made says why."""
+        from onward.study.profile.run import Profiler, Subject  # Most tries keep nothing, and need no new profile.
+
+        settings, usual, started = self.settings, self.baseline_profile, time.monotonic()
+        assert usual
+        if build.execution and build.execution.failure:
+            self._forget(tree)
+            problem = "\n".join([f"--build {build.execution.failure}.", *quoted_tail(log_of(build.execution.outcome))])
+            return Evaluation("profile", tree, seed, details=Details(profiles=[Profile(problem=problem)]))
+        run, own = self._command("run", tree), settings.profile and self._command("profile", tree)
+        compiles = self._command("build", tree) if settings.build else run if usual.writes["run"] else None
+        subject = Subject(tree, build.layers, seed, run, compiles, own, usual.caps["run"], usual.seconds, usual.cost)
+        profiler = Profiler(self.sandbox, subject)
+        details = Details(profiles=profiler.profiles(), elapsed=time.monotonic() - started)
+        return Evaluation("profile", tree, seed, cost_usd=profiler.cost_usd, details=details)
 
     def _keep(self, build: Build, run: Evaluation, session: SandboxSession, execution: Execution) -> None:
         """What later evaluations and inspections need of a run."""

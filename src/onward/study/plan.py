@@ -255,7 +255,10 @@ class Plan:
 
     @property
     def profiled(self) -> bool:
-        return self.settings.is_about_speed and not self.provisional and not self.dollars
+        """Whether the card has a profile. Where evaluations are dear, one is made only on demand."""
+        is_a_cost = self.settings.is_about_speed or bool(self.cost and self.cost.resource != "size")
+        is_cheap = not (self.provisional or self.dollars)
+        return bool(self.settings.profile or (is_a_cost and is_cheap and self.settings.edit))
 
     def closing_pairs(self, noisy: bool) -> int:
         if not noisy:
@@ -335,9 +338,8 @@ class Plan:
         }
         writes = {name: frozenset(details.writes) for name, details in habits.items()}
         check = habits.get("check", Details())
-        return BaselineProfile(
-            caps, writes, check.printed, check.gives_metric, check.tests_passed, self.alone, self.compares
-        )
+        of_check = check.printed, check.gives_metric, check.tests_passed
+        return BaselineProfile(caps, writes, *of_check, self.alone, self.compares, self.seconds, self.cost)
 
     def describe(self, seconds_left: float, patience: Patience) -> list[str]:
         settings, evidence = self.settings, self.evidence

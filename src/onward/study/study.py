@@ -6,7 +6,7 @@ The built-in model, the sampler and the command line all go through `Study.submi
 import hashlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +23,7 @@ from onward.config.settings import USER, SandboxSettings
 from onward.errors import BudgetReached, UsageError
 from onward.formats.figures import count
 from onward.journal.ledger import Ledger
-from onward.journal.records import Experiment, Run
+from onward.journal.records import Experiment, Profile, Run
 from onward.journal.runs import Journal
 from onward.progress import Progress
 from onward.runs.amend import amended
@@ -35,7 +35,8 @@ from onward.study.facts import POOL, ProjectFacts, StudyFacts
 from onward.study.keep_rule import beats
 from onward.study.opening import folder_of, project_folder, project_of, sandbox_for, snapshot_for_study, study_settings
 from onward.study.pooling import Pooling
-from onward.study.profile import HotSpot
+from onward.study.profile import profiles
+from onward.study.profile import text as profile_text
 from onward.study.report import Report, settled
 from onward.study.schedule import Schedule
 from onward.study.self_check import require_a_judge, self_check
@@ -50,8 +51,10 @@ from onward.study.workers.timing_lock import TimingLock
 from onward.workspace.sandbox.sandbox import Sandbox
 
 CHANGEABLE = {*SandboxSettings.model_fields, "experiments", "target", "timeout", "self_check", "librarian_model"}
-CHANGEABLE |= {"workers", "cluster", "gpus", "cpus", "alone", "allow_different_results", "allow_setup"}
+CHANGEABLE |= {"workers", "cluster", "gpus", "cpus", "alone", "allow_different_results", "allow_setup", "profile"}
 """The settings that may change in the course of a run, besides its limits and its models."""
+_TO_PROFILE = 5
+"""About so many evaluations' worth of time does a profile take."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ class Study:
         self.pooling = Pooling(context, self.plan, self.state, self.drafts, self._schedule)
         self._schedule.resume()
         self._amended_after = facts.limits_changed_after
-        self._profiled: str | None = None
+        self._profiled, self._refreshed = set[str](), ""
         self._is_closed = self._is_finished = False
 
     @classmethod
@@ -239,7 +242,8 @@ class Study:
     def card(self, scale: float = 1) -> str:
         """A digest of the study whose size does not depend on its length."""
         self._require_open()
-        return card.card(self.plan, self.state, self.ledger, scale)
+        found = profiles.recorded(self.ledger, self.settings.profile, self._profiled_tree)
+        return card.card(self.plan, self.state, self.ledger, scale, found)
 
     def describe(self) -> None:
         """Tell the user the baseline, and what can be found."""
@@ -258,24 +262,46 @@ class Study:
         `focus` is a function, a file, or `file:function`. `tree` is by default the code that edits apply to. A
         smaller `scale` shortens the text. If there is no profile, the text says why.
         """
+        return profile_text.in_full(self.profiles(tree), focus, scale)
+
+    def profiles(self, tree: str | None = None) -> Sequence[Profile]:
+        """The same as records: one for each language in which editable code runs."""
         self._require_open()
-        spots = [each for each in self._hot(tree or self.state.base) if focus in f"{each.path}:{each.symbol}"]
-        return "\n".join(f"{each.share:.0%} {each.path}:{each.symbol}" for each in spots) or "There is no profile."
+        tree = tree or self._profiled_tree
+        found = profiles.recorded(self.ledger, self.settings.profile, tree)
+        if not profiles.is_usable(found) and tree not in self._profiled:  # What was missing may be installed by now.
+            found = self._make_profile(tree)
+        if tree == self._profiled_tree:
+            self.state.hot = profiles.hot_spots(found)
+        return found
 
     def refresh_profile(self) -> None:
         """Bring the card's profile and `state.hot` up to date. It runs a command only after an edit was kept."""
-        state = self.state
-        tree = state.tree_of(next((each.number for each in reversed(state.kept) if each.targets), None))
-        if tree != self._profiled and self.plan.profiled:
-            self._profiled, state.hot = tree, self._hot(tree)
+        tree, budget = self._profiled_tree, self.context.budget
+        if tree == self._refreshed:
+            return
+        found = profiles.recorded(self.ledger, self.settings.profile, tree)
+        if not found and self.plan.profiled and not self.plan.short_of(budget, self.state.evidence.noisy, _TO_PROFILE):
+            found = self._make_profile(tree)
+        self._refreshed, self.state.hot = tree, profiles.hot_spots(found) if found else self.state.hot
 
-    def _hot(self, tree: str) -> list[HotSpot]:
-        if not any(path.endswith(".py") for path in self.project.editable_paths(tree)):
-            return []
+    @property
+    def _profiled_tree(self) -> str:
+        state = self.state
+        return state.base if state.branch else profiles.latest_edit(state.kept, state.original)
+
+    def _make_profile(self, tree: str) -> Sequence[Profile]:
+        if self.plan.dollars and not self.settings.profile:
+            return [
+                Profile(problem="Each run of the benchmark costs money. To profile it even so, pass --profile CMD.")
+            ]
+        label = profiles.label_of(self.settings.profile, tree)
         self._schedule.stop_filling()
         self.context.progress.doing("Profiling")
-        details = self._pool.run(lambda measurer: measurer.once(f"profile/{tree}", None, tree, "profile")).details
-        return [HotSpot(*each) for each in details.hot]
+        self.ledger.set_aside(label)
+        self._pool.run(lambda measurer: measurer.once(label, None, tree, "profile"))
+        self._profiled.add(tree)
+        return profiles.recorded(self.ledger, self.settings.profile, tree)  # As the journal has masked it.
 
     def limit_reached(self, *, paid: bool = False) -> str | None:
         """Why there can be no further experiment. An idea that is `paid` for needs room only for one evaluation."""

@@ -314,7 +314,7 @@ class SandboxSession:
             env |= {"ONWARD_ORIGINAL": root, "ONWARD_COPY": copied}
         if sandbox.kind == "plain":
             env["PYTHONDONTWRITEBYTECODE"] = "1"  # It would land in the folders that are lent.
-        if env.keys() & {"ONWARD_COPY", "ONWARD_PROFILE", "ONWARD_RECORD"}:
+        if env.keys() & {"ONWARD_COPY", "ONWARD_RECORD"}:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), env.get("PYTHONPATH")]))
         if "ONWARD_RECORD" in env:  # A command that sets its own path would leave the recorder out.
             command = substitute(command, r"(?<=\bPYTHONPATH=)", lambda _: f"{STARTUP}{os.pathsep}")

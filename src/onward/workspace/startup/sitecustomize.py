@@ -12,9 +12,8 @@ def _start() -> None:
     if "ONWARD_COPY" in os.environ:
         importlib.import_module("_onward_redirect").install(os.environ["ONWARD_ORIGINAL"], os.environ["ONWARD_COPY"])
     if "ONWARD_PROFILE" in os.environ:
-        importlib.import_module("_onward_profile").install(
-            os.environ.get("ONWARD_COPY") or os.environ["ONWARD_PROFILE"]
-        )
+        profiler = importlib.import_module("_onward_profile")
+        profiler.install(os.environ["ONWARD_PROFILE"], os.environ["ONWARD_PROFILE_MODE"])
     if "ONWARD_RECORD" in os.environ:
         importlib.import_module("_onward_intercept").install(os.environ["ONWARD_RECORD"])
 
