@@ -244,3 +244,17 @@ def test_duets_are_chosen_unless_they_are_clearly_worse(in_turn, together, chose
 def test_two_copies_that_fight_run_in_turn():
     failed = [run(), replace(run(), value=None, failure="--run exited with status 1")]
     assert "side by side" in duet.by_trial(inspected([run()]), [run(1), run(2)], lambda _: failed).reason
+
+
+@pytest.mark.slow
+def test_a_verdict_against_duets_needs_more_trials_than_one_for_them(started, monkeypatch):
+    trials = []
+
+    def calm_at_first(valid, repeats, _):
+        trials.append(len(repeats))
+        return duet.Pairing(duet=len(trials) > 1, noise=0.01)
+
+    monkeypatch.setattr(duet, "by_inspection", lambda *_, **__: duet.Pairing(duet=True))
+    monkeypatch.setattr(duet, "by_trial", calm_at_first)
+    with started("spin(0.01)") as study:
+        assert (trials, study.plan.baseline.pairing.duet) == ([4, 12], True)

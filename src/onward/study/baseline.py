@@ -94,10 +94,13 @@ def _pairing(plan: Plan, measurer: Measurer) -> Pairing:
         return pairing
     measurer.context.progress.doing("Trying both ways to run a pair")
     seed, halves = runs[0].seed, [("first", original), ("second", original)]
-    repeats = [measurer.once(f"baseline/in turn {each}", None, original, seed=seed) for each in range(duet.TRIALS)]
-    if not (pairing := inspected([*runs, *(each for each in repeats if not each.failure)])).duet:
-        return pairing
-    return duet.by_trial(pairing, repeats, lambda number: measurer.duet(f"baseline/duet {number}", None, halves))
+    for trials in (duet.TRIALS, 3 * duet.TRIALS):  # A calm moment must not cost the whole run its duets.
+        repeats = [measurer.once(f"baseline/in turn {each}", None, original, seed=seed) for each in range(trials)]
+        if (pairing := inspected([*runs, *(each for each in repeats if not each.failure)])).duet:
+            pairing = duet.by_trial(pairing, repeats, lambda each: measurer.duet(f"baseline/duet {each}", None, halves))
+        if pairing.duet or pairing.noise is None:
+            break
+    return pairing
 
 
 def _with_behaviour(plan: Plan, measurer: Measurer) -> Baseline:

@@ -71,14 +71,14 @@ def by_inspection(settings: OptimizeSettings, solo_runs: Sequence[Evaluation], f
 def by_trial(valid: Pairing, repeats: Sequence[Evaluation], duet: Callable[[int], Sequence[Evaluation]]) -> Pairing:
     """Duets, unless they are clearly worse: a machine that is quiet now may be busy later.
 
-    `repeats` are runs of the original on one seed, and `duet` runs it against itself.
+    `repeats` are runs of the original on one seed, and `duet` runs it against itself as often.
     """
     if min(each.value or 0 for each in repeats) <= 0:
         return Pairing(reason="the original does not give a positive value in every run")
     if not (in_turn := math.sqrt(2) * stdev(math.log(each.value or 0) for each in repeats)):
         return Pairing(reason="on one seed the metric repeats exactly")
     ratios = []
-    for number in range(TRIALS):
+    for number in range(len(repeats)):
         if not is_sound(runs := duet(number)):
             return Pairing(reason="two copies of the command do not work side by side", noise=in_turn)
         ratios.append(math.log((runs[0].value or 1) / (runs[1].value or 1)))
