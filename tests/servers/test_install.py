@@ -162,4 +162,4 @@ def test_the_marketplace_leads_to_the_one_skill_which_names_only_real_commands_a
     text, command = install.SKILL.read_text(), typer.main.get_command(app)
     assert yaml.safe_load(text.split("---")[1])["name"] == install.SKILL.parent.name
     assert set(re.findall(r"`onward (\w+)", text)) <= set(command.commands)
-    assert set(FLAG.findall(text)) <= set(flags_of(command.commands["start"]))
+    assert set(FLAG.findall(text)) <= {*flags_of(command.commands["start"]), *flags_of(command.commands["profile"])}

@@ -42,7 +42,11 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
         hints = ToolAnnotations(read_only_hint=reads_only, destructive_hint=overwrites, open_world_hint=False)
         return server.tool(annotations=hints, structured_output=False)
 
-    async def call(name: str, work: str, context: Context, wait: float, *arguments: object) -> CallToolResult:
+    async def call(
+        name: str, work: str, context: Context, wait: float, *arguments: object, uses_files: bool = False
+    ) -> CallToolResult:
+        """`work` is a function in `study_work`."""
+
         def carry_out(task: Task) -> Reply:  # The handshake is not to wait for these imports.
             reply: Reply = getattr(import_module("onward.servers.study_work"), work)(task, root, *arguments)
             return reply
@@ -50,7 +54,7 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
         async def report(text: str) -> None:
             await context.report_progress(round(time.monotonic() - began, 1), message=text)
 
-        began, task = time.monotonic(), Task(name, arguments, carry_out, uses_files=work in ("try_", "restore"))
+        began, task = time.monotonic(), Task(name, arguments, carry_out, uses_files)
         ask = tasks.poll if name == "run_status" and not arguments[-1] else tasks.run
         return _result(await ask(task, min(wait, LONGEST_WAIT), report))
 
@@ -100,7 +104,7 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
 
         The verdict is kept, inconclusive (perhaps a small gain, which stays in play), discarded, failed or refused.
         """
-        return await call("try_experiment", "try_", context, wait, run_id, message, builds_on, pairs)
+        return await call("try_experiment", "try_", context, wait, run_id, message, builds_on, pairs, uses_files=True)
 
     @tool(reads_only=True)
     async def run_status(
@@ -116,16 +120,19 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
     async def profile(
         context: Context,
         focus: Annotated[str, _text("A function, a file, or file:function, for more about it.")] = "",
+        current: Annotated[
+            bool, _text("Profile the files as they now stand, to see why a change gains nothing.")
+        ] = False,
         run_id: RunId = "",
         wait: Wait = LONGEST_WAIT,
     ) -> CallToolResult:
         """Show where the benchmark spends its time on the best code so far: functions, callers and hot lines."""
-        return await call("profile", "profile", context, wait, run_id, focus)
+        return await call("profile", "profile", context, wait, run_id, focus, current, uses_files=current)
 
     @tool(overwrites=True)
     async def restore_best(context: Context, run_id: RunId = "", wait: Wait = LONGEST_WAIT) -> CallToolResult:
         """Put the best code so far back into the editable files. What they held is saved as a patch first."""
-        return await call("restore_best", "restore", context, wait, run_id)
+        return await call("restore_best", "restore", context, wait, run_id, uses_files=True)
 
     @tool()
     async def finish_run(context: Context, run_id: RunId = "", wait: Wait = LONGEST_WAIT) -> CallToolResult:

@@ -113,10 +113,14 @@ def status(task: Task, root: Path, run_id: str, experiment: int) -> Reply:
         return Reply("open", "\n".join(lines), run.id, study.card(), advice, {"baseline": study.baseline})
 
 
-def profile(task: Task, root: Path, run_id: str, focus: str) -> Reply:
+def profile(task: Task, root: Path, run_id: str, focus: str, current: bool) -> Reply:
     with _opened(task, _find(root, run_id)) as study:
+        tree = None
+        if current:
+            with task.using_files():
+                tree = study.drafts.of(Candidate("profile", folder=study.project.root))[0].tree
         study.settle()
-        text = study.profile(focus)
+        text = study.profile(focus, tree=tree)
         study.refresh_profile()
         return Reply("open", text, study.run, study.card())
 
