@@ -14,7 +14,8 @@ from onward.testing import call
 from tests.projects import SETTINGS, TOY, commit, write
 
 TOOLS = ("start_run", "try_experiment", "run_status", "profile", "restore_best", "finish_run", "find_code")
-SKILL = "Make code faster, leaner or better"
+SKILL = "onward/SKILL.md"
+MOST_WAITS = 20
 STEPS = [
     # The cost that the files get first, the tool, its arguments, and what the model must then be shown.
     (None, "start_run", SETTINGS, "100 at the start, 100 now"),
@@ -28,16 +29,24 @@ STEPS = [
 ]
 
 
+def has_server(turn):
+    return any(name.endswith("start_run") for name in turn.tools)
+
+
 def check(client):
-    turns = []
+    turns, waits = [], []
 
     def script(turn):
         if not turn.tools:
             return "A title"
         turns.append(turn)
-        if len(turn.results) == len(STEPS) or not any(name.endswith("start_run") for name in turn.tools):
+        if not has_server(turn):  # Codex begins without a server that takes over a second, and adds it later.
+            waits.append(turn)
+            is_due = client == "codex" and SKILL in turn.text and len(waits) < MOST_WAITS
+            return call("exec_command", cmd="sleep 1") if is_due else "Done."
+        if (done := len(turn.results) - len(waits)) == len(STEPS):
             return "Done."
-        cost, tool, arguments, _ = STEPS[len(turn.results)]
+        cost, tool, arguments, _ = STEPS[done]
         if cost:
             write(project, {"solver.py": TOY["solver.py"].replace("100", str(cost))})
         return call(turn.tool(tool), **arguments)
@@ -57,25 +66,24 @@ def check(client):
         version = run(client, "--version").split()[-1]
         run("onward", "install", client)
         run(*HEADLESS[client], "Lower the cost.")
-        listed = sum(any(name.endswith(tool) for name in turns[0].tools) for tool in TOOLS)
-        replies = turns[-1].results
+        listed = sum(any(name.endswith(tool) for name in turns[-1].tools) for tool in TOOLS)
+        replies = turns[-1].results[len(waits) :]
         answered = sum(step[-1] in reply for step, reply in zip(STEPS, replies, strict=False))
+        assert answered == len(STEPS), "\n\n".join([str(turns[-1].tools), *replies])
         is_whole = "100 → 80" in run("onward", "show") and "COST = 80" in (project / "solver.py").read_text()
         has_skill = SKILL in turns[0].text
 
         run("onward", "install", client, "--undo")
         is_kept = all(b"My own." in path.read_bytes() and b"mcp" not in path.read_bytes() for path in settings)
         run(*HEADLESS[client], "Lower the cost.")
-        is_gone = not any(name.endswith("start_run") for name in turns[-1].tools) and SKILL not in turns[-1].text
+        is_gone = not has_server(turns[-1]) and SKILL not in turns[-1].text
 
     facts = {"skill listed": has_skill, "run finished": is_whole, "undone": is_kept and is_gone}
     said = ", ".join(f"{name}: {'yes' if holds else 'NO'}" for name, holds in facts.items())
     print(
         f"{client} {version}: {listed} of {len(TOOLS)} tools listed, {answered} of {len(STEPS)} calls answered, {said}"
     )
-    if answered < len(STEPS):
-        print(*replies, sep="\n\n", file=sys.stderr)
-    return listed == len(TOOLS) and answered == len(STEPS) and all(facts.values())
+    return listed == len(TOOLS) and all(facts.values())
 
 
 if __name__ == "__main__":

@@ -132,8 +132,9 @@ async def test_a_server_that_is_closed_at_work_leaves_no_process_and_the_next_ta
 
     async with in_process(toy) as agent:
         agent.edit(1)
-        monkeypatch.setattr(tasks, "LONGEST_WAIT", 0.1)
-        assert "will have to be called again" in (await agent("restore_best", wait=0))["message"]
+        with monkeypatch.context() as patch:
+            patch.setattr(tasks, "LONGEST_WAIT", 0.1)
+            assert "will have to be called again" in (await agent("restore_best", wait=0))["message"]
         gate.touch()
         assert "restore_best was not carried out" in (await agent("run_status"))["message"]
         assert "COST = 1\n" in (toy / "solver.py").read_text()

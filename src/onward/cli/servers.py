@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -68,7 +70,8 @@ def mcp(
         given = [f"--{key.replace('_', '-')}={value}" for key, value in pairs]
         _print_config(config, ["-P", "-m", "onward", "mcp", *given, *["--trust"] * trust], served)
         return
-    from onward.servers.mcp import serve
+    with _deferring_models():
+        from onward.servers.mcp import serve
 
     # With flows, --model is theirs. A second copy of a local model would only fill the memory.
     librarian = cache(lambda: open_librarian(str(root), settings, Progress(), bool(flow), trust))
@@ -76,6 +79,18 @@ def mcp(
         librarian()
     # Without --repo, the client starts it in whatever folder it is opened, and most of those are never searched.
     serve(root, librarian, reply_tokens, flows, index=repo != ".")
+
+
+@contextmanager
+def _deferring_models() -> Iterator[None]:
+    """Codex waits one second for a server. The MCP library spends a fifth of that on models that are never used."""
+    from pydantic import BaseModel
+
+    BaseModel.model_config["defer_build"] = True  # A model copies this when it is defined.
+    try:
+        yield
+    finally:
+        del BaseModel.model_config["defer_build"]
 
 
 def install(
