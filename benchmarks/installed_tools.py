@@ -55,6 +55,7 @@ def check(client):
         home = Path(env["HOME"])
         settings = {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
         project = commit(write(home / "toy", TOY))
+        env["PWD"] = str(project)  # OpenCode goes by it.
 
         def run(*command):
             done = subprocess.run(

@@ -148,7 +148,7 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
 def _result(reply: Reply) -> CallToolResult:
     """Some clients show a model only the text, and others only the structured content, so each has everything."""
     texts = {name: printable(getattr(reply, name)).strip() for name in ("message", "card", "next")}
-    whole = redact_all({"run": reply.run, "status": reply.status, **reply.facts, **texts})
+    whole: dict[str, Any] = redact_all({"run": reply.run, "status": reply.status, **reply.facts, **texts})
     head = f"Run {reply.run}, status: {reply.status}" if reply.run else f"Status: {reply.status}"
     parts = [head, whole["message"], whole["card"], whole["next"] and f"Next: {whole['next']}"]
     content = TextContent(type="text", text="\n\n".join(filter(None, parts)))
