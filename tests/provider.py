@@ -72,6 +72,8 @@ class Provider:
         self.clock = 0
         """Seconds, for the cache. It moves only when a script moves it."""
         self.window, self.tokenize = None, lambda text: len(text.encode()) // 4
+        self.listed = []
+        """The entries in its list of models."""
         self.thinks = self.wants_markers = True
         self.streams = self.streams_usage = True
         self.reasoning = None
@@ -500,7 +502,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        self._answer(lambda: self._send(200, {"object": "list", "data": []}))
+        self._answer(lambda: self._send(200, {"object": "list", "data": self.server.provider.listed}))
 
     def do_POST(self):
         provider, path = self.server.provider, self.path.partition("?")[0]

@@ -30,7 +30,7 @@ from onward.models.protocol import InvalidRequest, Refused, Request, ToolSchema
 from onward.models.replies import as_declared
 from onward.models.retries import masked
 from onward.models.small import Scaffold, adapted
-from onward.models.tokens import shortened
+from onward.models.tokens import shortened, text_tokens
 
 MOST_CORRECTIONS = 3
 MOST_REFUSALS = 4
@@ -132,7 +132,7 @@ class AgentLoop:
     def tools(self, state: Cursor) -> Cursor:
         if step := self._transcript.last_step():
             for call in self._transcript.unanswered(step.reply):
-                tokens = self._prompter.result_tokens() // len(step.reply.tool_calls)
+                tokens = self._room_for_a_result(step.reply)
                 try:
                     text, is_error = self._carry_out(replace(call, result_tokens=tokens)), False
                 except ToolError as error:
@@ -170,6 +170,13 @@ class AgentLoop:
     @property
     def _steps(self) -> int:
         return self._transcript.steps_so_far()
+
+    def _room_for_a_result(self, reply: Message) -> int:
+        """An equal share of what the step's earlier results have left."""
+        room, calls = self._prompter.result_tokens(), reply.tool_calls
+        results = list(filter(None, map(self._transcript.result, calls)))
+        left = room - sum(text_tokens(each.shown) for each in results)
+        return max(left // (len(calls) - len(results)), room // len(calls))
 
     def _may_recall(self) -> ToolSchema | None:
         """The tool, once there is something to recall."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from onward.agent.job import Job
 from onward.agent.session import Session
+from onward.config.settings import DEFAULT_CONTEXT_TOKENS
 from onward.errors import BudgetReached, Paused, UsageError
 from onward.formats.secrets import redact
 from onward.formats.templates import render
@@ -47,6 +48,9 @@ class Prompter:
         waits = session.waits_for_summaries or session.models.summariser is session.models.main
         fatal = (BudgetReached, Paused) if waits else (BudgetReached,)
         summariser = Summariser(session.summariser(), session.progress, fatal)
+        # A default ceiling that is larger than the usual one suits only the main model.
+        is_main = session.models.summariser is session.models.main
+        self._summary_ceiling = self._ceiling if is_main else session.settings.context_tokens or DEFAULT_CONTEXT_TOKENS
         self._compactor = Compactor(summariser, session.settings.summary_every)
         self._calibration, self._calibrated_at = TokenCalibration(), 0
         left = self._transcript.conversation()  # An earlier process may have known fewer secrets.
@@ -150,7 +154,8 @@ class Prompter:
                 steps[-1].append(message.masked())
         sizes = [StepSize(len(step), sum(map(message_tokens, step))) for step in steps]
         since = [Exchange(*each) for each in self._transcript.exchanges(full.summary.through)]
-        history, ceiling = History(self._task(), full.summary, since, sizes), self._calibration.ceiling(self._ceiling)
+        history = History(self._task(), full.summary, since, sizes)
+        ceiling = min(self._calibration.ceiling(self._ceiling), self._summary_ceiling)
         carried, summary = self._compactor.compact(history, budget, ceiling, due=self._is_due(full), closing=closing)
         return steps[len(steps) - carried :], summary
 

@@ -5,13 +5,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onward.config.settings import JobSettings
+from onward.config.settings import CodeSettings, JobSettings
 from onward.journal.calibrations import calibrations
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 from onward.models.meter import Metered
 from onward.models.protocol import Model, ModelInfo
 from onward.models.providers import Models, open_models
+from onward.models.tokens import ceiling_for_code
 from onward.progress import Progress
 from onward.runs.context import RunContext, running
 from onward.runs.lifecycle import JobRunner
@@ -74,6 +75,9 @@ def _infos(models: Models) -> list[ModelInfo]:
 
 
 def _session(context: RunContext, settings: JobSettings, models: Models) -> Session:
+    if isinstance(settings, CodeSettings) and settings.context_tokens is None:
+        budget = context.budget
+        budget.ceiling = ceiling_for_code(models.main.info, budget.max_cost, budget.token_budget)
     context.progress.note(f"Run {context.run.id}, {context.budget.describe()}.")
     context.budget.warn_if_unpriced(context.progress)
     return Session(**vars(context), settings=settings, models=models)

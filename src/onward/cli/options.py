@@ -123,7 +123,7 @@ LIMITS: Group = {
     "max_cost": flag(float, "Stop before so many dollars are spent. Default: 10.", "USD"),
     "token_budget": flag(int, "Stop before so many tokens are spent.", "N"),
     "max_steps": flag(int, "Stop after so many steps.", "N"),
-    "context_tokens": flag(int, "The ceiling on each prompt. Default: 32,000.", "N"),
+    "context_tokens": flag(int, "The ceiling on each prompt. Default: 32,000; up to 128,000 to edit code.", "N"),
 }
 MODEL: Group = {
     "model": flag(str, "openai:, anthropic:, ollama:, local:, or a name from onward.toml.", "PROVIDER:NAME"),

@@ -84,7 +84,7 @@ class Limits(Settings):
     """What a run may spend. `None` sets no limit, unless said otherwise."""
 
     context_tokens: int | None = Field(default=None, ge=LEAST_CONTEXT_TOKENS)
-    """The ceiling on each prompt, tool schemas included. By default 32,000, or what the model allows."""
+    """The ceiling on each prompt, tool schemas included. The default depends on the job and the model."""
     max_steps: int | None = Field(default=None, ge=0)
     token_budget: int | None = Field(default=None, ge=0)
     max_cost: float | None = Field(default=None, ge=0)

@@ -115,5 +115,5 @@ def _experiment(study: Study, context: EditingContext) -> str:
     """Returns the reason why the experiments ended."""
     if not study.settings.has_model:
         return take_turns(study, free_proposers())
-    with open_model_proposer(study, context.session, context.finder) as model:
+    with open_model_proposer(study, context.session, context.sandbox, context.finder) as model:
         return take_turns(study, [*free_proposers(), model])

@@ -1,9 +1,9 @@
 """The tools with which a model reads a project. Their docstrings are what the model is told."""
 
 import difflib
+from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, replace
 
 from onward.errors import ToolError, UsageError
 from onward.formats.figures import count
@@ -12,28 +12,30 @@ from onward.formats.templates import fenced
 from onward.formats.text import one_line, split_lines
 from onward.journal.records import ToolCall
 from onward.librarian.finder import Finder
-from onward.models.tokens import text_tokens
+from onward.librarian.pointers import Pointer
+from onward.models.tokens import head, text_tokens
 from onward.syntax.languages import language_name
+from onward.syntax.symbols import symbols
 from onward.workspace.edits import EditRefused, find_symbol, relative
 from onward.workspace.git import GitError
 from onward.workspace.globs import Globs
 from onward.workspace.project import Project
 from onward.workspace.store import PLAIN, File
 
-_MOST_LINES = 300
 _MOST_MATCHES = 40
 _MOST_PATHS = 150
+_OUTLINE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Lets a model find, read and search the files of a candidate, within a limit of tokens."""
+    """Lets a model find, read and search the files of a candidate."""
 
     project: Project
     tree: Callable[[], str]
-    most_tokens: int
-    """For one read. A longer range ends early and says so, rather than losing its middle."""
     finder: Finder | None
+    on_read: Callable[[Pointer], None] = lambda _: None
+    """Is told of the lines that each read has shown."""
 
     def tools(self) -> list[Callable[..., str]]:
         return [*([self.find_code] if self.finder else []), self.read_file, self.search_code]
@@ -43,7 +45,9 @@ class Reader:
         assert self.finder
         return self.finder.reply(self.tree(), question, call.result_tokens)
 
-    def read_file(self, path: str, symbol: str | None = None, start: int = 1, end: int | None = None) -> str:
+    def read_file(
+        self, call: ToolCall, path: str, symbol: str | None = None, start: int = 1, end: int | None = None
+    ) -> str:
         """Read a file, one function or class of it, or a range of its lines."""
         path = relative(self.project, path)
         text = self.project.text(self.tree(), path)
@@ -57,16 +61,15 @@ class Reader:
                 found = find_symbol(path, text, symbol)
             except EditRefused as error:
                 raise ToolError(str(error)) from None
-            start, end = found.start, found.end
+            start, end = start if found.start < start <= found.end else found.start, found.end
         lines = split_lines(text)
         start = max(start, 1)
-        end = min(end or len(lines), start + _MOST_LINES - 1, len(lines))
+        end = min(end or len(lines), len(lines))
         if lines and start > end:
             raise ToolError(f"That range is empty. {path} has {count(len(lines), 'line')}.")
-        totals = accumulate(map(text_tokens, lines[start - 1 : end]))
-        end = min(end, start - 1 + max(sum(total <= self.most_tokens for total in totals), 1))
-        code = fenced("".join(lines[start - 1 : end]), language_name(path))
-        return f"{path}, lines {start}-{end} of {len(lines)}:\n{code}"
+        shown, reply = _page(Pointer(path, start, end), lines, call.result_tokens)
+        self.on_read(shown)
+        return reply
 
     def search_code(self, pattern: str = "", glob: str = "**") -> str:
         """Find the lines that match an extended regular expression. With no pattern, list the files."""
@@ -89,6 +92,29 @@ class Reader:
         masked = {str(at): File(PLAIN, text.encode()) for at, (_, _, text) in enumerate(matches) if MASK in text}
         matching = {name for name, _, _ in store.grep(store.write(masked.items()), pattern)} if masked else set()
         return [each for at, each in enumerate(matches) if str(at) in matching or str(at) not in masked]
+
+
+def excerpt(pointer: Pointer, lines: list[str], note: str = "") -> str:
+    """A range of a file's `lines`, as a model is shown it."""
+    code = fenced("".join(lines[pointer.start - 1 : pointer.end]), language_name(pointer.path))
+    return f"{pointer.path}{note}, lines {pointer.start}-{pointer.end} of {len(lines)}:\n{code}"
+
+
+def _page(wanted: Pointer, lines: list[str], tokens: int) -> tuple[Pointer, str]:
+    """All that is wanted if it fits. Or else its first lines, where to go on, and what is defined in the rest."""
+    if text_tokens(whole := excerpt(wanted, lines)) <= tokens or wanted.start >= wanted.end:
+        return wanted, whole
+    defined = symbols(wanted.path, "".join(lines))
+
+    def up_to(end: int) -> str:
+        rest = ", ".join(f"{each.name} {each.start}" for each in defined if end < each.start <= wanted.end)
+        outline = head(f"{rest}, ", int(tokens * _OUTLINE_SHARE)).rpartition(", ")[0]
+        more = f"[Goes on at start={end + 1}.{outline and f' Next, by line: {outline}'}]"
+        return f"{excerpt(replace(wanted, end=end), lines)}\n{more}"
+
+    ends = range(wanted.start, min(wanted.end, wanted.start + tokens + 1))
+    end = ends[max(bisect_right(ends, tokens, key=lambda each: text_tokens(up_to(each))) - 1, 0)]
+    return replace(wanted, end=end), up_to(end)
 
 
 def _listed(lines: list[str], most: int) -> str:

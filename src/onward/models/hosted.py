@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from langchain_core.language_models import BaseChatModel
 
-from onward.config.settings import ModelSettings, is_loopback
+from onward.config.settings import LEAST_CONTEXT_TOKENS, ModelSettings, is_loopback
 from onward.errors import OnwardError, UsageError
 from onward.formats.secrets import is_secret, redact
 from onward.formats.text import one_line
@@ -30,6 +30,8 @@ _OLLAMA_REPLY_TOKENS = 8192
 _UNKNOWN_OUTPUT_TOKENS = 4096
 _ASKS_FOR_A_LENGTH = ("anthropic", "anthropic_bedrock", "bedrock", "bedrock_converse")
 _URL_OPTIONS = {"bedrock": "endpoint_url", "deepseek": "api_base"}
+_WINDOW_KEYS = ("max_model_len", "max_context_length", "context_length", "context_window")
+"""As vLLM and SGLang, Mistral, OpenRouter and Together, and Groq name it."""
 _QUIET = logging.NullHandler()
 _KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
 _URL_VARIABLES = {
@@ -194,8 +196,20 @@ def _cache_marker(chat: BaseChatModel, provider: str, name: str, profile: dict[s
     return None
 
 
+def _served_window(listed: dict[str, Any]) -> int | None:
+    """From a server's list of its models, which counts the prompt and the reply together."""
+    total = next((listed[key] for key in _WINDOW_KEYS if isinstance(listed.get(key), int)), None)
+    return total and total - min(total // 4, _MOST_OUTPUT_TOKENS)
+
+
+def _with_window(model: ChatModel, window: object) -> ChatModel:
+    """The server knows best, since it may serve a model with less than its full window."""
+    is_believable = isinstance(window, int) and window >= LEAST_CONTEXT_TOKENS
+    return replace(model, info=replace(model.info, window=cast(int, window))) if is_believable else model
+
+
 def _probe(model: ChatModel, name: str, url: str | None) -> ChatModel:
-    """Find a bad key, name or URL now, and not after an hour of baseline."""
+    """Find a bad key, name or URL now, and not after an hour of baseline. The answer may give the window too."""
     chat: Any = model.chat
     try:
         if model.provider == "ollama":
@@ -204,11 +218,14 @@ def _probe(model: ChatModel, name: str, url: str | None) -> ChatModel:
                 chat.reasoning = True  # It thinks anyway, but LangChain would drop the thoughts.
             return replace(model, info=replace(model.info, native_tools="tools" in (capabilities or ["tools"])))
         if model.provider == "anthropic":
-            chat._client.models.retrieve(name, timeout=_PROBE_SECONDS)
-        elif model.provider == "openai":
+            described = chat._client.models.retrieve(name, timeout=_PROBE_SECONDS)
+            return _with_window(model, getattr(described, "max_input_tokens", None))
+        if model.provider == "openai":
             chat.root_client.models.retrieve(name, timeout=_PROBE_SECONDS)
         elif model.provider == "compatible":
-            chat.root_client.models.list(timeout=_PROBE_SECONDS)
+            listed = chat.root_client.models.list(timeout=_PROBE_SECONDS).data
+            entry: dict[str, Any] = next((each.to_dict() for each in listed if each.id == name), {})
+            return _with_window(model, _served_window(entry))
     except Exception as error:
         status = getattr(error, "status_code", None)
         # A gateway may lack this route, and a restricted key may lack the right to it.

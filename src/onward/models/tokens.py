@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Self
 
+from onward.config.settings import DEFAULT_CONTEXT_TOKENS
 from onward.formats.text import clip
 from onward.journal.records import Message, Usage
-from onward.models.protocol import Request
+from onward.models.protocol import ModelInfo, Request
 
 # A small vocabulary spends two tokens on a Chinese character, so the empty match makes those count twice.
 _PIECE = re.compile(r" ?[A-Za-z]{1,8}|\d{1,2}|[ \t]{2,8}|\n|(?=[\u0900-\U0010ffff])|\S")
@@ -18,6 +19,10 @@ FRAME = 12
 _LONGEST_CACHED = 50_000
 _MARGIN = 0.97
 _LEAST_BELIEVABLE = 0.25  # Some servers count nothing, or only what they had not cached.
+LARGEST_DEFAULT_CEILING = 128_000
+"""Longer prompts get a model's worse attention, and some providers' higher price."""
+_FULL_PROMPTS_IN_DOLLARS, _FULL_PROMPTS_IN_TOKENS = 15, 60
+"""A budget must hold so many prompts at the ceiling. Cached tokens are cheap, but count in full as tokens."""
 
 
 def text_tokens(text: str) -> int:
@@ -69,6 +74,23 @@ def head(text: str, tokens: int) -> str:
     """As much of the start of `text` as fits, and at least a character."""
     limit = chars_within(text, tokens, lambda limit: text[:limit])
     return text if limit is None else text[: max(limit, 1)]
+
+
+def ceiling_for_code(model: ModelInfo, max_cost: float | None, token_budget: int | None) -> int:
+    """The default ceiling of a job that works on code: as much as the model is known to take, and the run can pay.
+
+    A model that runs on this machine reads slowly, so it keeps the usual one. One with a price only sits behind a
+    gateway here.
+    """
+    least = min(DEFAULT_CONTEXT_TOKENS, model.window or DEFAULT_CONTEXT_TOKENS)
+    if model.window is None or (model.local and not model.price):
+        return least
+    limits = [LARGEST_DEFAULT_CEILING, model.window * 3 // 4]
+    if token_budget is not None:
+        limits.append(token_budget // _FULL_PROMPTS_IN_TOKENS)
+    if max_cost is not None and model.price and (dollars := model.price(Usage(uncached_tokens=1000))):
+        limits.append(1000 * int(max_cost / _FULL_PROMPTS_IN_DOLLARS / dollars))
+    return max(min(limits), least)
 
 
 def after_overflow(tokens: int) -> int:

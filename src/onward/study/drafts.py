@@ -26,7 +26,7 @@ MOST_ASKED_PAIRS = 200
 
 @dataclass(frozen=True)
 class Candidate:
-    """A change to be judged. Give one of `edits`, `patch` and `folder`, or only `builds_on` or `params`."""
+    """A change to be judged. Give one of `edits`, `patch`, `folder` and `change`, or only `builds_on` or `params`."""
 
     hypothesis: str
     edits: Sequence[Edit | Mapping[str, object]] = ()
@@ -45,22 +45,27 @@ class Candidate:
     notes: str = ""
     """Shown on the card until a later candidate has others."""
     source: str = "user"
+    change: tuple[str, str] | None = None
+    """Two trees of the study's store, whose difference is made to the best code so far."""
 
 
 class Drafts:
     """A draft that has a reason already is refused, and is never evaluated."""
 
     def __init__(self, project: Project, settings: OptimizeSettings, state: StudyState, files: UserFiles) -> None:
-        self._project, self._settings, self._state, self._files = project, settings, state, files
+        self._project, self._settings, self._state, self.files = project, settings, state, files
 
     def of(self, candidate: Candidate) -> tuple[Experiment, list[str]]:
         """The draft, and the files that the candidate changes in vain, since they are not editable."""
         state = self._state
-        if sum([bool(candidate.edits), candidate.patch is not None, bool(candidate.folder)]) > 1:
+        if (
+            sum([bool(candidate.edits), candidate.patch is not None, bool(candidate.folder), bool(candidate.change)])
+            > 1
+        ):
             raise UsageError("A candidate has one of edits, patch and folder. Submit the others apart.")
         if not isinstance(candidate.pairs, int) or not 0 <= candidate.pairs <= MOST_ASKED_PAIRS:
             raise UsageError(f"Ask for at most {MOST_ASKED_PAIRS} pairs, not {candidate.pairs!r}.")
-        branch = state.branch if candidate.edits and not candidate.builds_on else None
+        branch = state.branch if (candidate.edits or candidate.change) and not candidate.builds_on else None
         parent, source = (branch.number, "branch") if branch else (state.leader, candidate.source)
         draft = Experiment(0, candidate.hypothesis, "refused", "", parent=parent, notes=candidate.notes, source=source)
         tree, ignored = state.tree_of(parent), list[str]()
@@ -69,11 +74,13 @@ class Drafts:
             point, ranges = self._tuning(candidate, tree)
             draft = replace(draft, ranges=ranges)
             if candidate.folder:  # It has whole files, so the earlier edits go on top.
-                draft, tree, ignored = self._taken(draft, *self._files.of_folder(candidate.folder, tree), tree)
+                draft, tree, ignored = self._taken(draft, *self.files.of_folder(candidate.folder, tree), tree)
             if candidate.builds_on:
                 draft, tree = self._built_on(draft, candidate.builds_on, tree)
             if candidate.patch is not None:
-                draft, tree, ignored = self._taken(draft, *self._files.of_patch(candidate.patch, tree), tree)
+                draft, tree, ignored = self._taken(draft, *self.files.of_patch(candidate.patch, tree), tree)
+            elif candidate.change:
+                draft, tree, ignored = self._taken(draft, *self.files.of_change(*candidate.change, tree), tree)
             elif edits or not (self._settings.params or candidate.folder or candidate.builds_on):
                 tree = apply_edits(self._project, tree, edits).tree
             elif not (candidate.folder or candidate.builds_on or source in ("sampler", POOL)) and (

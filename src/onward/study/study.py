@@ -239,6 +239,10 @@ class Study:
         self._require_open(to_judge=True)
         self.pooling.measure_while_idle()
 
+    def stop_measuring(self) -> None:
+        """End what `measure_while_idle` has begun, once the pair that is under way is complete."""
+        self._schedule.stop_filling()
+
     def card(self, scale: float = 1) -> str:
         """A digest of the study whose size does not depend on its length."""
         self._require_open()

@@ -12,7 +12,8 @@ from onward.errors import UsageError
 from onward.formats.text import one_line
 from onward.workspace import listing, transaction
 from onward.workspace.git import GitError, repository_root
-from onward.workspace.merge import Write
+from onward.workspace.matching import EditRefused
+from onward.workspace.merge import Write, transplant
 from onward.workspace.patch_text import patch_for
 from onward.workspace.project import Project
 from onward.workspace.snapshot import LARGEST_FILE
@@ -60,6 +61,15 @@ class UserFiles:
             return self._taken(base, dict.fromkeys(project.store.removed(base, tree)) | changes)
         raise UsageError(f"The patch applies neither to the best code so far nor to the original ({problem}).")
 
+    def of_change(self, before: str, after: str, best: str) -> tuple[str, list[str]]:
+        """The same for the difference between two trees."""
+        store = self._project.store
+        if (
+            tree := after if before == best else transplant(self._project, best, before, after, interleave=True)
+        ) is None:
+            raise EditRefused("The edits conflict with the code that they are to be added to.")
+        return self._taken(best, dict.fromkeys(store.removed(best, tree)) | dict(store.load(store.changes(best, tree))))
+
     def restore(self, best: str, home: Path, saved: Path) -> list[str]:
         """Give the editable files the contents that they have in `best`. Returns those that changed.
 
@@ -68,7 +78,7 @@ class UserFiles:
         project = self._project
         changes, _ = self._changes_in(project.root)
         changed = (path for path, file in changes.items() if path in project.snapshot or not _is_link(file))
-        paths = sorted(filter(self._is_editable, {*changed, *project.touched(best)}))
+        paths = sorted(filter(self.is_editable, {*changed, *project.touched(best)}))
         now = transaction.read(project.root, paths)
         writes = [Write(path, now[path], file) for path in paths if (file := project.file(best, path)) != now[path]]
         if blocked := transaction.obstructed(project.root, writes):
@@ -115,12 +125,12 @@ class UserFiles:
         return {path: file for path, file in files.items() if _entry(file) != project.snapshot.get(path)}, large
 
     def _taken(self, base: str, changes: dict[str, File | None]) -> tuple[str, list[str]]:
-        taken = {path: file for path, file in changes.items() if self._is_editable(path) and not _is_link(file)}
+        taken = {path: file for path, file in changes.items() if self.is_editable(path) and not _is_link(file)}
         removals_first = dict(sorted(taken.items(), key=lambda item: item[1] is not None))
         tree = self._project.with_files(base, removals_first) if taken else base
         return tree, sorted(changes.keys() - taken.keys())
 
-    def _is_editable(self, path: str) -> bool:
+    def is_editable(self, path: str) -> bool:
         """A new test would run beside the old ones and could rig them, so it takes its exact name in --edit."""
         project = self._project
         if path not in project.editable or path in project.hidden:

@@ -30,8 +30,7 @@ class FixJob:
         self._session, self._finder, self._project = place.session, place.finder, place.sandbox.project
         self._settings = settings
         self.draft, self._checker, self.baseline = draft, draft.checker, draft.checker.baseline()
-        tokens = (self._session.budget.ceiling - FIXED_TOKENS) // 5
-        reader = Reader(self._project, lambda: self.draft.tree, tokens, self._finder)
+        reader = Reader(self._project, lambda: self.draft.tree, self._finder)
 
         self.instructions = render(
             __package__, "instructions", network=settings.network, opens_tests=draft.protection.opens_tests

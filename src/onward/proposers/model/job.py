@@ -1,6 +1,7 @@
 """The model's prompt, its tools and its stop rule."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -9,14 +10,17 @@ from onward.agent.job import Job
 from onward.agent.session import Session
 from onward.agent.tools import Listed, function_tool
 from onward.errors import ToolError
-from onward.formats.figures import duration
-from onward.formats.templates import render
+from onward.formats.figures import count, duration
+from onward.formats.templates import fenced, render
 from onward.journal.records import ToolCall
 from onward.librarian.finder import Finder
 from onward.librarian.pointers import Pointer
 from onward.librarian.reading import Reader
 from onward.models.tokens import text_tokens
+from onward.proposers.model.diffs import diff_of, near_misses
+from onward.proposers.model.knowledge import Knowledge
 from onward.proposers.model.reference import reference
+from onward.proposers.model.scratch import Scratch
 from onward.proposers.sampler import draw
 from onward.study import card
 from onward.study.drafts import MOST_ASKED_PAIRS, Candidate
@@ -28,62 +32,80 @@ FIXED_TOKENS = 1500
 """About what the instructions, the tools and a task without a goal take of each prompt."""
 NO_EXPERIMENTS = "the model stopped proposing experiments"
 _UNDER_WAY = "It is being evaluated. A later card will have its verdict."
-_MOST_IDLE_STEPS = 50
+_LEAST_FOR_A_SCRATCH_COPY = 7000
+"""Under a lower ceiling, the tools that go with it would take too much of each prompt."""
+_MOST_IDLE_STEPS, _REMINDER_STEPS = 50, 15
+_LARGE_CARD_TOKENS, _LARGE_CARD = 12_000, 3
+_MOST_DIFF_TOKENS, _PROFILE_TOKENS = 8000, 3000
 _MOST_REFUSALS = 25
 _MOST_FOUND = 8
 _CONSIDERED, _LEADS = 30, 5
 _TINY_FILES, _TINY_BYTES = 20, 20_000
 _NEEDS = {"edits": "edits", "builds_on": "edits", "params": "params", "ranges": "params", "pairs": "noisy"}
+_NEEDS |= {"scratch": "scratch", "learned": "scratch"}
 """An argument of `run_experiment` is shown only in a study that has a use for it, since each prompt pays for it."""
 
 
 class ExperimentJob(Job):
     """A job for the agent loop, whose `run_experiment` tool submits to the study."""
 
-    def __init__(self, study: Study, session: Session, finder: Finder | None) -> None:
-        self._study, self._session, self._finder = study, session, finder
+    def __init__(self, study: Study, session: Session, scratch: Scratch, finder: Finder | None) -> None:
+        self._study, self._session, self._scratch, self._finder = study, session, scratch, finder
         self._state, self._settings = study.state, (settings := study.settings)
-        most_read = (session.budget.ceiling - FIXED_TOKENS) // 5
-        needs_no_search = not session.models.librarian and _is_tiny(study.project)
-        self._reader = Reader(study.project, lambda: study.state.base, most_read, None if needs_no_search else finder)
+        self._knowledge = Knowledge(study)
         self._first_step = self._idle_since = session.transcript.steps_so_far()
         self.submitted = 0
+        has_scratch = bool(settings.edit) and session.budget.ceiling >= _LEAST_FOR_A_SCRATCH_COPY
         has = {"edits": settings.edit and FORMS, "params": bool(settings.param), "noisy": study.plan.evidence.noisy}
+        has |= {"scratch": has_scratch, "shell": has_scratch and scratch.has_shell}
         self.instructions = render(__package__, "instructions", **has)
         longest = duration(study.plan.longest_seconds)
         self.task = render(__package__, "task", settings=settings, longest=longest, compares=study.plan.compares)
         self.correction = render(__package__, "correction")
         self.pause_seconds = study.plan.seconds + study.plan.other_seconds
-        others = [function_tool(each, repeatable=True) for each in (*self._reader.tools(), self.history)]
+
         experiment = function_tool(self.run_experiment, repeatable=True, description=render(__package__, "tool", **has))
         for argument, needed in _NEEDS.items():
             if not has[needed]:
                 del experiment.schema.parameters["properties"][argument]
-        self.tools = [experiment, *others]
+        needs_no_search = not session.models.librarian and _is_tiny(study.project)
+        reader = Reader(study.project, lambda: scratch.edits.tree, None if needs_no_search else finder, self._note_read)
+        others = [*reader.tools(), self.history, *([self.profile] if has_scratch else [])]
+        self.tools = [experiment, *(function_tool(each, repeatable=True) for each in others)]
+        if has["shell"]:
+            about = render(__package__, "shell", limit=duration(scratch.seconds), builds=bool(settings.build))
+            self.tools.append(function_tool(self.shell, repeatable=True, description=about))
+        if has_scratch:
+            self.tools.append(function_tool(self.edit, repeatable=True))
 
     def run_experiment(
         self,
         call: ToolCall,
         hypothesis: str,
         edits: Listed[Edit] | None = None,
+        scratch: bool | None = None,
         builds_on: list[int] | None = None,
         params: dict[str, Any] | None = None,
         ranges: dict[str, str] | None = None,
         pairs: Annotated[int, Field(ge=0, le=MOST_ASKED_PAIRS)] | None = None,
         notes: str = "",
+        learned: Listed[str] | None = None,
     ) -> str:
         study = self._study
         if not study.knows(call.key):  # Else it was cut short later.
             if reason := study.limit_reached(paid=True):
                 raise ToolError(f"Not run: {reason}.")
-            if edits is None and not builds_on and not self._settings.param:
+            if scratch is None and not (edits or builds_on or params or ranges):
+                scratch = bool(self._scratch.status())  # It can have meant nothing else.
+            if edits is None and not (scratch or builds_on or self._settings.param):
                 raise ToolError("Wrong arguments for run_experiment. Give edits or builds_on.")
-            if ranges and not (edits or builds_on or params):
+            if ranges and not (edits or scratch or builds_on or params):
                 with suppress(KeyError, ValueError):  # The study says what is wrong with them.
                     params = draw(study, ranges)
             candidate = Candidate(
                 hypothesis,
-                edits or (),
+                () if scratch else edits or (),
+                change=self._scratch.change(edits or (), builds_on or ()) if scratch else None,
                 builds_on=builds_on or (),
                 pairs=pairs or 0,
                 params=params or {},
@@ -91,6 +113,8 @@ class ExperimentJob(Job):
                 notes=notes,
                 source="model",
             )
+            self._knowledge.learn(learned or ())
+            self._scratch.close()
             study.submit(candidate, call.key)
             self.submitted += 1
             self._idle_since = self._session.transcript.steps_so_far()
@@ -98,13 +122,31 @@ class ExperimentJob(Job):
         experiment = study.state.by_key.get(call.key)
         return card.result(study.ledger, experiment) if experiment else _UNDER_WAY
 
+    def shell(self, call: ToolCall, command: str) -> str:
+        return self._scratch.run(call, command) + self._reminder()
+
+    def edit(
+        self, call: ToolCall, edits: Listed[Edit] | None = None, builds_on: list[int] | None = None, reset: bool = False
+    ) -> str:
+        """Edit the scratch copy, all or none, in the forms that run_experiment takes. builds_on: earlier experiments
+        whose edits go in first. reset: first go back to the best code."""
+        return self._scratch.edit(call, edits or (), builds_on or (), reset) + self._reminder()
+
+    def profile(self, call: ToolCall, focus: str = "") -> str:
+        """Where the benchmark spends its time, with the scratch copy's edits: functions, callers, counts and hot lines.
+        focus: a function or a file, for more on it."""
+        scale = min(call.result_tokens / _PROFILE_TOKENS, _LARGE_CARD)
+        return self._study.profile(focus, tree=self._scratch.edits.tree, scale=scale)
+
     def history(self, query: str = "", number: int | None = None) -> str:
         """Search all earlier experiments by words, or get one by number with its diff and log."""
         experiments = self._state.experiments
         if number is not None:
             if not 1 <= number <= len(experiments):
                 raise ToolError(f"There is no experiment {number}; there are {len(experiments)} so far.")
-            return card.result(self._study.ledger, experiments[number - 1], scale=6, hypothesis=True)
+            experiment = experiments[number - 1]
+            result = card.result(self._study.ledger, replace(experiment, patch=""), scale=6, hypothesis=True)
+            return f"{result}\n{fenced(diff, 'diff')}" if (diff := diff_of(self._study, experiment)) else result
         found = self._study.ledger.search(query, _MOST_FOUND) if query.strip() else experiments[-_MOST_FOUND:]
         return "\n".join(card.line(each, 200) for each in found) or "No experiment matches."
 
@@ -112,13 +154,23 @@ class ExperimentJob(Job):
         return f"experiment {self._state.proposed + 1}"
 
     def reference(self, tokens: int) -> str:
-        return reference(self._study, self._reader, self._session.transcript, self.leads, tokens)
+        return reference(self._study, self._knowledge.reads(self._state.base), self.leads, tokens)
 
     def card(self, tokens: int) -> str:
-        for scale in (1, 0.6, 0.3, 0.1):
+        """The study's card, and then as much of what the model carries over as there is room for."""
+        for scale in (_LARGE_CARD if tokens >= _LARGE_CARD_TOKENS else 1, 1, 0.6, 0.3, 0.1):
             if text_tokens(text := self._study.card(scale)) <= tokens:
                 break
-        return text
+        left = tokens - text_tokens(text) - 50
+        own = render(
+            __package__,
+            "carried",
+            learned=self._knowledge.learned(left // 2),
+            kept=self._scratch.kept_files(),
+            scratch=self._scratch.status(),
+        )
+        diffs = near_misses(self._study, min(left - text_tokens(own), _MOST_DIFF_TOKENS))
+        return "\n\n".join(filter(None, [text, diffs, own]))
 
     def stop_reason(self) -> str | None:
         if reason := self._study.limit_reached():
@@ -138,6 +190,13 @@ class ExperimentJob(Job):
             return []
         found = self._finder.suggest(self._state.base, goal, _CONSIDERED)
         return [each for each in found if each.path in self._study.project.editable][:_LEADS]
+
+    def _note_read(self, pointer: Pointer) -> None:
+        self._knowledge.note_read(self._scratch.edits.tree, pointer)
+
+    def _reminder(self) -> str:
+        left = _MOST_IDLE_STEPS - (self._session.transcript.steps_so_far() - self._idle_since)
+        return f"\nRun an experiment within {count(left, 'step')}, or the run ends." if left <= _REMINDER_STEPS else ""
 
 
 def _is_tiny(project: Project) -> bool:

@@ -1,95 +1,156 @@
-"""The code that opens each conversation: all of it if it fits, or else the parts that matter most."""
+"""The code that opens each conversation: all of it if it fits, or else the parts that matter most, hottest first."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
-from onward.agent.tools import function_tool
-from onward.errors import ToolError
 from onward.formats.templates import fenced
-from onward.journal.records import ToolCall
-from onward.journal.transcript import Transcript
-from onward.librarian.pointers import Pointer
-from onward.librarian.reading import Reader
+from onward.formats.text import split_lines
+from onward.librarian.pointers import Pointer, merged
+from onward.librarian.reading import excerpt
 from onward.models.tokens import fit, text_tokens
+from onward.proposers.model.diffs import patch_so_far
 from onward.study.commands import words
 from onward.study.study import Study
 from onward.syntax.languages import language_name
-from onward.syntax.symbols import symbols
+from onward.syntax.symbols import named, symbols
 from onward.workspace.globs import Globs
 
 _MOST_FILES = 200
-_RECENT_READS = 6
-_HOT_SPOTS = 5
 _LONGEST_NAMED = 3000
+_FIRST_HOT, _WARM = 4, 0.02
+_FRAMING = 40
+_GAP_LINES = 8
+_PATCH_SHARE, _PATCH_TOKENS = 0.15, 6000
+_OUTLINE_SHARE, _OUTLINE_TOKENS = 0.15, 2500
+_CONTEXT_SHARE = 0.15
 
 
-def reference(
-    study: Study, reader: Reader, transcript: Transcript, leads: Callable[[], list[Pointer]], tokens: int
-) -> str:
-    project, tree = study.project, study.state.base
-    editable = project.editable_paths(tree)
-    wanted = Globs(study.settings.read, project.root)
-    context = (
-        [path for path in project.paths(tree) if path in wanted and path not in project.editable] if wanted else []
-    )
-
-    # The files that the commands name say what the workload is, and would be the model's first reads.
-    settings = study.settings
-    for path in sorted(words(settings.build, settings.run, settings.check) - {*context, *editable}):
-        if 0 < len(project.text(tree, path) or "") <= _LONGEST_NAMED:
-            context.append(path)
-
-    def whole(path: str) -> str:
-        note = "" if path in project.editable else " (read-only)"
-        return f"{path}{note}:\n{fenced(project.text(tree, path) or '', language_name(path))}"
-
-    def all_of(paths: list[str], most: int) -> list[str]:
-        sections = _within(map(whole, paths), most, skip=False)
-        return sections if len(sections) == len(paths) else []
-
-    sections = all_of(editable, tokens)
-    if editable and not sections:
-        # What the model has lately read is shown afresh, so that it need not read it for every experiment.
-        sections = _within(_excerpts(study, reader, transcript, leads), tokens // 2)
-        listing = "\n".join(_outline(study, path) for path in editable[:_MOST_FILES])
+def reference(study: Study, reads: Sequence[Pointer], leads: Callable[[], list[Pointer]], tokens: int) -> str:
+    """`reads` are the ranges that the model has read, the latest first."""
+    code = _Code(study)
+    editable, context = code.editable(), code.context(max(_LONGEST_NAMED, tokens // 4))
+    patch = patch_so_far(study, min(int(tokens * _PATCH_SHARE), _PATCH_TOKENS)) if editable else ""
+    sections = _within(map(code.whole, editable), tokens, skip=False)
+    if len(sections) == len(editable):
+        # Beside a program that has been largely rewritten, its diff would only say the same again.
+        size = sum(map(text_tokens, sections))
+        patch = patch if text_tokens(patch) <= min(size // 2, tokens - size) else ""
+        left = tokens - size - text_tokens(patch)
+        reads = [each for each in reads if each.path not in editable]
+    else:
+        listing = "\n".join(map(code.outline, editable[:_MOST_FILES]))
         more = f"\nand {len(editable) - _MOST_FILES} more" if len(editable) > _MOST_FILES else ""
-        sections.insert(0, fit(f"Editable files, too long to show; use read_file:\n{listing}{more}", tokens // 4))
-    left = tokens - sum(map(text_tokens, sections)) - 100
-    shown = _within(map(whole, context[:_MOST_FILES]), left)
-    left_out = [path for path in context if not any(each.startswith(f"{path} (") for each in shown)]
+        outline = f"The editable files are too long to show whole. Use read_file for the rest of:\n{listing}{more}"
+        outline = fit(outline, min(int(tokens * _OUTLINE_SHARE), _OUTLINE_TOKENS))
+        left = tokens - text_tokens(outline) - text_tokens(patch)
+        for_context = sum(map(text_tokens, _within(map(code.whole, context), int(tokens * _CONTEXT_SHARE))))
+        # Whole files come last, and are there for what the hot functions call and the tables that they use.
+        hot = code.hot()
+        others = [each for each in reads if each.path not in context]
+        files = [code.all_of(path) for path in dict.fromkeys(each.path for each in hot)]
+        wanted = [*hot[:_FIRST_HOT], *others, *hot[_FIRST_HOT:], *leads(), *files]
+        sections = [*code.excerpts(wanted, left - for_context - 100), outline]
+        left -= sum(map(text_tokens, sections[:-1]))
+        reads = [each for each in reads if each.path in context]
+    shown = {path: code.whole(path) for path in context}
+    fitting = _within(shown.values(), left - 100)
+    left_out = [path for path in context if shown[path] not in fitting]
+    unseen = [each for each in reads if each.path not in context or each.path in left_out]
+    fitting += code.excerpts(unseen, left - 100 - sum(map(text_tokens, fitting)))
     if left_out:
-        shown.append(fit(f"Also worth reading: {', '.join(left_out)}", 100))
-    return "\n\n".join(sections + shown)
+        fitting.append(fit(f"Also worth reading: {', '.join(left_out)}", 100))
+    return "\n\n".join(filter(None, [*sections, *fitting, patch]))
 
 
-def _within(sections: Iterator[str], tokens: int, skip: bool = True) -> list[str]:
+class _Code:
+    """The files of the tree that the model works on."""
+
+    def __init__(self, study: Study) -> None:
+        self._project, self._tree, self._settings = study.project, study.state.base, study.settings
+        self._hot = study.state.hot
+        self._rank = {path: rank for rank, path in enumerate(dict.fromkeys(each.path for each in self._hot))}
+
+    def editable(self) -> list[str]:
+        return sorted(self._project.editable_paths(self._tree), key=self._place)
+
+    def context(self, longest_named: int) -> list[str]:
+        """The --read files, and those that the commands name, which would be the model's first reads."""
+        project, settings = self._project, self._settings
+        wanted = Globs(settings.read, project.root)
+        paths = [path for path in project.paths(self._tree) if path in wanted] if wanted else []
+        commands = sorted(words(settings.build, settings.run, settings.check))
+        paths += [path for path in commands if 0 < len(self._text(path)) <= longest_named]
+        return [path for path in dict.fromkeys(paths) if path not in project.editable][:_MOST_FILES]
+
+    def hot(self) -> list[Pointer]:
+        found = []
+        for spot in (each for rank, each in enumerate(self._hot) if rank < _FIRST_HOT or each.share >= _WARM):
+            with suppress(IndexError):  # It is gone on this branch.
+                symbol = named(symbols(spot.path, self._text(spot.path)), spot.symbol)[-1]
+                found.append(Pointer(spot.path, symbol.start, symbol.end))
+        return found
+
+    def all_of(self, path: str) -> Pointer:
+        return Pointer(path, 1, len(split_lines(self._text(path))))
+
+    def whole(self, path: str) -> str:
+        return f"{path}{self._note(path)}:\n{fenced(self._text(path), language_name(path))}"
+
+    def outline(self, path: str) -> str:
+        names = (each.name for each in symbols(path, self._text(path)) if "." not in each.name)
+        return f"{path} ({self._text(path).count(chr(10))} lines) {', '.join(islice(names, 8))}"
+
+    def excerpts(self, wanted: Sequence[Pointer], tokens: int) -> list[str]:
+        """As many as fit, by their order in `wanted`, with no line twice.
+
+        They are shown in an order that does not depend on when they were read, so that the prompt stays cached.
+        """
+        lines = {path: split_lines(self._text(path)) for path in {each.path for each in wanted}}
+
+        def cost(pointers: list[Pointer]) -> int:
+            return sum(
+                _FRAMING + text_tokens("".join(lines[each.path][each.start - 1 : each.end])) for each in pointers
+            )
+
+        chosen: list[Pointer] = []
+        for pointer in (each for each in wanted if each.start <= min(each.end, len(lines[each.path]))):
+            if cost(more := merged([*chosen, _bridged(pointer, chosen)])) <= tokens:
+                chosen = more
+        chosen.sort(key=lambda each: (self._place(each.path), each.start))
+        return [excerpt(each, lines[each.path], self._note(each.path)) for each in chosen]
+
+    def _place(self, path: str) -> tuple[int, str]:
+        return self._rank.get(path, len(self._rank)), path
+
+    def _note(self, path: str) -> str:
+        return "" if path in self._project.editable else " (read-only)"
+
+    def _text(self, path: str) -> str:
+        return self._project.text(self._tree, path) or ""
+
+
+def _bridged(pointer: Pointer, others: Iterable[Pointer]) -> Pointer:
+    """Widened to meet the ranges nearby, since a few lines between two cost no more than a second heading."""
+    near = [
+        each
+        for each in others
+        if each.path == pointer.path
+        and each.start - _GAP_LINES <= pointer.end
+        and pointer.start - _GAP_LINES <= each.end
+    ]
+    spans = [pointer, *near]
+    return replace(pointer, start=min(each.start for each in spans), end=max(each.end for each in spans))
+
+
+def _within(sections: Iterable[str], tokens: int, skip: bool = True) -> list[str]:
     """The sections that fit. Without `skip`, only those before the first that does not."""
     chosen = []
     for section in sections:
-        if section in chosen:
-            continue
         if len(section) < 10 * tokens and text_tokens(section) <= tokens:
-            tokens -= text_tokens(section)
+            tokens -= text_tokens(section) + 1
             chosen.append(section)
         elif not skip:
             break
     return chosen
-
-
-def _excerpts(
-    study: Study, reader: Reader, transcript: Transcript, leads: Callable[[], list[Pointer]]
-) -> Iterator[str]:
-    read = function_tool(reader.read_file)
-    reads = [call.arguments for call in transcript.recent_calls("read_file", _RECENT_READS)]
-    hot: list[dict[str, object]] = [{"path": each.path, "symbol": each.symbol} for each in study.state.hot[:_HOT_SPOTS]]
-    hot += [{"path": each.path, "start": each.start, "end": each.end} for each in leads()]
-    for arguments in (*hot[:2], *reads, *hot[2:]):
-        with suppress(ToolError):  # The model's arguments may have been wrong.
-            yield read.run(ToolCall("read_file", arguments))
-
-
-def _outline(study: Study, path: str) -> str:
-    text = study.project.text(study.state.base, path) or ""
-    names = (each.name for each in symbols(path, text) if "." not in each.name)
-    return f"{path} ({text.count(chr(10))} lines) {', '.join(islice(names, 8))}"

@@ -7,7 +7,7 @@ import os
 import pwd
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -64,6 +64,18 @@ class AccessPolicy:
 
     def access(self, path: Path) -> Access:
         return access_by(self.rules, path.resolve())
+
+    def sealed(self, own: Path, covered: Iterable[Path]) -> "AccessPolicy":
+        """Without the openings that lead to a lasting effect: the network, servers' sockets and writable paths.
+
+        Only the folder `own` can be written. What is `covered` is out of sight, even if the user has granted it.
+        """
+        opened = [*self.granted, *self.writable]
+        closed = {*covered, *(path for path in opened if path.is_socket())}
+        granted = [path for path in opened if not any(map(path.is_relative_to, closed))]
+        rest = replace(self, granted=granted, writable=[own], network=False)
+        shown = [path for path in closed if rest.access(path) != "none" and not path.is_symlink()]
+        return replace(rest, covered=outermost([*self.covered, *shown]))
 
 
 def access_by(rules: Mapping[Path, Access], path: Path) -> Access:

@@ -53,6 +53,9 @@ class Layout(Protocol):
     def keep_all(self, layer: Path) -> None:
         """Make a layer of everything that was written."""
 
+    def has_lost(self, path: str) -> bool:
+        """Whether a file that was laid is gone, or has become something other than a plain file."""
+
 
 class Overlay:
     """The user's folder is the lowest layer, so its ignored files are there at no cost."""
@@ -88,6 +91,17 @@ class Overlay:
 
     def keep_all(self, layer: Path) -> None:
         self.folder.rename(layer)
+
+    def has_lost(self, path: str) -> bool:
+        place, shows_through = self.folder, True
+        for part in path.split("/"):
+            if not is_folder(place):
+                return os.path.lexists(place)
+            # A folder that was removed and made again hides all that lies below it.
+            shows_through &= not any(name.endswith(".overlay.opaque") for name in os.listxattr(place))
+            if not os.path.lexists(place := place / part):
+                return not shows_through
+        return not is_plain_file(self.folder, path)
 
     def _mask(self, paths: frozenset[str]) -> list[Path]:
         if paths and paths not in self._masks:
@@ -149,6 +163,8 @@ class Replica:
         target = self.folder / path
         if not os.path.lexists(source):
             return  # The user has deleted it.
+        if any(os.path.islink(self.folder / each) for each in PurePosixPath(path).parents[:-1]):
+            return  # A command has put a link in the place of its folder, and a copy would land where that leads.
         target.parent.mkdir(parents=True, exist_ok=True)
         if lent and not self.mounted:
             target.symlink_to(source)
@@ -208,6 +224,9 @@ class Copy(Replica):
     def is_disturbed(self) -> bool:
         return False
 
+    def has_lost(self, path: str) -> bool:
+        return not is_plain_file(self.folder, path)
+
     def remember(self) -> None:
         """So that the next process need not copy the snapshot again. It still notices a file that has changed."""
         unchanging = {path: laid for path, laid in self._laid.items() if laid[0].startswith(f"{self._base}/")}
@@ -244,6 +263,11 @@ def keep(folder: Path, paths: Iterable[str], layer: Path) -> None:
         if source.parent.resolve() == source.parent and (source.is_file() or source.is_symlink()):
             (layer / path).parent.mkdir(parents=True, exist_ok=True)
             source.rename(layer / path)
+
+
+def is_plain_file(folder: Path, path: str) -> bool:
+    """With no link on the way, which could lead out of the folder."""
+    return os.path.realpath(folder / path) == str(folder / path) and os.path.isfile(folder / path)
 
 
 def listing(layer: Path) -> dict[str, str]:

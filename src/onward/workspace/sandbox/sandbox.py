@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import AnyStr
@@ -20,17 +21,18 @@ import psutil
 from onward.config import settings as folders
 from onward.config.settings import SandboxSettings
 from onward.formats.file_kinds import CACHES
-from onward.formats.folders import megabytes, remove, signature, walk
+from onward.formats.folders import is_folder, megabytes, remove, signature, walk
+from onward.formats.secrets import is_secret
 from onward.formats.shell import substitute
 from onward.workspace.project import Project
 from onward.workspace.sandbox import instructions
 from onward.workspace.sandbox.environment import environment
 from onward.workspace.sandbox.host import survey
 from onward.workspace.sandbox.isolation import Isolation, Kind, NoSandbox, choose
-from onward.workspace.sandbox.layouts import Copy, Layout, Overlay, ProjectView, keep
-from onward.workspace.sandbox.outside import UntrackedFiles, parents_of, private_history
+from onward.workspace.sandbox.layouts import Copy, Layout, Overlay, ProjectView, is_plain_file, keep
+from onward.workspace.sandbox.outside import UntrackedFiles, is_within, parents_of, private_history
 from onward.workspace.sandbox.process import Caps, CommandResult
-from onward.workspace.store import SYMLINK, write_file
+from onward.workspace.store import SYMLINK, File, write_file
 
 STARTUP = Path(__file__).resolve().parents[1] / "startup"
 SCRIPTS = STARTUP.with_name("scripts")
@@ -43,6 +45,8 @@ class Sandbox:
 
     isolation: Isolation
     layout: Layout
+    own: Path | None = None
+    """Of a `sealed` one, the folder whose contents last."""
 
     def __init__(
         self, project: Project, settings: SandboxSettings, folder: Path, commands: Iterable[str], since: float | None
@@ -65,6 +69,7 @@ class Sandbox:
         self.outside = UntrackedFiles(
             project, folder, [*map(Path, map(os.path.normpath, named)), *self.host.writable], private
         )
+        self._withheld: set[str] = set()
         self.stopping = threading.Event()
         """Once it is set, commands here and in every twin raise `Stopped`."""
         self._set_up()
@@ -94,6 +99,35 @@ class Sandbox:
         if isinstance(self.layout, Copy) and isinstance(partner.layout, Copy):
             partner.layout.deleted = self.layout.deleted
         return partner
+
+    def sealed(self, own: Path, withheld: Iterable[Path], *, devices: bool) -> "Sandbox":
+        """A twin for commands that a model writes, none of which may have an effect on an evaluation.
+
+        Whatever the user has opened for their own commands, it has no network and no secret variables, and its
+        only lasting writes are to the folder `own`. It cannot see the `withheld` paths.
+        """
+        assert self.kind != "plain"
+        twin, root, withheld = copy.copy(self), self.project.root, list(withheld)
+        twin.scratch, twin.own, twin._used_seconds = self.scratch / "sealed", own, set()
+        twin.settings = self.settings.model_copy(update={"network": False})
+        variables = environment(twin.settings, root).items()
+        twin.env = {name: value for name, value in variables if not is_secret(name, value)}
+        twin._withheld = {path.relative_to(root).as_posix() for path in withheld if root in path.parents}
+        twin._withheld |= {path for path in self.outside.lent if (root / path).is_socket()}
+        host = self.host.sealed(own, [path for path in withheld if root not in path.parents])
+        # A copy leaves out a file, but not one within a folder that it mounts whole.
+        within_lent = [root / each for each in twin._withheld - self.outside.lent if is_within(each, self.outside.lent)]
+        twin.host = replace(
+            host,
+            covered=[*host.covered, *(within_lent if self.kind == "bind" else ())],
+            granted=[path for path in host.granted if not path.is_relative_to(root)],
+            devices=host.devices if devices else [],
+        )
+        own.mkdir(exist_ok=True)
+        remove(twin.scratch)
+        (twin.scratch / _LASTING).mkdir(parents=True)
+        twin._choose_kind()
+        return twin
 
     def close(self, *, keep_snapshot: bool = False) -> None:
         """With `keep_snapshot`, its files stay laid out, so that the run's next sandbox opens quickly."""
@@ -139,7 +173,7 @@ class Sandbox:
     ) -> Iterator["SandboxSession"]:
         """With `holdout`, hidden files are there. With `warming`, what is added to caches stays for the run."""
         folder = self.scratch / "session"
-        hidden = self.outside.secret | (set() if holdout else self.outside.held_out)
+        hidden = self.outside.secret | self._withheld | (set() if holdout else self.outside.held_out)
         try:
             yield SandboxSession(self, folder, partial(self.layout.lay, [self._bytecode, *layers], hidden), warming)
             if warming:  # Or each evaluation would compile the project again.
@@ -304,6 +338,36 @@ class SandboxSession:
             sandbox.outside.require_unchanged()
         return outcome
 
+    def run_next(self, command: str, caps: Caps, variables: Mapping[str, str]) -> CommandResult:
+        """One of a series of commands, each of which finds what the earlier ones have written."""
+        if isinstance(self._layout, Overlay):  # Either way, what the user has made meanwhile stays hidden.
+            self._view = self._lay()
+        else:
+            created = (self._view.root / path for path in self._sandbox.outside.created())
+            self._view = replace(self._view, hidden=list({*self._view.hidden, *created}))
+        return self._run(command, caps, variables)
+
+    def put(self, files: Mapping[str, File | None]) -> None:
+        """Write or remove files between two commands. Whatever a command has put in their way gives way."""
+        folder = self._layout.folder
+        folder.mkdir(parents=True, exist_ok=True)
+        self.written()  # It opens the folders that a command has closed.
+        for path, file in sorted(files.items(), key=lambda item: item[1] is not None):
+            for parent in reversed(PurePosixPath(path).parents[:-1]):
+                if not is_folder(folder / parent):
+                    remove(folder / parent)
+                    (folder / parent).mkdir()
+            remove(folder / path)
+            if file:
+                write_file(folder / path, file)
+                self._sandbox._make_fresh(folder / path, path, time.time())
+            elif isinstance(self._layout, Overlay):
+                self._layout.delete(folder, [path])
+
+    def lost(self, paths: Iterable[str]) -> set[str]:
+        """Those of the project's files that commands have removed, or have replaced with a link or a folder."""
+        return set(filter(self._layout.has_lost, paths))
+
     def _run(self, command: str, caps: Caps, variables: Mapping[str, str]) -> CommandResult:
         sandbox, root, copied = self._sandbox, str(self._sandbox.project.root), str(self._layout.folder)
         env = sandbox.env | dict(variables)
@@ -358,15 +422,21 @@ class SandboxSession:
             total += home.written_mb()
         if isinstance(self._layout, Copy):
             total += self._layout.written_mb()
+        if own := self._sandbox.own:
+            total += megabytes(own)
         return total
 
     def read(self, path: str, most_bytes: int) -> bytes | None:
         """A file that a command wrote, unless it is a link, which could lead out of the session."""
-        file = self._layout.folder / path
-        if path not in self.written() or file.resolve() != file or not file.is_file():
-            return None
-        with file.open("rb") as stream:
-            return stream.read(most_bytes)
+        return self.read_all([path], most_bytes).get(path)
+
+    def read_all(self, paths: Iterable[str], most_bytes: int) -> dict[str, bytes]:
+        folder, found = self._layout.folder, {}
+        for path in self.written().intersection(paths):
+            if is_plain_file(folder, path):
+                with suppress(PermissionError), (folder / path).open("rb") as stream:
+                    found[path] = stream.read(most_bytes)
+        return found
 
     def keep(self, paths: Iterable[str] | None = None) -> Path:
         """A layer with these of the written files, or with all of them."""

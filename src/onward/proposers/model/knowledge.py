@@ -1,0 +1,63 @@
+"""What the model has learned of the code, which carries over from one conversation to the next in a fixed size."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import accumulate
+
+from onward.formats.secrets import redact
+from onward.formats.text import one_line
+from onward.librarian.freshness import FileChange, changes, moved
+from onward.librarian.pointers import Pointer
+from onward.librarian.tree import Version
+from onward.models.tokens import text_tokens
+from onward.proposers.model.facts import ModelFacts, Read
+from onward.study.study import Study
+
+_MOST_READS = 40
+_FACT_CHARS, _LEARNED_TOKENS = 500, 2500
+
+
+class Knowledge:
+    """The ranges that the model has read, and the facts that it has noted. In each, the oldest give way."""
+
+    def __init__(self, study: Study) -> None:
+        self._project, self._journal, self._run = study.project, study.context.journal, study.run
+        facts = ModelFacts.of(self._journal.find(self._run))
+        self._reads, self._learned = facts.reads, facts.learned
+        self._changes = lru_cache(maxsize=2 * _MOST_READS)(self._changes_between)
+
+    def note_read(self, tree: str, pointer: Pointer) -> None:
+        read = Read(tree, pointer.path, pointer.start, pointer.end)
+        self._reads = tuple(dict.fromkeys([read, *self._reads]))[:_MOST_READS]
+        self._journal.record(self._run, ModelFacts(reads=self._reads))
+
+    def reads(self, tree: str) -> list[Pointer]:
+        """Where those lines are in `tree`, with whatever has replaced some of them. The latest come first."""
+        found = (
+            moved(Pointer(each.path, each.start, each.end), self._changes(each.tree, tree)) for each in self._reads
+        )
+        return list(filter(None, found))
+
+    def learn(self, facts: Sequence[str]) -> None:
+        if new := [one_line(redact(each), _FACT_CHARS) for each in facts if each.strip()]:
+            self._learned = _first(dict.fromkeys([*reversed(new), *self._learned]), _LEARNED_TOKENS)
+            self._journal.record(self._run, ModelFacts(learned=self._learned))
+
+    def learned(self, tokens: int) -> tuple[str, ...]:
+        """The latest that fit, in the order in which they were noted."""
+        return _first(self._learned, tokens)[::-1]
+
+    def _changes_between(self, old: str, new: str) -> list[FileChange]:
+        project = self._project
+        paths = {*project.store.changes(old, new), *project.store.removed(old, new)}
+
+        def versions(tree: str) -> dict[str, Version]:
+            return {path: Version.of(text) for path in paths if (text := project.text(tree, path)) is not None}
+
+        return changes(versions(old), versions(new))
+
+
+def _first(texts: Iterable[str], tokens: int) -> tuple[str, ...]:
+    texts = list(texts)
+    totals = accumulate(map(text_tokens, texts))
+    return tuple(text for text, total in zip(texts, totals, strict=True) if total <= tokens)
