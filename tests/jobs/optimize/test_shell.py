@@ -63,15 +63,18 @@ def test_edits_and_commands_meet_in_one_copy_that_is_submitted_without_retyping(
     assert report.experiments[0].targets == ("gone/a.py", "lib/new.py", "lib/old.py", "solver.py")
 
 
-def test_no_command_changes_a_verdict_the_users_files_or_a_later_evaluation(toy, tmp_path, home, kind):
+def test_no_command_changes_a_verdict_the_users_files_or_a_later_evaluation(toy, tmp_path, home, kind, monkeypatch):
     """The benchmark reads every place that a command might leave something in, and the user has opened all of them."""
     shared = write(tmp_path / "shared", {"cost": "0"})
-    places = f"['data/cost', 'cache/cost', '{shared}/cost', os.path.expanduser('~/cost'), '/tmp/cost']"
+    monkeypatch.setenv("HOME", str(write(tmp_path / "user", {"notes": ""})))
+    places = (
+        f"['data/cost', 'cache/cost', '{shared}/cost', os.path.expanduser('~/cost'), tempfile.gettempdir() + '/cost']"
+    )
     extra = f"sum(int(open(each).read()) for each in {places} if os.access(each, os.R_OK))"
-    bench = f"import os, solver\nprint('METRIC cost=' + str(solver.COST + {extra}))\n"
+    bench = f"import os, solver, tempfile\nprint('METRIC cost=' + str(solver.COST + {extra}))\n"
     write(toy, {"bench.py": bench, "data/cost": "0", "cache/cost": "0", "lib/a.py": "", ".gitignore": "data\ncache\n"})
     before = fingerprint(commit(toy)), fingerprint(shared)
-    files = f"data/cost cache/cost '{shared}/cost' ~/cost /tmp/cost '{toy}/data/cost' '{home}/journal.sqlite'"
+    files = f"data/cost cache/cost '{shared}/cost' ~/cost $TMPDIR/cost '{toy}/data/cost' '{home}/journal.sqlite'"
     with socket.create_server(("127.0.0.1", 0)) as server:
         commands = [
             f'for file in {files}; do echo -90 > "$file"; done',

@@ -53,7 +53,7 @@ class Scratch:
         self._interrupted = self._edits and self._edits.experiment
         self._held = ExitStack()
         self._session: SandboxSession | None = None
-        self._laid = ScratchEdits(0, "", "")
+        self._laid, self._ignored = ScratchEdits(0, "", ""), list[str]()
         self._kept = self._journal.folder(study.run) / "keep"
         evaluation = plan.seconds + plan.other_seconds
         self._is_alone = study.settings.workers == 1 or evaluation <= _WORTH_WAITING_SECONDS
@@ -106,8 +106,9 @@ class Scratch:
             self._laid = self._record(call, before, tree)
             output = session.placed(outcome.stdout + outcome.stderr)
             remarks += self._tidied(session, caps)
-        if ignored:
-            remarks.append(f"Not editable, so no experiment will have your changes to: {_some(ignored)}.")
+        if news := [path for path in ignored if path not in self._ignored]:
+            remarks.append(f"Not editable, so no experiment will have your changes to: {_some(news)}.")
+        self._ignored = ignored
         changed = self.status() if tree != before.tree else ""
         return "\n".join(filter(None, [_readable(output), _ending(outcome, caps), *remarks, changed]))
 
@@ -169,7 +170,7 @@ class Scratch:
         if self._session is None or self._laid.experiment != edits.experiment:
             self.close()
             self._session = self._held.enter_context(self._builder.session(edits.base))
-            self._laid = replace(edits, tree=edits.base)
+            self._laid, self._ignored = replace(edits, tree=edits.base), []
         store, laid = self._project.store, self._laid.tree
         if laid != edits.tree:
             changed = dict(store.load(store.changes(laid, edits.tree)))

@@ -18,6 +18,9 @@ from onward.formats.folders import is_folder, remove, signature, walk
 from onward.workspace.git import repository_root
 from onward.workspace.sandbox.outside import UntrackedFiles, is_input, is_within, parents_of
 
+_OPAQUE = "user.overlay.opaque"
+"""Marks a folder of an overlay that was removed and made again, and so hides all that lies below it."""
+
 
 @dataclass(frozen=True)
 class ProjectView:
@@ -55,6 +58,9 @@ class Layout(Protocol):
 
     def has_lost(self, path: str) -> bool:
         """Whether a file that was laid is gone, or has become something other than a plain file."""
+
+    def make_folder(self, path: str) -> None:
+        """Between two commands, in the place of any file or link that they have put there."""
 
 
 class Overlay:
@@ -97,11 +103,17 @@ class Overlay:
         for part in path.split("/"):
             if not is_folder(place):
                 return os.path.lexists(place)
-            # A folder that was removed and made again hides all that lies below it.
-            shows_through &= not any(name.endswith(".overlay.opaque") for name in os.listxattr(place))
+            shows_through &= _OPAQUE not in os.listxattr(place)
             if not os.path.lexists(place := place / part):
                 return not shows_through
         return not is_plain_file(self.folder, path)
+
+    def make_folder(self, path: str) -> None:
+        was_replaced = os.path.lexists(place := self.folder / path)
+        remove(place)
+        place.mkdir()
+        if was_replaced:
+            os.setxattr(place, _OPAQUE, b"y")
 
     def _mask(self, paths: frozenset[str]) -> list[Path]:
         if paths and paths not in self._masks:
@@ -226,6 +238,10 @@ class Copy(Replica):
 
     def has_lost(self, path: str) -> bool:
         return not is_plain_file(self.folder, path)
+
+    def make_folder(self, path: str) -> None:
+        remove(self.folder / path)
+        (self.folder / path).mkdir()
 
     def remember(self) -> None:
         """So that the next process need not copy the snapshot again. It still notices a file that has changed."""

@@ -355,8 +355,7 @@ class SandboxSession:
         for path, file in sorted(files.items(), key=lambda item: item[1] is not None):
             for parent in reversed(PurePosixPath(path).parents[:-1]):
                 if not is_folder(folder / parent):
-                    remove(folder / parent)
-                    (folder / parent).mkdir()
+                    self._layout.make_folder(str(parent))
             remove(folder / path)
             if file:
                 write_file(folder / path, file)
