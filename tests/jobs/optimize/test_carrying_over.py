@@ -139,7 +139,7 @@ def test_a_servers_own_window_decides_how_much_code_is_shown(toy, provider, wind
     provider.script, provider.window = [solver(150)], window
     provider.listed = [{"id": "other", "max_model_len": 9}, {"id": "served", "max_model_len": window}]
     flags = provider.flags() | {"model": "openai:served", "price": "1,1", "edit": EDIT, "self_check": False}
-    onward.optimize(write(toy, LIBRARY), experiments=1, **SETTINGS | flags)
+    onward.optimize(write(toy, dict([*LIBRARY.items()][-4:])), experiments=1, **SETTINGS | flags)
 
     assert len(provider.requests) == 1
     assert ("def f8_399" in str(provider.requests[0])) == is_whole
