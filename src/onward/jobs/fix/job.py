@@ -17,8 +17,6 @@ from onward.librarian.reading import Reader
 from onward.models.tokens import fit, text_tokens
 from onward.workspace.edits import FORMS, Edit, EditRefused
 
-FIXED_TOKENS = 1350
-"""About what the instructions and the tools take of each prompt."""
 _LONGEST_COMMAND = 100_000
 _FIRST_LOOK = 3500  # tokens
 

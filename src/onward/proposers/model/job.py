@@ -36,7 +36,8 @@ _LEAST_FOR_A_SCRATCH_COPY = 7000
 """Under a lower ceiling, the tools that go with it would take too much of each prompt."""
 _MOST_IDLE_STEPS, _REMINDER_STEPS = 50, 15
 _LARGE_CARD_TOKENS, _LARGE_CARD = 12_000, 3
-_MOST_DIFF_TOKENS, _PROFILE_TOKENS = 8000, 3000
+_PROFILE_TOKENS, _LARGE_PROFILE = 3000, 2
+_MOST_DIFF_TOKENS = 8000
 _MOST_REFUSALS = 25
 _MOST_FOUND = 8
 _CONSIDERED, _LEADS = 30, 5
@@ -135,8 +136,9 @@ class ExperimentJob(Job):
     def profile(self, call: ToolCall, focus: str = "") -> str:
         """Where the benchmark spends its time, with the scratch copy's edits: functions, callers, counts and hot lines.
         focus: a function or a file, for more on it."""
-        scale = min(call.result_tokens / _PROFILE_TOKENS, _LARGE_CARD)
-        return self._study.profile(focus, tree=self._scratch.edits.tree, scale=scale)
+        scale = min(call.result_tokens / _PROFILE_TOKENS, _LARGE_PROFILE)
+        edits = self._scratch.edits
+        return self._study.profile(focus, tree=edits.tree if edits.tree != edits.base else None, scale=scale)
 
     def history(self, query: str = "", number: int | None = None) -> str:
         """Search all earlier experiments by words, or get one by number with its diff and log."""

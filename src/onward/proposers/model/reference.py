@@ -1,7 +1,6 @@
 """The code that opens each conversation: all of it if it fits, or else the parts that matter most, hottest first."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -21,7 +20,7 @@ _MOST_FILES = 200
 _LONGEST_NAMED = 3000
 _FIRST_HOT, _WARM = 4, 0.02
 _FRAMING = 40
-_GAP_LINES = 8
+_GAP_LINES, _LONGEST_HOT = 8, 200
 _PATCH_SHARE, _PATCH_TOKENS = 0.15, 6000
 _OUTLINE_SHARE, _OUTLINE_TOKENS = 0.15, 2500
 _CONTEXT_SHARE = 0.15
@@ -87,9 +86,10 @@ class _Code:
     def hot(self) -> list[Pointer]:
         found = []
         for spot in (each for rank, each in enumerate(self._hot) if rank < _FIRST_HOT or each.share >= _WARM):
-            with suppress(IndexError):  # It is gone on this branch.
-                symbol = named(symbols(spot.path, self._text(spot.path)), spot.symbol)[-1]
-                found.append(Pointer(spot.path, symbol.start, symbol.end))
+            # The profile may be of earlier code, so its lines serve only where the name does not.
+            same = named(symbols(spot.path, self._text(spot.path)), spot.symbol)
+            place = same[0] if len(same) == 1 and same[0].end - same[0].start < _LONGEST_HOT else spot
+            found.append(Pointer(spot.path, max(place.start, 1), place.end))
         return found
 
     def all_of(self, path: str) -> Pointer:
