@@ -67,7 +67,7 @@ async def test_an_agent_takes_a_run_from_start_to_finish_and_the_command_line_ca
         assert "Begin one with start_run" in (await agent("try_experiment", message="early"))["message"]
         for opening in ({"sandbox": False}, {"network": True}, {"env": ["HOME"]}, {"readable": ["/"]}, {"trust": True}):
             assert "Only the user can open the sandbox" in (await agent("start_run", **SETTINGS, **opening))["message"]
-        started = await agent("start_run", **SETTINGS)
+        started = await agent("start_run", **SETTINGS | {"edit": "solver.py"})
         assert (started["status"], started["baseline"]) == ("open", 100)
 
         agent.edit(80)
@@ -82,6 +82,7 @@ async def test_an_agent_takes_a_run_from_start_to_finish_and_the_command_line_ca
         agent.edit(90)
         lost = await agent("try_experiment", message="cost 90")
         assert (lost["verdict"], "restore_best" in lost["next"]) == ("discarded", True)
+        assert (await agent("profile", current=True))["status"] == "open"
         replies = [await agent(tool) for tool in ("restore_best", "run_status", "profile")]
         assert "COST = 60" in (toy / "solver.py").read_text()
         assert "+COST = 90" in (await agent("run_status", experiment=3))["message"]

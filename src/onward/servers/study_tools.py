@@ -14,6 +14,7 @@ from mcp.server.mcpserver import Context
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
 
+from onward.config.settings import Texts
 from onward.formats.secrets import redact_all
 from onward.formats.text import printable
 from onward.servers.tasks import LONGEST_WAIT, Reply, Task, Tasks
@@ -67,11 +68,11 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
         ] = "",
         minimize: Annotated[bool, _text("Lower is better.")] = False,
         maximize: Annotated[bool, _text("Higher is better.")] = False,
-        edit: Annotated[tuple[str, ...], _text("Globs of the files that may change, such as src/**/*.py.")] = (),
+        edit: Annotated[Texts, _text("Globs of the files that may change, such as src/**/*.py.")] = (),
         check: Annotated[str, _text("A command that must pass for a change to be kept: the tests.")] = "",
         build: Annotated[str, _text("Runs once for each candidate, and is not timed.")] = "",
         holdout: Annotated[str, _text("The benchmark on other inputs, where the patch must not be worse.")] = "",
-        require: Annotated[tuple[str, ...], _text("Limits on other metrics, such as peak_mb<=500.")] = (),
+        require: Annotated[Texts, _text("Limits on other metrics, such as peak_mb<=500.")] = (),
         metric_regex: Annotated[str, _text("Take the metric from this pattern's first group.")] = "",
         metric_file: Annotated[str, _text("Take it from this JSON file, at the JMESPath `metric`.")] = "",
         allow_different_results: Annotated[
