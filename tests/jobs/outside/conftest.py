@@ -51,6 +51,7 @@ def agent(tmp_path, monkeypatch):
     for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(write(tmp_path / "home", {".ssh/id": "my key"})))
+    monkeypatch.setenv("ONWARD_AGENT_TIMEOUT", "60")
     monkeypatch.setenv("PATH", str(tmp_path / "agent/bin"), prepend=":")
     monkeypatch.setattr("onward.proposers.outside.clients._ADAPTERS", {"claude": "absent", "codex": "absent"})
     return ScriptedAgent(tmp_path / "agent")

@@ -139,7 +139,7 @@ def test_a_folder_that_the_agent_turns_into_a_link_is_not_written_through(agent,
 def test_nothing_of_the_agents_runs_while_a_candidate_is_measured(agent, toy):
     """Its own child and one that it has orphaned both count, and each evaluation looks whether they go on."""
     counting = "while :; do echo >> $FOLDER/count; sleep 0.005; done"
-    leaves = f"(setsid bash -c '{counting}' &); until [ -s $FOLDER/count ]; do :; done"
+    leaves = f"(setsid bash -c '{counting}' &); until [ -s $FOLDER/count ]; do sleep 0.01; done"
     count = write(agent.folder, {"count": ""}) / "count"
     watch = (
         f"import os, time\nn = os.stat('{count}').st_size\ntime.sleep(0.05)\nassert n == os.stat('{count}').st_size\n"
@@ -148,7 +148,7 @@ def test_nothing_of_the_agents_runs_while_a_candidate_is_measured(agent, toy):
     chosen = agent("claude", cost(90, leaves), cost(80))
     client = agent.folder / "bin/claude"
     client.write_text(client.read_text().replace("exec", f"FOLDER={agent.folder} bash -c '{counting}' &\nexec"))
-    report = optimize(toy, chosen, experiments=2, readable=[str(count)])
+    report = optimize(toy, chosen, experiments=2, readable=[str(agent.folder)])
 
     assert (verdicts(report), agent.conversations) == (["kept", "kept"], [0, 0])
     assert count.stat().st_size > 1

@@ -12,6 +12,7 @@ from onward.journal.records import Evaluation, Experiment, Run
 from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 from onward.runs.results import Caution, Result
+from onward.study import tampering
 from onward.study.facts import ProjectFacts
 from onward.study.patch import Patched
 
@@ -127,6 +128,8 @@ class Repair(Patched):
 
     def lines(self) -> Iterator[str]:
         yield self._status_line()
+        if self.tampering:
+            yield Caution(tampering.warning(self.run, self.tampering))
         if self.kept:
             yield clip(self.kept.hypothesis.strip(), 2000)
             if code := self.changes_in_words(of_tests=False):
