@@ -83,7 +83,10 @@ async def test_an_agent_takes_a_run_from_start_to_finish_and_the_command_line_ca
         lost = await agent("try_experiment", message="cost 90")
         assert (lost["verdict"], "restore_best" in lost["next"]) == ("discarded", True)
         assert (await agent("profile", current=True))["status"] == "open"
+        agent.edit("1 / 0")
+        assert "Traceback" in (await agent("try_experiment", message="broken"))["card"]
         replies = [await agent(tool) for tool in ("restore_best", "run_status", "profile")]
+        assert ["Traceback" in each["card"] for each in replies] == [False, True, False]
         assert "COST = 60" in (toy / "solver.py").read_text()
         assert "+COST = 90" in (await agent("run_status", experiment=3))["message"]
 

@@ -50,9 +50,9 @@ def start(task: Task, root: Path, path: str, settings: dict[str, Any]) -> Reply:
             task.note(f"Run {earlier.id} stays open. The new run takes the files as they are now for its baseline.")
     try:
         with Study.start(folder, progress=task, **settings) as study:
-            task.run, task.card = study.run, study.card()
+            task.run, task.card = study.run, _card(study)
             study.refresh_profile()
-            return Reply("open", "", study.run, study.card(), _GO_ON, {"baseline": study.baseline})
+            return Reply("open", "", study.run, _card(study), _GO_ON, {"baseline": study.baseline})
     except UsageError as error:
         if not any(flag in str(error) for flag in ("-sandbox", "--trust", "--network", "able ", "--env")):
             raise
@@ -67,9 +67,9 @@ def try_(task: Task, root: Path, run_id: str, message: str, builds_on: Sequence[
         leader = study.state.leader
         with task.using_files():
             submission = study.submit(Candidate(message, folder=study.project.root, builds_on=builds_on, pairs=pairs))
-        task.card = study.card()
+        task.card = _card(study)
         study.settle()
-        experiment, task.card = study.verdict(submission.key), study.card()
+        experiment, task.card = study.verdict(submission.key), _card(study)
         assert experiment
         study.refresh_profile()
         value = "" if experiment.value is None else f" at {figure(experiment.value)}"
@@ -97,10 +97,10 @@ def status(task: Task, root: Path, run_id: str, experiment: int) -> Reply:
         report = Report.of(study.context.journal, study.context.journal.find(run.id))
         if experiment:
             shown = card.result(study.ledger, report.experiment(experiment), _WHOLE_PATCH, hypothesis=True)
-            return Reply("finished" if run.status == "finished" else "open", shown, run.id, study.card())
+            return Reply("finished" if run.status == "finished" else "open", shown, run.id, _card(study))
         study.refresh_profile()
         if run.status == "finished":
-            return _result(report, study.card())
+            return _result(report, _card(study))
         settings = study.settings
         lines = [f"Run {run.id} in {run.path} is to {settings.direction} {settings.metric}."]
         lines += [f"{name}: {command}" for name in sorted(_COMMANDS) if (command := getattr(settings, name))]
@@ -122,7 +122,7 @@ def profile(task: Task, root: Path, run_id: str, focus: str, current: bool) -> R
         study.settle()
         text = study.profile(focus, tree=tree)
         study.refresh_profile()
-        return Reply("open", text, study.run, study.card())
+        return Reply("open", text, study.run, _card(study))
 
 
 def restore(task: Task, root: Path, run_id: str) -> Reply:
@@ -134,14 +134,15 @@ def restore(task: Task, root: Path, run_id: str) -> Reply:
         message = f"Restored {_named(restored.files)}." if restored.files else "The files hold the best code already."
         if restored.saved:
             message += f" What they held is in {restored.saved}, which `git apply` takes."
-        is_over = run.status == "finished"
+        if is_over := run.status == "finished":
+            message += f"\nThe final measurement: {Report.of(study.context.journal, run).headline()}"
         advice = "Read those files again before you edit them." if restored.files and not is_over else ""
-        return Reply("finished" if is_over else "open", message, run.id, study.card(), advice)
+        return Reply("finished" if is_over else "open", message, run.id, _card(study), advice)
 
 
 def finish(task: Task, root: Path, run_id: str) -> Reply:
     with _opened(task, _find(root, run_id)) as study:
-        return _result(study.finish("the agent ended it"), study.card())
+        return _result(study.finish("the agent ended it"), _card(study))
 
 
 def _result(report: Report, digest: str) -> Reply:
@@ -151,12 +152,18 @@ def _result(report: Report, digest: str) -> Reply:
     return Reply("finished", "\n".join(lines), report.run, digest, _AFTER_FINISH, facts)
 
 
+def _card(study: Study) -> str:
+    """Without the latest experiment's diff and log, which the agent would otherwise pay for in every reply."""
+    details = "".join(card.result(study.ledger, each) for each in study.state.ideas[-1:])
+    return study.card().rstrip().removesuffix(details.rstrip())
+
+
 @contextmanager
 def _opened(task: Task, run: Run) -> Iterator[Study]:
     if task.run != run.id:
         task.run, task.card = run.id, ""
     with Study.open(run.id, progress=task) as study:
-        task.card = study.card()
+        task.card = _card(study)
         yield study
 
 
