@@ -300,6 +300,8 @@ def test_where_there_is_no_profile_the_text_says_why(project, settings, reason):
         ("std::vector<int, std::allocator<int> >::push_back(int const&)", "std.vector.push_back"),
         ("void (anonymous namespace)::sort<int>(int*)", "sort"),
         ("main.(*Tree).Insert", "main.Tree.Insert"),
+        ("alloc::vec::Vec$LT$T$C$A$GT$::push::h0123456789abcdef", "alloc.vec.Vec.push"),
+        ("_$LT$json..Key$u20$as$u20$core..Drop$GT$::drop::h0123456789abcdef", "json.Key.drop"),
         ("cfree@GLIBC_2.2.5", "cfree"),
     ],
 )

@@ -45,8 +45,7 @@ class Attribution:
     def __init__(self, places: Places, stacks: Sequence[Stack], calls: Iterable[Call] = ()) -> None:
         self._places, self._whole = places, total(stacks) or 1
         self._accounts: dict[Function, _Account] = defaultdict(_Account)
-        self.elsewhere = Tally()
-        """The shares that no editable code has caused, by file or program."""
+        self._elsewhere: dict[str, Tally] = defaultdict(Tally)
         self.libraries = Tally()
         """The shares of the innermost functions that editable code has called, directly or not."""
         self.samples = 0
@@ -59,6 +58,15 @@ class Attribution:
     def editable_share(self) -> float:
         return sum(each.own for each in self._accounts.values())
 
+    @property
+    def elsewhere(self) -> Tally:
+        """The shares that no editable code has caused, by file or program, with the callee that takes most."""
+        shares = Tally()
+        for where, callees in self._elsewhere.items():
+            (callee, most), whole = callees.largest(1)[0], sum(callees.values())
+            shares[f"{where} (in {callee})" if callee and most > whole / 2 else where] = whole
+        return shares
+
     def functions(self) -> list[ProfiledFunction]:
         """By their own share. A function that only calls hot ones is among them, and so is one that is called often."""
         accounts = self._accounts
@@ -67,13 +75,14 @@ class Attribution:
         return [self._record(each, accounts[each]) for each in ranked]
 
     def _charge(self, stack: Stack) -> None:
-        share, frames = stack.weight / self._whole, stack.frames
+        share, frames = stack.weight / self._whole, list(self._places.expanded(stack.frames))
         places = [self._places.of(each) for each in frames]
         editable = [(at, each) for at, each in enumerate(places) if each and each.function.is_editable]
         if not editable:
-            own = (each.function.path for each in places if each)
+            at, place = next(((at, each) for at, each in enumerate(places) if each), (0, None))
             pseudo = (each.name for each in frames[:1] if not each.path and each.name.startswith("("))
-            self.elsewhere[one_line(next(own, None) or next(pseudo, None) or stack.program, 60)] += share
+            where = one_line(place.function.path if place else next(pseudo, stack.program), 60)
+            self._elsewhere[where][library_name(frames[at - 1]) if at else ""] += share
             return
         self.samples += stack.samples
         if editable[0][0]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -16,6 +17,10 @@ LONGEST_SYMBOL = 200
 _MOST_FILES_TO_SEARCH = 1000
 _INSTALLED = re.compile(r".*(?:site-packages|dist-packages|node_modules|/lib/python[\d.]+|/registry/src/[^/]+)/(.*)")
 _NAMELESS = re.compile(r"<\w+>|\(anonymous\)|")
+_RUST_ESCAPES = {"$LT$": "<", "$GT$": ">", "$C$": ",", "$RF$": "&", "$BP$": "*", "$LP$": "(", "$RP$": ")", "..": "::"}
+_LIBC_VARIANT = re.compile(
+    r"^(?:__GI_|__isoc\d\d_|__libc_|__(?=(?:mem|str))|c(?=free$))_*|_(?:avx|sse|evex|l_internal)\w*$"
+)
 _GENERICS = re.compile(r"(?<=[\w:])<[^<>]*>")
 
 
@@ -47,6 +52,15 @@ class Places:
         place = self.of(frame)
         return place if place and place.function.is_editable else None
 
+    def expanded(self, frames: Sequence[Frame]) -> Iterator[Frame]:
+        """A line of a Rust macro is charged to the macro. The function that uses it then follows as its caller."""
+        for frame in frames:
+            yield frame
+            if frame.path.endswith(".rs") and (place := self.editable(frame)):
+                named = self.editable(frame._replace(line=0))
+                if named and named.function.symbol and named.function.name != place.function.name:
+                    yield frame._replace(line=0)
+
     def source(self, path: str, line: int) -> str:
         return one_line("".join(self._lines(path)[line - 1 : line]), 110)
 
@@ -74,7 +88,11 @@ class Places:
     def _in_file(self, path: str, frame: Frame) -> Place:
         at, name = frame.first or frame.line, short_name(frame.name).replace("<locals>.", "")
         last = name.rpartition(".")[2]
-        around = [each for each in self._symbols(path) if each.is_function and each.start <= at <= each.end]
+        functions = [each for each in self._symbols(path) if each.is_function]
+        around = [each for each in functions if each.start <= at <= each.end]
+        if not at:  # An optimiser leaves some instructions without a line.
+            around = [each for each in functions if f".{name}".endswith(f".{each.name}")]
+            around = sorted(around, key=lambda each: -len(each.name))
         symbol = next((each for each in around if each.name.rpartition(".")[2] == last), around[-1] if around else None)
         is_nameless, is_whole = bool(_NAMELESS.fullmatch(last)), True
         if last == "<module>" or not (symbol or frame.name):
@@ -109,6 +127,14 @@ def short_name(name: str) -> str:
     """Without type parameters and arguments, and with dots: `<a::Vec<T> as b::Drop>::drop` is `a.Vec.drop`."""
     if "::" not in name and not re.search(r"\w\(|\.\(", name):
         return name.partition("@")[0]
+    if "$" in name:  # LLVM's tools leave Rust's own escapes as they are.
+        name = re.sub(
+            r"\$u([0-9a-f]{2})\$",
+            lambda found: bytes.fromhex(found[1]).decode("latin-1"),
+            name.replace("_$", "$", name.startswith("_$")).replace("::_$", "::$"),
+        )
+        name = re.sub(r"\$[A-Z]+\$|\.\.", lambda found: _RUST_ESCAPES.get(found[0], ""), name)
+    name = re.sub(r" \(\.llvm\.\d+\)$|\.llvm\.\d+$", "", name)
     name = name[:2000].replace("(anonymous namespace)::", "").replace("::{{closure}}", "")
     for _ in range(12):
         name = _GENERICS.sub("", name)
@@ -133,5 +159,7 @@ def library_name(frame: Frame) -> str:
         name = f"{name} of {re.sub(r'^((@[^/]*/)?[^/]*).*', lambda found: found[1], installed[1])}"
     elif "::" in frame.name:
         name = ".".join(name.split(".")[-2:])
+    elif ".so" in frame.path:
+        name = _LIBC_VARIANT.sub("", name)
     is_unknown = not name or name == "[unknown]" or name.startswith(("0x", "???"))
     return one_line(PurePosixPath(frame.path).name or "(unknown)" if is_unknown else name, 60)
