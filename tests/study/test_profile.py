@@ -183,7 +183,7 @@ def test_the_card_opens_with_the_profile_and_only_a_kept_edit_makes_another(proj
 def test_a_benchmark_that_does_not_end_is_profiled_for_a_while(tmp_path, monkeypatch, files, run):
     for name in ("_SAMPLING_SECONDS", "_COUNTING_SECONDS"):
         monkeypatch.setattr(profiling, name, 1)
-    endless = f'if [ "$ONWARD_PROFILE" ]; then {run}; fi; echo METRIC seconds=0.125'
+    endless = f'if [ "$ONWARD_PROFILER" ]; then {run}; fi; echo METRIC seconds=0.125'
     with started(write(tmp_path / "project", files), run=endless) as study:
         assert ("Only the first" in study.profile(), profiled(study)["search"].total > 0.3) == (True, True)
 
@@ -267,6 +267,16 @@ def test_a_profiler_in_the_projects_file_needs_consent_outside_the_sandbox(proje
         started(project)
 
 
+def test_a_profile_never_runs_beside_a_timed_evaluation(project, tmp_path):
+    (shared := tmp_path / "shared").mkdir()
+    run = f"mkdir {shared}/busy || touch {shared}/overlap; {PYTHON} -c 'import library'; sleep 0.1; rmdir {shared}/busy"
+    run += "; echo METRIC seconds=$(tail -c 6 library.py)"
+    with started(project, run=run, workers=2, writable=[str(shared)]) as study:
+        key = study.submit(Candidate("better", edits=[{"path": "library.py", "old": "0.125", "new": "0.115"}])).key
+        study.profile()
+        assert (study.verdict(key).verdict, runs_of_the_profiler(study), os.listdir(shared)) == ("kept", 1, [])
+
+
 def test_a_score_is_profiled_only_on_demand_and_another_tree_leaves_the_hot_spots_alone(project):
     write(project, {"bench.py": BENCH.replace("seconds=", "loss=")})
     with started(project, metric="loss", workers=2) as study:
@@ -302,6 +312,8 @@ def test_where_there_is_no_profile_the_text_says_why(project, settings, reason):
         ("main.(*Tree).Insert", "main.Tree.Insert"),
         ("alloc::vec::Vec$LT$T$C$A$GT$::push::h0123456789abcdef", "alloc.vec.Vec.push"),
         ("_$LT$json..Key$u20$as$u20$core..Drop$GT$::drop::h0123456789abcdef", "json.Key.drop"),
+        ("std::map<K, std::less<K> >::operator[](K const&)", "std.map.operator[]"),
+        ("bool std::operator< <char>(std::string const&)", "std.operator<"),
         ("cfree@GLIBC_2.2.5", "cfree"),
     ],
 )

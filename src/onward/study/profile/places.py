@@ -21,6 +21,7 @@ _RUST_ESCAPES = {"$LT$": "<", "$GT$": ">", "$C$": ",", "$RF$": "&", "$BP$": "*",
 _LIBC_VARIANT = re.compile(
     r"^(?:__GI_|__isoc\d\d_|__libc_|__(?=(?:mem|str))|c(?=free$))_*|_(?:avx|sse|evex|l_internal)\w*$"
 )
+_OPERATOR = re.compile(r"\boperator(\(\)|\[\]| new| delete|[-+*/%^&|~!=<>]{1,3}?(?=[ (]|<\w|$))")
 _GENERICS = re.compile(r"(?<=[\w:])<[^<>]*>")
 
 
@@ -107,7 +108,8 @@ class Places:
             function = Function(path, one_line(f"{symbol.name}.{last}", 80), frame.first, symbol)
         # V8 gives the line of what it has inlined, which may be in another file.
         is_inside = function.line <= frame.line <= (function.symbol.end if function.symbol else frame.line)
-        return Place(function._replace(is_editable=path in self._editable), frame.line * is_inside, is_whole)
+        line = frame.line * is_inside or frame.first * (not is_whole)
+        return Place(function._replace(is_editable=path in self._editable), line, is_whole)
 
     def _by_its_name(self, frame: Frame) -> Place | None:
         """For a program with no debug information, and a bundle with no source map. Only a clear match counts."""
@@ -125,23 +127,27 @@ class Places:
 @cache
 def short_name(name: str) -> str:
     """Without type parameters and arguments, and with dots: `<a::Vec<T> as b::Drop>::drop` is `a.Vec.drop`."""
-    if "::" not in name and not re.search(r"\w\(|\.\(", name):
+    if "::" not in name and not re.search(r"[\w.]\(|^operator", name):
         return name.partition("@")[0]
-    if "$" in name:  # LLVM's tools leave Rust's own escapes as they are.
-        name = re.sub(
-            r"\$u([0-9a-f]{2})\$",
-            lambda found: bytes.fromhex(found[1]).decode("latin-1"),
-            name.replace("_$", "$", name.startswith("_$")).replace("::_$", "::$"),
-        )
-        name = re.sub(r"\$[A-Z]+\$|\.\.", lambda found: _RUST_ESCAPES.get(found[0], ""), name)
-    name = re.sub(r" \(\.llvm\.\d+\)$|\.llvm\.\d+$", "", name)
-    name = name[:2000].replace("(anonymous namespace)::", "").replace("::{{closure}}", "")
+    name = _unescaped(name[:4000]).replace("(anonymous namespace)::", "").replace("::{{closure}}", "")
+    operator = _OPERATOR.search(name)
+    name = f"{name[: operator.start()]}operator" if operator else name
     for _ in range(12):
         name = _GENERICS.sub("", name)
     name = re.sub(r"^<&?(?:mut )?(\S+)(?: as [^<>]*)?>", r"\1", name)
     name = re.sub(r"\.\(\*?(\w+)\)", r".\1", name)  # A method in Go.
     name = re.sub(r"(?<=\w)\(.*|::(h[0-9a-f]{16})?$", "", name).rpartition(" ")[2]
-    return re.sub(r"(::)+", ".", name)
+    return re.sub(r"(::)+", ".", name) + (operator[1] if operator else "")
+
+
+def _unescaped(name: str) -> str:
+    """LLVM's tools leave Rust's own escapes in a name, and a suffix of theirs."""
+    name = re.sub(r" ?\(?\.llvm\.\d+\)?$", "", name)
+    if "$" not in name:
+        return name
+    name = re.sub(r"(?<![^:])_\$", "$", name)
+    name = re.sub(r"\$u([0-9a-f]{2})\$", lambda found: chr(int(found[1], 16)), name)
+    return re.sub(r"\$[A-Z]+\$|\.\.", lambda found: _RUST_ESCAPES.get(found[0], ""), name)
 
 
 @cache

@@ -37,6 +37,7 @@ LANGUAGES: dict[Language, tuple[str, ...]] = {
     "native": (".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".rs", ".go"),
 }
 _NAMES = {"python": "Python", "node": "JavaScript", "native": "native code"}
+_COMPILER = re.compile(r"\b(g?cc|[gc]\+\+|clang|c?make|ninja|cargo|rustc|go)(?!\w)")
 _REQUEST = ".onward-profile.json"
 _ENOUGH_SAMPLES, _FEW_SAMPLES, _MOST_RUNS = 1000, 200, 20
 _REPEATING_SECONDS, _SAMPLING_SECONDS, _COUNTING_SECONDS = 2, 30, 10
@@ -76,8 +77,10 @@ class Profiler:
         if self._subject.own_profiler:
             return [self._of_own_command(self._subject.own_profiler)]
         languages = [name for name, suffixes in LANGUAGES.items() if any(p.endswith(suffixes) for p in self._editable)]
-        made = []
+        made, is_compiled = list[Profile](), self._subject.build or _COMPILER.search(self._subject.run)
         for language in languages:
+            if language == "native" and not is_compiled and any(each.functions for each in made):
+                break
             with ExitStack() as held:
                 made.append(self._of_language(language, held))
         nothing = Profile(problem=f"No editable file is Python, JavaScript, C, C++, Rust or Go. {_OWN_COMMAND}")
@@ -96,7 +99,7 @@ class Profiler:
     def _mentioned(self, output: str) -> Iterator[ProfiledFunction]:
         """The editable functions on the lines that have figures, in their order, since profilers sort by cost."""
         words = (word for line in output.split("\n") if re.search(r"\d", line) for word in re.findall(r"\w+", line))
-        found = [each[0] for word in dict.fromkeys(words) if len(each := self._places.by_name.get(word, [])) == 1]
+        found = [named[0] for word in dict.fromkeys(words) if len(named := self._places.by_name.get(word, [])) == 1]
         for rank, each in enumerate(found[:12], 2):
             end = each.symbol.end if each.symbol else each.line
             yield ProfiledFunction(each.path, each.name, each.name, each.line, end, own=1 / rank, total=1 / rank)
@@ -111,8 +114,15 @@ class Profiler:
         each_run = Attribution(self._places, found.measured).samples
         if first.tool in ("python", "node", "perf") and self._mode != "memory" and not first.is_cut:
             # A metric that the benchmark only computes, as in a simulation, is not worth the time.
-            wanted = min(_ENOUGH_SAMPLES / max(each_run, 1), _MOST_RUNS if each_run else 3) if self._subject.cost else 1
-            while len(runs) < wanted and time.monotonic() + first.seconds < began + _REPEATING_SECONDS:
+            wanted = (
+                min(_ENOUGH_SAMPLES / max(each_run, 1), _MOST_RUNS if each_run else 3 * bool(first.programs))
+                if self._subject.cost
+                else 1
+            )
+            while len(runs) < wanted:
+                seconds = _REPEATING_SECONDS * (5 if 0 < each_run * len(runs) < _FEW_SAMPLES < each_run * wanted else 1)
+                if time.monotonic() + first.seconds > began + seconds:
+                    break
                 if (again := self._record(language, self._mode, layers, _SAMPLING_SECONDS)).has_failed:
                     break
                 runs.append(again)
@@ -234,7 +244,7 @@ class Profiler:
         yield " ".join(
             [
                 f"Editable code and what it calls: {percent(charged.editable_share)}.",
-                *([f"Elsewhere: {rest}."] if (rest := _shares(charged.elsewhere, 3)) else []),
+                *([f"Elsewhere: {other}."] if (other := _shares(charged.elsewhere, 3)) else []),
                 *([f"Imports are {percent(loading)} of it all."] if loading > 0.05 else []),
                 *([f"Only the first {duration(run.seconds)} were profiled."] if run.is_cut else []),
                 *(["So few samples give rough shares."] if charged.samples < _FEW_SAMPLES and not is_memory else []),
@@ -306,7 +316,7 @@ def _without_lines(language: Language, run: Recording, functions: Sequence[Profi
     if language == "native":
         yield "Functions were matched by name. Hot lines take debug information (-g), and addr2line from binutils."
     elif language == "node" and not any(each.lines for each in functions) and not run.peak:
-        yield "There are no hot lines: V8 gives none for memory, or for compiled code that lacks a source map."
+        yield "V8 gives no hot lines for memory, or for code that is compiled to one line or lacks a source map."
 
 
 def _shares(tally: Tally, most: int) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
+import mmap
 import random
 import re
 import shutil
@@ -18,7 +18,9 @@ from typing import Any, NamedTuple
 
 _SYSTEM = ("/usr/lib", "/lib", "[", "?")
 _COMPILERS = "rustc rustdoc cargo-rustc cc c++ gcc* g++* *-gcc* *-g++* clang* as ld ld.* ar".split()
-_ADDR_NO_RANDOMIZE, _ADDR_COMPAT_LAYOUT = 0x40000, 0x200000
+_TOOLCHAINS = ("cargo", "rustc", "rustup", "go", "compile", "link", "vet")
+_MMAP, _COMM, _FORK, _MMAP2, _AT_EXEC = 1, 3, 7, 10, 1 << 13  # From linux/perf_event.h, as is the next.
+_FIELDS_AFTER_TIME = 1 << 6 | 1 << 7 | 1 << 9 | 1 << 16
 _DRAWS, _DEEPEST = 6000, 100
 _PERF_SAMPLE = re.compile(r"(\S.*?) +(\d+) +(\d+) *")
 _PERF_FRAME = re.compile(r"\s+([0-9a-f]+) (.*) \((/.*|\[.*\])\)")
@@ -48,9 +50,6 @@ def choose(mode: str, folder: Path, interval: float, has_go: bool) -> Tool:
         record += ["-c", f"{interval * 1e9:.0f}", "--call-graph", "fp" if has_go else "dwarf,16384", "--max-size=600M"]
         record += ["-o", str(folder / "perf.data"), "--"]
         if subprocess.run([*record, "true"], capture_output=True).returncode == 0:
-            # perf unwinds through a library's lowest mapping, even one from before `exec`. Mappings that start at a
-            # fixed address and go upward replace all such.
-            ctypes.CDLL(None).personality(_ADDR_NO_RANDOMIZE | _ADDR_COMPAT_LAYOUT)
             return Tool("perf", record, _read_perf)
         refusal = "perf may not sample here (it needs kernel.perf_event_paranoid at 2 or less, and no seccomp filter)"
     if sys.platform != "linux" and not valgrind:
@@ -71,6 +70,8 @@ def choose(mode: str, folder: Path, interval: float, has_go: bool) -> Tool:
 
 
 def _read_perf(folder: Path) -> list[dict[str, Any]]:
+    with suppress(OSError, ValueError, struct.error), open(folder / "perf.data", "r+b") as file:
+        _forget_mappings_before_exec(mmap.mmap(file.fileno(), 0))
     script = ["perf", "script", "-i", str(folder / "perf.data"), "--no-inline", "-F", "comm,pid,period,ip,sym,dso"]
     programs: dict[int, str] = {}
     stacks: dict[int, list[tuple[float, list[Address]]]] = defaultdict(list)
@@ -87,6 +88,29 @@ def _read_perf(folder: Path) -> list[dict[str, Any]]:
             programs[int(sample[2])], stack = sample[1], []
             stacks[int(sample[2])].append((int(sample[3]) / 1e9, stack))
     return _symbolised([(programs[pid], found, []) for pid, found in stacks.items()])
+
+
+def _forget_mappings_before_exec(data: mmap.mmap) -> None:
+    """perf keeps the shell's copy of libc in a program that the shell has started, and then cannot unwind `malloc`."""
+    attributes, _, at, size = struct.unpack_from("<4Q", data, 24)
+    from_the_end = 8 + 8 * bin(struct.unpack_from("<Q", data, attributes + 24)[0] & _FIELDS_AFTER_TIME).count("1")
+    records, latest, end = [], dict[int, int](), at + size
+    while at < end and (header := struct.unpack_from("<IHH", data, at))[2]:
+        kind, flags, length = header
+        if kind in (_MMAP, _MMAP2, _FORK) or (kind == _COMM and flags & _AT_EXEC):
+            (pid,), (moment,) = (
+                struct.unpack_from("<I", data, at + 8),
+                struct.unpack_from("<Q", data, at + length - from_the_end),
+            )
+            records.append((at, kind, flags, pid, moment))
+            if kind == _COMM:
+                latest[pid] = max(moment, latest.get(pid, 0))
+        at += length
+    for at, kind, flags, pid, moment in records:
+        if kind == _FORK and moment < latest.get(pid, 0):
+            struct.pack_into("<H", data, at + 4, flags | _AT_EXEC)  # It inherits no mappings then.
+        elif kind != _COMM and moment < latest.get(pid, 0):
+            struct.pack_into("<II", data, at + 8, 2**31 - 1, 2**31 - 1)  # No process has this id.
 
 
 def _segments(binary: str) -> list[tuple[int, int, int]]:
@@ -152,7 +176,10 @@ def _symbolised(
     processes: list[tuple[str, list[tuple[float, list[Address]]], list[tuple[Address, Address, int]]]],
 ) -> list[dict[str, Any]]:
     """An address becomes several frames where functions were inlined."""
-    processes = [each for each in processes if each[0] not in ("cargo", "rustc", "go", "rustup")]
+    processes = [
+        (name, [(sum(weight for weight, _ in stacks), [])], []) if name in _TOOLCHAINS else (name, stacks, calls)
+        for name, stacks, calls in processes
+    ]
     addresses = {each for _, stacks, _ in processes for _, stack in stacks for each in stack}
     addresses |= {each for _, _, calls in processes for call in calls for each in call[:2]}
     sources: dict[tuple[str, int], list[tuple[str, str, int, int]]] = {}

@@ -143,15 +143,17 @@ class _Time:
         self._ring = _alarm()
         _look_for_signals_at_every_line()
         self._used = {self._main: self._cpu(self._main) or 0.0}
-        self._began = self._last = self._signalled = monotonic()
-        self._idle = 0
+        self._last = self._signalled = monotonic()
+        self._idle, self._taken = 0, [0, 0]
         _signal.signal(_signal.SIGURG, self._interrupted)
         _signal.siginterrupt(_signal.SIGURG, False)
         self._arm()
 
     def _arm(self) -> None:
+        """The samples grow sparser as they add up. The timed work has a count of its own."""
         self._is_armed, self._signalled = True, monotonic()
-        self._interval = max(_LEAST_INTERVAL, (self._signalled - self._began) / 3000)
+        self._taken[bool(_Clock.window)] += 1
+        self._interval = _LEAST_INTERVAL * (1 + self._taken[bool(_Clock.window)] / 1500)
         self._ring(self._interval)
 
     def _interrupted(self, _: int, frame: FrameType | None) -> None:
@@ -217,7 +219,8 @@ class _Time:
 
     def _stack(self, top: FrameType) -> tuple[int, ...]:
         code, offset, line = top.f_code, top.f_lasti, top.f_lineno
-        stack, frame = [], top.f_back
+        stack: list[int] = []
+        frame = top.f_back
         while frame and len(stack) < _DEEPEST:
             place = id(frame.f_code), frame.f_lasti
             if place not in self._places:
@@ -284,7 +287,8 @@ class _Calls:
     def __init__(self, report: _Report) -> None:
         import threading
 
-        self._report, self._profilers = report, []  # type: (_Report, list[Any])
+        self._report = report
+        self._profilers: list[Any] = []
         self._began = monotonic(), time.process_time()
         if sys.version_info < (3, 12):  # From then on, one profiler sees every thread.
             threading.setprofile(self._enable)
@@ -329,10 +333,10 @@ class _Memory:
         import _tracemalloc
 
         self._report, self._tracer, self._start = report, _tracemalloc, _tracemalloc.start
-        self._held: dict[tuple[tuple[str, int], ...], int] | None = None
+        self._held: dict[Any, int] | None = None
         self._most = self._peak = 0
         self._start(_TRACED_FRAMES)
-        _tracemalloc.start = self._start_anew  # type: ignore[assignment]
+        _tracemalloc.start = self._start_anew
 
     def _start_anew(self, frames: int = 1) -> None:
         """A benchmark that traces memory itself counts only what is allocated from here on."""
@@ -345,10 +349,10 @@ class _Memory:
         now, peak = self._tracer.get_traced_memory()
         if now > self._most * 1.1 + 2**16:
             sys.setswitchinterval(1)
-            self._most, held = now, {}  # type: (int, dict[tuple[tuple[str, int], ...], int])
+            held: dict[Any, int] = {}
             for trace in self._tracer._get_traces():
                 held[trace[2]] = held.get(trace[2], 0) + trace[1]
-            self._held = held
+            self._most, self._held = now, held
             sys.setswitchinterval(0.0001)
         self._peak = max(self._peak, peak)
 

@@ -50,10 +50,10 @@ def main(request_file: str, language: str, mode: str, seconds: str) -> None:
         else:
             harness = (os.path.abspath(path) for path in request["harness"])
             (folder / "harness").write_text("\0".join(harness), errors="surrogateescape")
-            env |= _with_hook(language, folder) | {"ONWARD_PROFILE": str(folder), "ONWARD_PROFILE_MODE": mode}
+            env |= _with_hook(language, folder) | {"ONWARD_PROFILER": str(folder), "ONWARD_PROFILER_MODE": mode}
             env |= {
-                "ONWARD_PROFILE_UNTIL": str(time.time() + limit),
-                "ONWARD_PROFILE_INTERVAL": f"{interval * 1e6:.0f}",
+                "ONWARD_PROFILER_UNTIL": str(time.time() + limit),
+                "ONWARD_PROFILER_INTERVAL": f"{interval * 1e6:.0f}",
             }
             ending = _run(command, env, folder, limit, _SECONDS_TO_WRITE * (language == "node"))
             found = {"tool": language, **_merged(list(_reports(folder)))}

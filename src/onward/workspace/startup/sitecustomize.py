@@ -11,9 +11,9 @@ import sys
 def _start() -> None:
     if "ONWARD_COPY" in os.environ:
         importlib.import_module("_onward_redirect").install(os.environ["ONWARD_ORIGINAL"], os.environ["ONWARD_COPY"])
-    if "ONWARD_PROFILE" in os.environ:
+    if "ONWARD_PROFILER" in os.environ:
         profiler = importlib.import_module("_onward_profile")
-        profiler.install(os.environ["ONWARD_PROFILE"], os.environ["ONWARD_PROFILE_MODE"])
+        profiler.install(os.environ["ONWARD_PROFILER"], os.environ["ONWARD_PROFILER_MODE"])
     if "ONWARD_RECORD" in os.environ:
         importlib.import_module("_onward_intercept").install(os.environ["ONWARD_RECORD"])
 

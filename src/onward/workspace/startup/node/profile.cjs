@@ -9,9 +9,9 @@ const { SourceMap } = require("module");
 const { fileURLToPath, pathToFileURL } = require("url");
 const { Worker, isMainThread, threadId, workerData } = require("worker_threads");
 
-const { ONWARD_PROFILE: folder, ONWARD_PROFILE_MODE: mode } = process.env;
-const until = Number(process.env.ONWARD_PROFILE_UNTIL) * 1000;
-const microseconds = Number(process.env.ONWARD_PROFILE_INTERVAL);
+const { ONWARD_PROFILER: folder, ONWARD_PROFILER_MODE: mode } = process.env;
+const until = Number(process.env.ONWARD_PROFILER_UNTIL) * 1000;
+const microseconds = Number(process.env.ONWARD_PROFILER_INTERVAL);
 const HARNESS = /node_modules\/[^/]*(bench|mitata)[^/]*\//;
 const PSEUDO = { __proto__: null, "(garbage collector)": "(garbage collection)", "(idle)": "(waiting)", "(program)": "(node itself)" };
 const READS_TO_TRACE = 2000;
