@@ -54,13 +54,17 @@ def measure(client, folder):
     chance, numbers, disk = random.Random(0), [], {}
 
     def script(body):
-        """Every third experiment is preceded by a read and a search. There are keeps, losses, crashes and repeats."""
+        """Every third experiment is preceded by a read and a search, and every ninth by a command too. Each notes a
+        fact, so that the room for facts is full by the 30th. There are keeps, losses, crashes and repeats.
+        """
         number = len(disk) + 1
         numbers.append(number)
         if number % 3 == 0 and numbers.count(number) == 1:
-            return [call("read_file", path="bench.py"), call("history", query=chance.choice(WORDS))]
+            command = [call("shell", command=f"echo {number} | tee scratch.txt; cat solver.py")] * (number % 9 == 0)
+            return [call("read_file", path="bench.py"), call("history", query=chance.choice(WORDS)), *command]
         disk[number] = disk_bytes(home) if number % 100 == 0 else None
         words = {"hypothesis": " ".join(chance.choices(WORDS, k=12)), "notes": " ".join(chance.choices(WORDS, k=40))}
+        words["learned"] = [" ".join(chance.choices(WORDS, k=40))]
         if number % 10 == 0:
             return solver(100 - number / 10, **words)
         if number % 7 == 0:

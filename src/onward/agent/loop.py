@@ -132,7 +132,7 @@ class AgentLoop:
     def tools(self, state: Cursor) -> Cursor:
         if step := self._transcript.last_step():
             for call in self._transcript.unanswered(step.reply):
-                tokens = self._room_for_a_result(step.reply)
+                tokens = self._room_for(call, step.reply)
                 try:
                     text, is_error = self._carry_out(replace(call, result_tokens=tokens)), False
                 except ToolError as error:
@@ -171,12 +171,16 @@ class AgentLoop:
     def _steps(self) -> int:
         return self._transcript.steps_so_far()
 
-    def _room_for_a_result(self, reply: Message) -> int:
-        """An equal share of what the step's earlier results have left."""
+    def _room_for(self, call: ToolCall, reply: Message) -> int:
+        """An equal share of what the step's earlier results have left. A read leaves the rest only half of theirs."""
         room, calls = self._prompter.result_tokens(), reply.tool_calls
         results = list(filter(None, map(self._transcript.result, calls)))
         left = room - sum(text_tokens(each.shown) for each in results)
-        return max(left // (len(calls) - len(results)), room // len(calls))
+        later = len(calls) - len(results) - 1
+        share = max(left // (later + 1), 1)
+        return (
+            max(left - later * (share // 2), 1) if call.name in self._tools and self._tools[call.name].pages else share
+        )
 
     def _may_recall(self) -> ToolSchema | None:
         """The tool, once there is something to recall."""

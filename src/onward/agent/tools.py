@@ -48,6 +48,8 @@ class Tool:
     """Whether a call that was cut short may simply be made again."""
     read_only: bool | None = None
     """Whether it says that it changes nothing."""
+    pages: bool = False
+    """Whether it fits its result to the call's `result_tokens`, and so can be given most of a step's room."""
 
 
 def function_tool(

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from onward.agent.tools import Tool, function_tool
 from onward.errors import ToolError, UsageError
 from onward.formats.figures import count
 from onward.formats.secrets import MASK
@@ -37,8 +38,9 @@ class Reader:
     on_read: Callable[[Pointer], None] = lambda _: None
     """Is told of the lines that each read has shown."""
 
-    def tools(self) -> list[Callable[..., str]]:
-        return [*([self.find_code] if self.finder else []), self.read_file, self.search_code]
+    def tools(self) -> list[Tool]:
+        functions = [*([self.find_code] if self.finder else []), self.read_file, self.search_code]
+        return [replace(function_tool(each, repeatable=True), pages=each == self.read_file) for each in functions]
 
     def find_code(self, call: ToolCall, question: str) -> str:
         """Get the code that best answers a question in plain words, or that a name or a stack trace refers to."""

@@ -28,9 +28,9 @@ def gain(cost, *edits, **more):
 
 def test_a_read_is_whole_if_it_fits_and_otherwise_in_pages_that_leave_out_nothing(toy):
     write(toy, LIBRARY)
-    model = ScriptedModel([[call("history"), call("read_file", path="lib/m7.py")], solver(150)])
+    model = ScriptedModel([[call("read_file", path="lib/m7.py", end=900), call("history")], solver(150)])
     optimize(toy, model, experiments=1, edit=EDIT)
-    assert LIBRARY["lib/m7.py"].rstrip() in model.requests[1].messages[-1].shown
+    assert LIBRARY["lib/m7.py"].partition("def f7_300")[0].rstrip() in model.requests[1].messages[-2].shown
 
     pages = []
 

@@ -37,7 +37,7 @@ class FixJob:
         self.correction: str | None = "Go on with the tools, and call submit when the task is done."
         self.closing: str | None = None
         self.pause_seconds = self.baseline.seconds
-        self.reading = [function_tool(each, repeatable=True) for each in reader.tools()]
+        self.reading = reader.tools()
         self.tools = [
             *self.reading,
             function_tool(self.edit, repeatable=True, description=f"Apply edits in order, all or none. {FORMS}"),

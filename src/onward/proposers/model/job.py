@@ -1,5 +1,6 @@
 """The model's prompt, its tools and its stop rule."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any
@@ -71,8 +72,8 @@ class ExperimentJob(Job):
                 del experiment.schema.parameters["properties"][argument]
         needs_no_search = not session.models.librarian and _is_tiny(study.project)
         reader = Reader(study.project, lambda: scratch.edits.tree, None if needs_no_search else finder, self._note_read)
-        others = [*reader.tools(), self.history, *([self.profile] if has_scratch else [])]
-        self.tools = [experiment, *(function_tool(each, repeatable=True) for each in others)]
+        others: list[Callable[..., str]] = [self.history, *([self.profile] if has_scratch else [])]
+        self.tools = [experiment, *reader.tools(), *(function_tool(each, repeatable=True) for each in others)]
         if has["shell"]:
             about = render(__package__, "shell", limit=duration(scratch.seconds), builds=bool(settings.build))
             self.tools.append(function_tool(self.shell, repeatable=True, description=about))

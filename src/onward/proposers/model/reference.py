@@ -1,5 +1,6 @@
 """The code that opens each conversation: all of it if it fits, or else the parts that matter most, hottest first."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -19,6 +20,7 @@ from onward.workspace.globs import Globs
 _MOST_FILES = 200
 _LONGEST_NAMED = 3000
 _FIRST_HOT, _WARM = 4, 0.02
+_HOT_FILES, _HOT_NAMES, _NAMES = 2, 50, 8
 _FRAMING = 40
 _GAP_LINES, _LONGEST_HOT = 8, 200
 _PATCH_SHARE, _PATCH_TOKENS = 0.15, 6000
@@ -39,10 +41,9 @@ def reference(study: Study, reads: Sequence[Pointer], leads: Callable[[], list[P
         left = tokens - size - text_tokens(patch)
         reads = [each for each in reads if each.path not in editable]
     else:
-        listing = "\n".join(map(code.outline, editable[:_MOST_FILES]))
-        more = f"\nand {len(editable) - _MOST_FILES} more" if len(editable) > _MOST_FILES else ""
-        outline = f"The editable files are too long to show whole. Use read_file for the rest of:\n{listing}{more}"
-        outline = fit(outline, min(int(tokens * _OUTLINE_SHARE), _OUTLINE_TOKENS))
+        listing = _within(map(code.outline, editable), min(int(tokens * _OUTLINE_SHARE), _OUTLINE_TOKENS), skip=False)
+        more = [f"and {len(editable) - len(listing)} more, which search_code lists"] * (len(listing) < len(editable))
+        outline = "\n".join(["The editable files are too long to show whole. Use read_file:", *listing, *more])
         left = tokens - text_tokens(outline) - text_tokens(patch)
         for_context = sum(map(text_tokens, _within(map(code.whole, context), int(tokens * _CONTEXT_SHARE))))
         # Whole files come last, and are there for what the hot functions call and the tables that they use.
@@ -99,8 +100,11 @@ class _Code:
         return f"{path}{self._note(path)}:\n{fenced(self._text(path), language_name(path))}"
 
     def outline(self, path: str) -> str:
-        names = (each.name for each in symbols(path, self._text(path)) if "." not in each.name)
-        return f"{path} ({self._text(path).count(chr(10))} lines) {', '.join(islice(names, 8))}"
+        """The hottest files have their methods listed too."""
+        text, is_hot = self._text(path), self._place(path)[0] < min(_HOT_FILES, len(self._rank))
+        names = dict.fromkeys(each.name for each in symbols(path, text) if is_hot or "." not in each.name)
+        listed = ", ".join(re.sub(r".*\.", ".", name) for name in islice(names, _HOT_NAMES if is_hot else _NAMES))
+        return f"{path} ({text.count(chr(10))} lines) {listed}".rstrip()
 
     def excerpts(self, wanted: Sequence[Pointer], tokens: int) -> list[str]:
         """As many as fit, by their order in `wanted`, with no line twice.
