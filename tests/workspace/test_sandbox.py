@@ -356,3 +356,13 @@ def test_a_failure_is_put_down_to_a_hidden_secret_only_if_the_project_names_it(t
     assert "--writable /dev/ptmx" in remedy(run(sandbox, f"{PYTHON} -c 'import pty; pty.openpty()'").stderr, sandbox)
     write(toy, {"config.py": "load('local_secrets.json', default={})"})
     assert "--readable local_secrets.json" in remedy("KeyError: 'db'", sandbox_of(toy))
+
+
+def test_a_folder_that_a_build_turns_into_a_link_leads_no_later_copy_outside(sandbox_of, tmp_path, kind):
+    elsewhere = write(tmp_path / "elsewhere", {"a.txt": "mine"})
+    sandbox = sandbox_of(write(tmp_path / "project", {"lib/a.txt": "the project's"}))
+    with sandbox.session([]) as session:
+        assert session.run(f"rm -r lib; ln -s {elsewhere} lib", sandbox.widest_caps(60)).failure is None
+        built = session.keep()
+    with sandbox.session([built]):
+        assert (elsewhere / "a.txt").read_text() == "mine"

@@ -1,6 +1,5 @@
 """Between the user's folder and the study's trees. Only editable files pass, in either direction."""
 
-import hashlib
 import os
 import re
 from itertools import product
@@ -17,7 +16,7 @@ from onward.workspace.merge import Write, transplant
 from onward.workspace.patch_text import patch_for
 from onward.workspace.project import Project
 from onward.workspace.snapshot import LARGEST_FILE
-from onward.workspace.store import SYMLINK, File, TreeEntry
+from onward.workspace.store import SYMLINK, File
 from onward.workspace.testfiles import is_test
 
 _CLOCK_SLACK_SECONDS = 2
@@ -122,7 +121,9 @@ class UserFiles:
             elif status.st_ctime > self._since if is_own else not (project.root / path).exists():
                 large.append(path)
         files = transaction.read(root, sorted(suspects))
-        return {path: file for path, file in files.items() if _entry(file) != project.snapshot.get(path)}, large
+        return {
+            path: file for path, file in files.items() if (file and file.entry) != project.snapshot.get(path)
+        }, large
 
     def _taken(self, base: str, changes: dict[str, File | None]) -> tuple[str, list[str]]:
         taken = {path: file for path, file in changes.items() if self.is_editable(path) and not _is_link(file)}
@@ -138,12 +139,6 @@ class UserFiles:
         if entry := project.snapshot.get(path):
             return entry.mode != SYMLINK
         return path in project.editable.patterns or not (is_test(path) or PurePosixPath(path).name == "conftest.py")
-
-
-def _entry(file: File | None) -> TreeEntry | None:
-    if file is None:
-        return None
-    return TreeEntry(file.mode, hashlib.sha1(b"blob %d\0%b" % (len(file.data), file.data)).hexdigest())
 
 
 def _is_link(file: File | None) -> bool:

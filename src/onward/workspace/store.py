@@ -1,5 +1,6 @@
 """A run's private git store, in which every candidate is an immutable tree."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -32,6 +33,11 @@ class File:
 
     mode: str
     data: bytes
+
+    @property
+    def entry(self) -> TreeEntry:
+        """What it would be in a tree."""
+        return TreeEntry(self.mode, hashlib.sha1(b"blob %d\0%b" % (len(self.data), self.data)).hexdigest())
 
 
 class Store:

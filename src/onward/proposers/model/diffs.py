@@ -46,6 +46,8 @@ def near_misses(study: Study, tokens: int) -> str:
         diff = diff_of(study, experiment)
         if text_tokens(diff) + 80 > tokens or (merged := study.drafts.with_edits_of(base, experiment)) == base:
             continue
+        if not merged and experiment.verdict != "inconclusive":  # It has most likely been repaired.
+            continue
         conflict = "" if merged else " It conflicts with the code as it is now."
         title = f"Experiment {experiment.number}, {experiment.verdict}: {one_line(experiment.hypothesis, 120)}"
         shown.append(f"{title}{conflict}\n{fenced(diff, 'diff')}")

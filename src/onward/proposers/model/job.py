@@ -34,7 +34,7 @@ FIXED_TOKENS = 1500
 NO_EXPERIMENTS = "the model stopped proposing experiments"
 _UNDER_WAY = "It is being evaluated. A later card will have its verdict."
 _LEAST_FOR_A_SCRATCH_COPY = 7000
-"""Under a lower ceiling, the tools that go with it would take too much of each prompt."""
+"""With fewer tokens beside the goal, the tools that go with it would take too much of each prompt."""
 _MOST_IDLE_STEPS, _REMINDER_STEPS = 50, 15
 _LARGE_CARD_TOKENS, _LARGE_CARD = 12_000, 3
 _PROFILE_TOKENS, _LARGE_PROFILE = 3000, 2
@@ -57,7 +57,8 @@ class ExperimentJob(Job):
         self._knowledge = Knowledge(study)
         self._first_step = self._idle_since = session.transcript.steps_so_far()
         self.submitted = 0
-        has_scratch = bool(settings.edit) and session.budget.ceiling >= _LEAST_FOR_A_SCRATCH_COPY
+        room = session.budget.ceiling - text_tokens(settings.goal)
+        has_scratch = bool(settings.edit) and room >= _LEAST_FOR_A_SCRATCH_COPY
         has = {"edits": settings.edit and FORMS, "params": bool(settings.param), "noisy": study.plan.evidence.noisy}
         has |= {"scratch": has_scratch, "shell": has_scratch and scratch.has_shell}
         self.instructions = render(__package__, "instructions", **has)
@@ -103,7 +104,7 @@ class ExperimentJob(Job):
                 raise ToolError("Wrong arguments for run_experiment. Give edits or builds_on.")
             if ranges and not (edits or scratch or builds_on or params):
                 with suppress(KeyError, ValueError):  # The study says what is wrong with them.
-                    params = draw(study, ranges)
+                    params = dict(draw(study, ranges) or {})
             candidate = Candidate(
                 hypothesis,
                 () if scratch else edits or (),

@@ -200,11 +200,11 @@ class Scratch:
         files: dict[str, File | None] = dict.fromkeys(session.lost(editable))
         ignored = []
         for path, data in session.read_all(wanted | others, LARGEST_FILE + 1).items():
-            old = project.file(tree, path)
-            if old and old.data == data:
+            old = project.entry(tree, path)
+            if (file := File(old.mode if old else PLAIN, data)).entry == old:
                 continue
             if path in wanted and len(data) <= LARGEST_FILE and decode(data):
-                files[path] = File(old.mode if old else PLAIN, data)
+                files[path] = file
             elif old:
                 ignored.append(path)
         return project.with_files(tree, files) if files else tree, sorted(ignored)

@@ -345,7 +345,9 @@ class SandboxSession:
         else:
             created = (self._view.root / path for path in self._sandbox.outside.created())
             self._view = replace(self._view, hidden=list({*self._view.hidden, *created}))
-        return self._run(command, caps, variables)
+        outcome = self._run(command, caps, variables)
+        self._layout.folder.chmod(0o755)  # The command may have closed it.
+        return outcome
 
     def put(self, files: Mapping[str, File | None]) -> None:
         """Write or remove files between two commands. Whatever a command has put in their way gives way."""
