@@ -19,7 +19,7 @@ _WORTH_A_LOOK, _DOUBTFUL, _EVEN, _LIKELY, _SETTLED = 0.07, 0.25, 0.5, 0.62, 0.93
 """Chances of being a gain."""
 _WORTH_INTERRUPTING = 3
 """So many settled changes are tried at once, and not left for the end, so that later ideas build on them."""
-_ROUNDS_WORTH = 10
+_ROUNDS_WORTH = 20
 _FEWEST_CROSSED, _MOST_CROSSED, _FEWEST_IN_A_ROW = 3, 32, 2
 
 
