@@ -259,6 +259,8 @@ def test_the_output_of_a_users_profiler_is_bounded_and_masked_and_names_the_hot_
         assert [each.symbol for each in study.state.hot] == ["dump", "has"]
     with Study.open(study.run, profile="echo no such tool >&2; exit 3") as study:
         assert study.profile() == "No profile. --profile exited with status 3.\n  | no such tool"
+    with Study.open(study.run, profile="") as study:
+        assert "has (library.py:4)" in study.profile()
 
 
 def test_a_profiler_in_the_projects_file_needs_consent_outside_the_sandbox(project):

@@ -98,6 +98,12 @@ class OptimizeSettings(CodeSettings):
         """Parameters such as a number of trees are meant to change the time."""
         return {"edit": (), "max_slowdown": _TUNING_SLOWDOWN} | values if values.get("param") else values
 
+    @field_validator("profile", mode="before")
+    @classmethod
+    def _empty_is_none(cls, command: object) -> object:
+        """So that a study can go back to Onward's own profilers."""
+        return command or None
+
     @field_validator("param")
     @classmethod
     def _parse_params(cls, specs: tuple[str, ...]) -> tuple[str, ...]:

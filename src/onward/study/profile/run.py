@@ -16,7 +16,7 @@ from onward.formats.figures import compact, count, duration, figure
 from onward.formats.folders import remove
 from onward.formats.secrets import redact
 from onward.formats.shell import substitute
-from onward.formats.text import one_line, without_colour
+from onward.formats.text import one_line, printable, without_colour
 from onward.journal.records import Profile, ProfiledFunction
 from onward.study.commands import log_of, quoted_tail, run_watched
 from onward.study.cost import Cost
@@ -43,6 +43,7 @@ _ENOUGH_SAMPLES, _FEW_SAMPLES, _MOST_RUNS = 1000, 200, 20
 _REPEATING_SECONDS, _SAMPLING_SECONDS, _COUNTING_SECONDS = 2, 30, 10
 _VALGRIND_SLOWDOWN = 30
 _READING_SECONDS, _ROOM_MB = 120, 2048
+_OUTPUT_CHARS = 20_000
 _OWN_COMMAND = "--profile CMD takes any other profiler's output."
 
 
@@ -90,10 +91,10 @@ class Profiler:
     def _of_own_command(self, command: str) -> Profile:
         seconds = max(_READING_SECONDS, 3 * self._subject.caps.seconds)
         outcome = self._launch(command, self._subject.layers, seconds)
-        output = log_of(outcome)
-        if outcome.failure or not output:
+        output = _beginning(outcome.stdout) + "\n" + _beginning(outcome.stderr)
+        if outcome.failure or not (output := output.strip("\n")):
             problem = f"--profile {outcome.failure or 'printed nothing'}."
-            return Profile(problem="\n".join([problem, *quoted_tail(output)]))
+            return Profile(problem="\n".join([problem, *quoted_tail(log_of(outcome))]))
         return Profile("What --profile printed", output=output, functions=list(self._mentioned(output)))
 
     def _mentioned(self, output: str) -> Iterator[ProfiledFunction]:
@@ -273,6 +274,11 @@ class Profiler:
             yield "Sampling slows plain Python, so lines that spend their time in C may weigh up to twice as much."
         if cost is None or cost.resource == "size":
             yield "The metric may not depend on this time."
+
+
+def _beginning(stream: str) -> str:
+    """Masked before it is cut, so that no half of a secret is left."""
+    return printable(redact(stream[: 4 * _OUTPUT_CHARS]))[:_OUTPUT_CHARS].rstrip()
 
 
 def _under_profiler(language: Language, mode: str, seconds: float) -> str:
