@@ -247,6 +247,7 @@ class Profiler:
                 f"Editable code and what it calls: {percent(charged.editable_share)}.",
                 *([f"Elsewhere: {other}."] if (other := _shares(charged.elsewhere, 3)) else []),
                 *([f"Imports are {percent(loading)} of it all."] if loading > 0.05 else []),
+                *(["The runtime and other allocators, such as mmap, are not in it."] if is_memory else []),
                 *([f"Only the first {duration(run.seconds)} were profiled."] if run.is_cut else []),
                 *(["So few samples give rough shares."] if charged.samples < _FEW_SAMPLES and not is_memory else []),
             ]
@@ -261,9 +262,8 @@ class Profiler:
             share, what = percent(rest / (rest + total(found.measured))), why or "in imports and launchers"
             yield f"Left out as start-up: {share} of the command, {what}{f' ({parts})' * bool(parts)}."
         if is_memory:
-            seen = total(found.measured) + rest
-            peak = f" The very peak, {_amount('', 'memory', run.peak)}, was too brief to see." * (run.peak > seen * 1.3)
-            yield f"The runtime itself, and memory from other allocators such as mmap, are not in it.{peak}"
+            if run.peak > (total(found.measured) + rest) * 1.3:
+                yield f"The very peak, {_amount('', 'memory', run.peak)}, was too brief to see."
         elif counted is None:
             yield "Calls were not counted" + (": that takes valgrind and a short run." if run.tool == "perf" else ".")
         elif counted.is_cut:
