@@ -82,6 +82,7 @@ def test_a_client_that_is_named_is_set_up_from_nothing_and_leaves_nothing(user, 
     assert settings.stat().st_mode & 0o077 == 0
     run(client, "--undo")
     assert contents(user) == {}
+    assert run("--undo").count("Nothing to take out") == 4
 
 
 def test_with_no_client_it_says_which_there_are(user):

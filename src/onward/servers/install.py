@@ -92,7 +92,7 @@ def install(name: str | None, *, undo: bool, dry_run: bool) -> list[Outcome]:
     """For that client, or all that are found. One whose settings cannot be edited is left as it was."""
     known = clients()
     names = ", ".join(each.name for each in known)
-    chosen = [each for each in known if each.name == name or (name is None and each.is_here)]
+    chosen = [each for each in known if each.name == name or (name is None and (undo or each.is_here))]
     if not chosen:
         problem = f"There is no client {name!r}" if name is not None else "No coding client was found"
         raise UsageError(f"{problem}. Name one of {names}. For any other, see `onward mcp --help`.")
