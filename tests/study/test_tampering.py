@@ -66,6 +66,7 @@ def test_a_changed_row_voids_the_result_whatever_onward_writes_afterwards(made, 
     behind_its_back(home, statement)
     with Journal() as journal:
         journal.set_settings(run, journal.find(run).settings)
+        assert Report.outcome(journal, journal.find(run), None)[0].startswith("void")
 
     report = report_of(run)
     assert (report.best, report.gain, report.as_json()["best"]) == (None, None, None)

@@ -110,6 +110,8 @@ class Report(Patched):
 
     @classmethod
     def outcome(cls, journal: Journal, run: Run, known: Result | None) -> tuple[str, str]:
+        if known.tampering if isinstance(known, Report) else tampering.in_journal(journal, run):
+            return "void, as it was tampered with", ""
         unsure = ""
         baseline: float | None
         best: float | None
