@@ -41,5 +41,7 @@ def _reason(decision: KeepDecision, estimate: Estimate, rule: KeepRule) -> str:
         said += f" (95% interval: {change(estimate.low)} to {change(estimate.high)}; {pairs})"
     elif estimate.pairs > 1:
         said += f" in each of {pairs}"
+    if decision.verdict == "inconclusive" and decision.estimate.interval()[0] > rule.min_gain:
+        return f"{said}, so probably a gain, but a keep needs stronger proof"
     is_trifling = decision.verdict == "discarded" and 0 < decision.estimate.gain <= rule.min_gain
     return f"{said}, which is under --min-gain" if is_trifling else said
