@@ -88,7 +88,7 @@ def test_what_it_has_learned_adds_up_to_a_fixed_size(toy):
     assert cards[4].count("Fact") == cards[3].count("Fact")
 
 
-def test_the_patch_so_far_and_a_failures_whole_diff_are_shown_until_it_is_built_on(toy):
+def test_edited_code_the_patch_so_far_and_a_failures_whole_diff_are_shown_until_it_is_built_on(toy):
     table = "".join(f"ROW_{number} = {number}\n" for number in range(400))
     repair = call(
         "run_experiment",
@@ -107,6 +107,7 @@ def test_the_patch_so_far_and_a_failures_whole_diff_are_shown_until_it_is_built_
 
     whole = "".join(f"+{line}\n" for line in table.splitlines())
     assert verdicts(report)[:3] == ["kept", "failed", "kept"]
+    assert "lib/m1.py, lines 22-23 of 1200:\n```python\ndef f1_7():\n    return 3 + 4" in prompt(model.requests[1])
     assert "-    return 7\n+    return 3 + 4" in model.requests[1].messages[2].text
     assert whole in model.requests[2].messages[-1].text
     assert "for builds_on" not in model.requests[3].messages[-1].text

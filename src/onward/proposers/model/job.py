@@ -63,7 +63,8 @@ class ExperimentJob(Job):
         has |= {"scratch": has_scratch, "shell": has_scratch and scratch.has_shell}
         self.instructions = render(__package__, "instructions", **has)
         longest = duration(study.plan.longest_seconds)
-        self.task = render(__package__, "task", settings=settings, longest=longest, compares=study.plan.compares)
+        known = {"compares": study.plan.compares, "duets": study.plan.baseline.duet}
+        self.task = render(__package__, "task", settings=settings, longest=longest, **known)
         self.correction = render(__package__, "correction")
         self.pause_seconds = study.plan.seconds + study.plan.other_seconds
 
@@ -158,7 +159,7 @@ class ExperimentJob(Job):
         return f"experiment {self._state.proposed + 1}"
 
     def reference(self, tokens: int) -> str:
-        return reference(self._study, self._knowledge.reads(self._state.base), self.leads, tokens)
+        return reference(self._study, self._knowledge.ranges(self._state.base), self.leads, tokens)
 
     def card(self, tokens: int) -> str:
         """The study's card, and then as much of what the model carries over as there is room for."""

@@ -1,27 +1,33 @@
 """What the model has learned of the code, which carries over from one conversation to the next in a fixed size."""
 
+import heapq
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from onward.formats.secrets import redact
 from onward.formats.text import one_line
+from onward.journal.records import Experiment
 from onward.librarian.freshness import FileChange, changes, moved
 from onward.librarian.pointers import Pointer
 from onward.librarian.tree import Version
 from onward.models.tokens import text_tokens
 from onward.proposers.model.facts import ModelFacts, Read
+from onward.study.facts import POOL
 from onward.study.study import Study
+from onward.syntax.symbols import symbols
 
 _MOST_READS = 40
+_RECENT_IDEAS, _MOST_EDITED, _LONGEST_FUNCTION = 3, 8, 200
 _FACT_CHARS, _LEARNED_TOKENS = 500, 2500
 
 
 class Knowledge:
-    """The ranges that the model has read, and the facts that it has noted. In each, the oldest give way."""
+    """The ranges that the model has read or edited, and the facts that it has noted. In each, the oldest give way."""
 
     def __init__(self, study: Study) -> None:
         self._project, self._journal, self._run = study.project, study.context.journal, study.run
+        self._state = study.state
         facts = ModelFacts.of(self._journal.find(self._run))
         self._reads, self._learned = facts.reads, facts.learned
         self._changes = lru_cache(maxsize=2 * _MOST_READS)(self._changes_between)
@@ -31,10 +37,14 @@ class Knowledge:
         self._reads = tuple(dict.fromkeys([read, *self._reads]))[:_MOST_READS]
         self._journal.record(self._run, ModelFacts(reads=self._reads))
 
-    def reads(self, tree: str) -> list[Pointer]:
-        """Where those lines are in `tree`, with whatever has replaced some of them. The latest come first."""
+    def ranges(self, tree: str) -> list[Pointer]:
+        """What the model has edited or read, where it is in `tree`. Its latest edits come first, and then its reads."""
+        state = self._state
+        own = [each for each in state.ideas[-_RECENT_IDEAS:] if each.tree and each.targets and each.source != POOL]
+        latest, *earlier = [self._edited(each) for each in reversed(own)] or [[]]
         found = (
-            moved(Pointer(each.path, each.start, each.end), self._changes(each.tree, tree)) for each in self._reads
+            moved(Pointer(each.path, each.start, each.end), self._changes(each.tree, tree))
+            for each in chain(latest, self._reads, *earlier)
         )
         return list(filter(None, found))
 
@@ -46,6 +56,20 @@ class Knowledge:
     def learned(self, tokens: int) -> tuple[str, ...]:
         """The latest that fit, in the order in which they were noted."""
         return _first(self._learned, tokens)[::-1]
+
+    def _edited(self, experiment: Experiment) -> list[Read]:
+        """The functions with its largest changes."""
+        tree, found = experiment.tree or "", []
+        made = self._changes(self._state.tree_of(experiment.parent), tree)
+        for change in heapq.nlargest(_MOST_EDITED, made, key=lambda each: each.end - each.start):
+            if change.kind in ("edited", "added"):
+                defined = symbols(change.path, self._project.text(tree, change.path) or "")
+                lines = [change.start, change.end]
+                for each in defined:
+                    is_around = each.is_function and each.start <= change.end and change.start <= each.end
+                    lines += [each.start, each.end] if is_around and each.end - each.start < _LONGEST_FUNCTION else []
+                found.append(Read(tree, change.path, max(min(lines), 1), max(lines)))
+        return found
 
     def _changes_between(self, old: str, new: str) -> list[FileChange]:
         project = self._project

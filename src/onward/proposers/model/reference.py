@@ -20,16 +20,16 @@ from onward.workspace.globs import Globs
 _MOST_FILES = 200
 _LONGEST_NAMED = 3000
 _FIRST_HOT, _WARM = 4, 0.02
-_HOT_FILES, _HOT_NAMES, _NAMES = 2, 50, 8
+_DETAILED_FILES, _NAMES = 3, 8
 _FRAMING = 40
-_GAP_LINES, _LONGEST_HOT = 8, 200
+_GAP_LINES, _LONGEST_HOT, _HEAD_LINES = 8, 200, 100
 _PATCH_SHARE, _PATCH_TOKENS = 0.15, 6000
 _OUTLINE_SHARE, _OUTLINE_TOKENS = 0.15, 2500
 _CONTEXT_SHARE = 0.15
 
 
 def reference(study: Study, reads: Sequence[Pointer], leads: Callable[[], list[Pointer]], tokens: int) -> str:
-    """`reads` are the ranges that the model has read, the latest first."""
+    """`reads` are the ranges that the model has edited or read, in the order of their worth."""
     code = _Code(study)
     editable, context = code.editable(), code.context(max(_LONGEST_NAMED, tokens // 4))
     patch = patch_so_far(study, min(int(tokens * _PATCH_SHARE), _PATCH_TOKENS)) if editable else ""
@@ -41,7 +41,10 @@ def reference(study: Study, reads: Sequence[Pointer], leads: Callable[[], list[P
         left = tokens - size - text_tokens(patch)
         reads = [each for each in reads if each.path not in editable]
     else:
-        listing = _within(map(code.outline, editable), min(int(tokens * _OUTLINE_SHARE), _OUTLINE_TOKENS), skip=False)
+        for_outline = min(int(tokens * _OUTLINE_SHARE), _OUTLINE_TOKENS)
+        detailed = min(len(editable), _DETAILED_FILES) if study.state.hot or len(editable) <= _DETAILED_FILES else 0
+        outlines = (code.outline(path, for_outline // 4 * (rank < detailed)) for rank, path in enumerate(editable))
+        listing = _within(outlines, for_outline, skip=False)
         more = [f"and {len(editable) - len(listing)} more, which search_code lists"] * (len(listing) < len(editable))
         outline = "\n".join(["The editable files are too long to show whole. Use read_file:", *listing, *more])
         left = tokens - text_tokens(outline) - text_tokens(patch)
@@ -50,7 +53,8 @@ def reference(study: Study, reads: Sequence[Pointer], leads: Callable[[], list[P
         hot = code.hot()
         others = [each for each in reads if each.path not in context]
         files = [code.all_of(path) for path in dict.fromkeys(each.path for each in hot)]
-        wanted = [*hot[:_FIRST_HOT], *others, *hot[_FIRST_HOT:], *leads(), *files]
+        wanted = [*hot[:_FIRST_HOT], *others, *hot[_FIRST_HOT:], *leads()]
+        wanted += [*map(code.head_of, dict.fromkeys(each.path for each in wanted)), *files]
         sections = [*code.excerpts(wanted, left - for_context - 100), outline]
         left -= sum(map(text_tokens, sections[:-1]))
         reads = [each for each in reads if each.path in context]
@@ -96,15 +100,21 @@ class _Code:
     def all_of(self, path: str) -> Pointer:
         return Pointer(path, 1, len(split_lines(self._text(path))))
 
+    def head_of(self, path: str) -> Pointer:
+        """The imports and constants above its first function, which many edits need to add to."""
+        first = next((each.start for each in symbols(path, self._text(path)) if each.kind != "value"), 1)
+        return Pointer(path, 1, min(first - 1, _HEAD_LINES))
+
     def whole(self, path: str) -> str:
         return f"{path}{self._note(path)}:\n{fenced(self._text(path), language_name(path))}"
 
-    def outline(self, path: str) -> str:
-        """The hottest files have their methods listed too."""
-        text, is_hot = self._text(path), self._place(path)[0] < min(_HOT_FILES, len(self._rank))
-        names = dict.fromkeys(each.name for each in symbols(path, text) if is_hot or "." not in each.name)
-        listed = ", ".join(re.sub(r".*\.", ".", name) for name in islice(names, _HOT_NAMES if is_hot else _NAMES))
-        return f"{path} ({text.count(chr(10))} lines) {listed}".rstrip()
+    def outline(self, path: str, tokens: int) -> str:
+        """Its first few names or, with `tokens` to spend, its methods too."""
+        text = self._text(path)
+        names = dict.fromkeys(each.name for each in symbols(path, text) if tokens or "." not in each.name)
+        short = (re.sub(r".*\.", ".", name) for name in names)
+        listed = _within(short, tokens, skip=False) if tokens else islice(short, _NAMES)
+        return f"{path} ({text.count(chr(10))} lines) {', '.join(listed)}".rstrip()
 
     def excerpts(self, wanted: Sequence[Pointer], tokens: int) -> list[str]:
         """As many as fit, by their order in `wanted`, with no line twice.
