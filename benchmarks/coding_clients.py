@@ -1,6 +1,6 @@
 """Real coding clients with a scripted model, for the benchmarks of `onward install` and `--agent`.
 
-    npm install --prefix FOLDER opencode-ai @google/gemini-cli @openai/codex
+    npm install --prefix FOLDER opencode-ai @google/gemini-cli @openai/codex @anthropic-ai/claude-code
 
 A client gets an empty home folder, a clean environment, and a network that has only loopback.
 """
@@ -19,12 +19,14 @@ from tests.projects import write
 from tests.provider import Provider
 
 CLIENTS = ("codex", "gemini", "opencode")
+"""The open-source ones."""
 HEADLESS = {
+    "claude": ["claude", "--allowedTools=mcp__onward,mcp__plugin_onward_onward", "--print"],
     "codex": ["codex", "exec", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"],
     "gemini": ["gemini", "--yolo", "--prompt"],
     "opencode": ["opencode", "run"],
 }
-"""Each takes the prompt as its next argument, and approves every tool call."""
+"""Each takes the prompt as its next argument, and approves the calls of Onward's tools."""
 _INSIDE = "BENCHMARK_IS_ISOLATED"
 
 
@@ -64,6 +66,13 @@ class Turn:
             tools += [prefix + tool["name"] for tool in inner if "name" in tool]
         parts = [part for each in body.get("contents", ()) for part in each["parts"]]
         results = [each["content"] for each in body.get("messages", ()) if each["role"] == "tool"]
+        blocks = [
+            block
+            for each in body.get("messages", ())
+            if isinstance(each.get("content"), list)
+            for block in each["content"]
+        ]
+        results += [each["content"] for each in blocks if each["type"] == "tool_result"]
         results += [each["output"] for each in body.get("input", ()) if each.get("type") == "function_call_output"]
         results += [each["functionResponse"]["response"] for each in parts if "functionResponse" in each]
         return cls(tools, [each if isinstance(each, str) else json.dumps(each) for each in results], json.dumps(body))
@@ -101,6 +110,9 @@ def scripted(client, script):
 
 def _set_up(client, url):
     """The files in its home folder, and its variables."""
+    if client == "claude":
+        variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "scripted", "ENABLE_TOOL_SEARCH": "false"}
+        return {".claude.json": '{"note": "My own."}\n'}, variables | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
     if client == "codex":
         provider = f'name = "Scripted"\nbase_url = "{url}/v1"\nwire_api = "responses"\n'
         config = f'# My own.\nmodel = "scripted"\nmodel_provider = "scripted"\n\n[model_providers.scripted]\n{provider}'

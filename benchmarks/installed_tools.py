@@ -5,6 +5,7 @@
 The model is scripted, so this shows that the parts fit, and nothing about the quality of the work.
 """
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,9 @@ from onward.testing import call
 from tests.projects import SETTINGS, TOY, commit, write
 
 TOOLS = ("start_run", "try_experiment", "run_status", "profile", "restore_best", "finish_run", "find_code")
-SKILL = "onward/SKILL.md"
+SKILL = re.compile("onward/SKILL.md|Make code faster, leaner")
+"""A client shows its model the path, the description, or both."""
+PAUSES = {"codex": call("exec_command", cmd="sleep 1"), "claude": call("WaitForMcpServers")}
 MOST_WAITS = 20
 STEPS = [
     # The cost that the files get first, the tool, its arguments, and what the model must then be shown.
@@ -33,17 +36,18 @@ def has_server(turn):
     return any(name.endswith("start_run") for name in turn.tools)
 
 
-def check(client):
+def check(name):
+    client, is_plugin = name.removesuffix("-plugin"), name.endswith("-plugin")
     turns, waits = [], []
 
     def script(turn):
         if not turn.tools:
             return "A title"
         turns.append(turn)
-        if not has_server(turn):  # Codex begins without a server that takes over a second, and adds it later.
+        if not has_server(turn):  # Some clients begin without a server that is still starting, and add it later.
             waits.append(turn)
-            is_due = client == "codex" and SKILL in turn.text and len(waits) < MOST_WAITS
-            return call("exec_command", cmd="sleep 1") if is_due else "Done."
+            is_due = client in PAUSES and SKILL.search(turn.text) and len(waits) < MOST_WAITS
+            return PAUSES[client] if is_due else "Done."
         if (done := len(turn.results) - len(waits)) == len(STEPS):
             return "Done."
         cost, tool, arguments, _ = STEPS[done]
@@ -64,29 +68,35 @@ def check(client):
             assert done.returncode == 0, done.stdout + done.stderr
             return done.stdout
 
-        version = run(client, "--version").split()[-1]
-        run("onward", "install", client)
+        version = re.search(r"\d[\d.]+", run(client, "--version"))[0]
+        if is_plugin:
+            run("claude", "plugin", "marketplace", "add", Path(__file__).parents[1])
+        run(*["claude", "plugin", "install", "onward@onward"] if is_plugin else ["onward", "install", client])
         run(*HEADLESS[client], "Lower the cost.")
         listed = sum(any(name.endswith(tool) for name in turns[-1].tools) for tool in TOOLS)
         replies = turns[-1].results[len(waits) :]
         answered = sum(step[-1] in reply for step, reply in zip(STEPS, replies, strict=False))
         assert answered == len(STEPS), "\n\n".join([str(turns[-1].tools), *replies])
         is_whole = "100 → 80" in run("onward", "show") and "COST = 80" in (project / "solver.py").read_text()
-        has_skill = SKILL in turns[0].text
+        has_skill = SKILL.search(turns[0].text)
 
-        run("onward", "install", client, "--undo")
-        is_kept = all(b"My own." in path.read_bytes() and b"mcp" not in path.read_bytes() for path in settings)
+        run(
+            *["claude", "plugin", "uninstall", "onward@onward"]
+            if is_plugin
+            else ["onward", "install", client, "--undo"]
+        )
+        is_kept = all(
+            b"My own." in path.read_bytes() and b'"-m", "onward"' not in path.read_bytes() for path in settings
+        )
         run(*HEADLESS[client], "Lower the cost.")
-        is_gone = not has_server(turns[-1]) and SKILL not in turns[-1].text
+        is_gone = not has_server(turns[-1]) and not SKILL.search(turns[-1].text)
 
     facts = {"skill listed": has_skill, "run finished": is_whole, "undone": is_kept and is_gone}
-    said = ", ".join(f"{name}: {'yes' if holds else 'NO'}" for name, holds in facts.items())
-    print(
-        f"{client} {version}: {listed} of {len(TOOLS)} tools listed, {answered} of {len(STEPS)} calls answered, {said}"
-    )
+    said = ", ".join(f"{fact}: {'yes' if holds else 'NO'}" for fact, holds in facts.items())
+    print(f"{name} {version}: {listed} of {len(TOOLS)} tools listed, {answered} of {len(STEPS)} calls answered, {said}")
     return listed == len(TOOLS) and all(facts.values())
 
 
 if __name__ == "__main__":
     isolate(sys.argv[1])
-    sys.exit(not all([check(each) for each in sys.argv[2:] or CLIENTS]))  # noqa: C419
+    sys.exit(not all([check(each) for each in sys.argv[2:] or [*CLIENTS, "claude", "claude-plugin"]]))  # noqa: C419
