@@ -235,6 +235,25 @@ def test_noise_hides_neither_a_clear_change_nor_that_there_is_none():
     assert shifted(3, 30)["inconclusive"] > 0.9
 
 
+@pytest.mark.parametrize("usual", [90, 100])
+def test_bad_runs_that_undo_the_usual_result_are_neither_better_nor_the_same(usual):
+    found = verdicts(
+        lambda chance: (chance.gauss(100, 1), chance.gauss(usual if chance.random() > 0.3 else 2000, 1)), 100
+    )
+    assert found["better"] + found["same"] < 0.1
+    assert found["worse"] > 0.8
+
+
+def test_a_fixed_case_is_named_among_flaky_ones(root):
+    bench = """. ./solver.sh; total=$fixed; echo CASE fixed=$fixed
+for n in $(od -An -N24 -tu1 /dev/urandom); do i=$((i + 1)); total=$((total + n % 2)); echo CASE flaky$i=$((n % 2)); done
+echo METRIC passed=$total"""
+    history(root, {"bench.sh": bench, "solver.sh": "fixed=0"}, {"solver.sh": "fixed=1"})
+    result = onward.compare("HEAD~1", path=root, run="sh bench.sh", metric="passed", maximize=True)
+    assert "better (`fixed`" in result.reason
+    assert result.verdict != "worse"
+
+
 def test_a_noisy_change_of_docs_is_the_same_and_names_stay_text_in_markdown(root):
     name = "bench/`<b>@you|[a](b)\n# x.txt"
     noisy = {"bench.sh": "echo cost=$(od -An -N2 -tu2 /dev/urandom)\n", "lib.sh": ""}

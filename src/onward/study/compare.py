@@ -24,6 +24,7 @@ from onward.formats.text import one_line
 from onward.journal.records import Command, Evaluation
 from onward.progress import Progress
 from onward.study import duet, sides
+from onward.study.cases import CaseMatcher
 from onward.study.commands import quoted_tail
 from onward.study.comparison import FEWEST_PAIRS, Comparison, Pair, PairedTest, Revision, reason_for
 from onward.study.cost import cost_of
@@ -233,6 +234,8 @@ class _Measured:
     pairs: list[Pair]
     duets: list[Pair] = field(default_factory=list)
     """If they decide in place of the pairs in turn. The base's value in each is its median in turn."""
+    cases: str = ""
+    """To end the reason with, if the command prints results by case."""
 
 
 def _measure(base: _Side, new: _Side, scorer: Scorer, most: int, deadline: float, progress: Progress) -> _Measured:
@@ -240,7 +243,8 @@ def _measure(base: _Side, new: _Side, scorer: Scorer, most: int, deadline: float
     runs = {each: [each.first_run] for each in (base, new) if each.first_run}
     cost = cost_of(settings, [*runs[base], *runs[new]])
     is_timed = bool(settings.duet and cost and cost.is_time and not runs[base][0].cost_usd)
-    test = PairedTest(settings.sign, settings.error_rate / (1 + is_timed), most, by_ratio=bool(cost))
+    has_cases, matcher, matched = bool(runs[base][0].details.cases), CaseMatcher(runs[base]), list[Pair]()
+    test = PairedTest(settings.sign, settings.error_rate / (1 + is_timed + has_cases), most, by_ratio=bool(cost))
 
     def values(before: Evaluation, after: Evaluation) -> Pair:
         if scorer.repairs(before, after):
@@ -251,6 +255,8 @@ def _measure(base: _Side, new: _Side, scorer: Scorer, most: int, deadline: float
     def in_turn(seed: int) -> Pair:
         for each in coin.sample([base, new], 2):
             runs[each].append(each.measure(seed, scorer))
+        after, before = matcher.match(runs[new][-1], runs[base][-1])
+        matched.append((before, after))
         return values(runs[base][-1], runs[new][-1])
 
     def together(seed: int) -> Pair | None:
@@ -284,7 +290,12 @@ def _measure(base: _Side, new: _Side, scorer: Scorer, most: int, deadline: float
             return _Measured(test, pairs, duets)
         if time.monotonic() < deadline:
             go_on(pairs, in_turn, "pair", most)
-    return _Measured(test, pairs)
+    cases = f" {matcher.sentence(settings.sign)}".rstrip()
+    bounds, is_open = test.bounds(pairs), test.verdict(pairs, _min_gain(settings, pairs)) == "inconclusive"
+    steadier = test.bounds(matched) if has_cases and is_open else None
+    if steadier and bounds and steadier.gain * bounds.gain > 0 and overrules(steadier, bounds):
+        return _Measured(test, matched, cases=f" The pairs were matched by case.{cases}")
+    return _Measured(test, pairs, cases=cases)
 
 
 def _min_gain(settings: OptimizeSettings, pairs: Collection[Pair]) -> float:
@@ -308,7 +319,7 @@ def _conclude(base: Revision, new: Revision, prepared: sides.Sides, scorer: Scor
     is_printed = scorer.first.form(settings.metric) != "measured"
     result = Comparison(
         verdict=verdict,
-        reason=reason_for(verdict, test, pairs, bool(min_gain)),
+        reason=reason_for(verdict, test, pairs, min_gain) + measured.cases,
         metric=settings.metric,
         unit=scorer.first.scale(settings.metric).first.unit_name if is_printed else "",
         direction=settings.direction,

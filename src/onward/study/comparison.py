@@ -7,12 +7,12 @@ robust mean estimates the change. The data is looked at only a few times, and th
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from statistics import median
+from statistics import fmean, median
 from typing import Any, Literal, NamedTuple
 
 from onward.formats.figures import count, figure
 from onward.formats.text import one_line, printable
-from onward.study.paired import MeanGain, Scale, varies
+from onward.study.paired import MeanGain, Scale, disasters, varies
 
 ComparisonVerdict = Literal["better", "worse", "same", "inconclusive"]
 Pair = tuple[float, float]
@@ -72,12 +72,24 @@ class PairedTest:
         return [(new - base) * self.sign if varies([base, new]) else 0.0 for base, new in pairs]
 
     def verdict(self, pairs: Sequence[Pair], min_gain: float) -> ComparisonVerdict:
+        if bad := self.spoiling_runs(pairs, min_gain):
+            return "worse" if 0.5**bad <= self.level else "inconclusive"
+        return self._usual_verdict(pairs, min_gain)
+
+    def spoiling_runs(self, pairs: Sequence[Pair], min_gain: float) -> int:
+        """How many bad runs NEW has, if its plain mean belies the robust one. More pairs tell a spike from a habit."""
+        gains = self.gains(pairs)
+        least = {"better": min_gain, "same": -_margin(pairs, min_gain)}.get(self._usual_verdict(pairs, min_gain))
+        bad = disasters(gains) if least is not None and fmean(gains) < least else 0
+        return bad if bad > 1 or len(pairs) < self.most_pairs else 0
+
+    def _usual_verdict(self, pairs: Sequence[Pair], min_gain: float) -> ComparisonVerdict:
         if (bounds := self.bounds(pairs)) is None:
             return "inconclusive"
         _, low, high = bounds
         if low > min_gain or high < -min_gain:
             return "better" if low > 0 else "worse"
-        margin = min_gain or _NEGLIGIBLE * abs(median(base for base, _ in pairs))
+        margin = _margin(pairs, min_gain)
         return "same" if -margin <= low and high <= margin else "inconclusive"
 
     def is_settled(self, pairs: Sequence[Pair], min_gain: float) -> bool:
@@ -185,12 +197,15 @@ class Comparison:
         return f"{middle} ({100 * self.gain['confidence']:g}% interval: {low} to {high})"
 
 
-def reason_for(verdict: ComparisonVerdict, test: PairedTest, pairs: Sequence[Pair], has_min_gain: bool) -> str:
+def reason_for(verdict: ComparisonVerdict, test: PairedTest, pairs: Sequence[Pair], min_gain: float) -> str:
     gains, measured = test.gains(pairs), count(len(pairs), "pair")
+    if bad := test.spoiling_runs(pairs, min_gain):
+        remedy = " A higher --pairs would show whether that is its own doing." * (verdict == "inconclusive")
+        return f"That is the usual change, but in {measured} it had {count(bad, 'run')} so bad as to undo it.{remedy}"
     if verdict == "same":
         if not any(gains):
             return f"The sides were equal in all {measured}."
-        return f"Over {measured}, any change is within {'--min-gain' if has_min_gain else f'{_NEGLIGIBLE:.0%}'}."
+        return f"Over {measured}, any change is within {'--min-gain' if min_gain else f'{_NEGLIGIBLE:.0%}'}."
     tally = (
         f"The new side won {sum(gain > 0 for gain in gains)} and lost {sum(gain < 0 for gain in gains)} of {measured}."
     )
@@ -198,6 +213,10 @@ def reason_for(verdict: ComparisonVerdict, test: PairedTest, pairs: Sequence[Pai
         return tally
     limit = "--max-time" if len(pairs) < test.most_pairs else "--pairs"
     return f"{tally} A higher {limit} or a quieter machine would narrow the interval."
+
+
+def _margin(pairs: Sequence[Pair], min_gain: float) -> float:
+    return min_gain or _NEGLIGIBLE * abs(median(base for base, _ in pairs))
 
 
 def _percent(value: float) -> str:
