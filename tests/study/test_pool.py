@@ -11,7 +11,9 @@ import pytest
 from onward import Candidate, Study
 from onward.journal.records import Details
 from onward.study import factorial
+from onward.study.comparison import Bounds, PairedTest
 from onward.study.evaluate import Evaluator
+from onward.study.final_measurement import FinalMeasurement
 from onward.study.final_rule import Effort
 from onward.study.keep_rule import Patience
 from onward.study.plan import Plan
@@ -136,3 +138,46 @@ def test_a_hiccup_of_the_benchmark_in_one_pair_does_not_fail_a_change(study, mon
     monkeypatch.setattr(Evaluator, "evaluate", hiccup)
     assert turn(study, 0, -9).verdict == "discarded"
     assert next(runs) == 5
+
+
+def test_the_same_line_added_in_two_places_is_two_changes(study):
+    for number in (0, 5):
+        edit = {"path": "knobs.py", "old": f"K{number} = 0\n", "new": f"K{number} = 0\nK0 += 0.1\n"}
+        assert judged(study, Candidate("Add a line", [edit])).verdict == "inconclusive"
+    assert len(study.state.pooled) == 2
+
+
+def test_an_edit_that_comes_with_a_value_is_tried_again_with_it(study, monkeypatch):
+    monkeypatch.setattr(Pool, "likely", lambda pool: list(pool.gains))
+    monkeypatch.setattr("onward.study.pooling.last_round", lambda *_: 0)
+    settings = {"run": f"{PYTHON} bench.py", "metric": "score", "maximize": True, "edit": "knobs.py"}
+    with Study.start(study.project.root, param=["size=1..9@1"], self_check=False, **settings) as tuned:
+        first, again = turn(tuned, 0, 0.5, params={"size": 2}), []
+        tuned.pooling.last_round(again.append)
+        assert [tuned.drafts.of(each)[0].tree for each in again] == [first.tree]
+
+
+def test_keeps_that_the_budget_left_unconfirmed_come_back_with_a_higher_limit(study, monkeypatch):
+    monkeypatch.setattr(Plan, "patience", lambda *_, **__: Patience(20, 44))
+    assert turn(study, 0, 9).verdict == "kept"
+    with monkeypatch.context() as short:
+        short.setattr(Effort, "at", lambda *_: Effort(20, 10))
+        short.setattr(FinalMeasurement, "_has_room", lambda *_: False)
+        short.setattr(PairedTest, "bounds", lambda *_: Bounds(9, -1, 19))
+        report = study.finish()
+    assert (report.kept, report.gain) == ([], None)
+    assert "resume with a higher --max-time" in report.rejection
+    study.close()
+    with Study.open(study.run, max_time="1h") as resumed:
+        assert [each.number for each in resumed.finish().kept] == [1]
+
+
+@pytest.mark.parametrize("confirm", ["each", "end"])
+def test_an_exact_tie_names_its_cases_and_gets_the_pairs_that_are_asked_for(tmp_path, confirm):
+    bench = ". ./lib.sh; echo CASE a=$a; echo CASE b=$b; echo METRIC passed=$((a + b))"
+    root = write(tmp_path / "cases", {"bench.sh": bench, "lib.sh": "a=1 b=0"})
+    settings = {"metric": "passed", "maximize": True, "edit": "lib.sh", "self_check": False, "confirm": confirm}
+    with Study.start(root, run="sh bench.sh", **settings) as study:
+        tie = judged(study, Candidate("Swap", [{"path": "lib.sh", "old": "a=1 b=0", "new": "a=0 b=1"}]))
+        assert (tie.verdict, tie.reason) == ("discarded", "no change. Cases: 1 better (`b`); 1 worse (`a`).")
+        assert len(judged(study, Candidate("Look again", builds_on=[1], pairs=4)).gains) >= 4

@@ -9,6 +9,7 @@ from onward.formats.text import clip
 from onward.journal.records import Experiment
 from onward.study.facts import PART_KEY, Closing, LeftOut, StudyFacts, Worth
 from onward.study.final_measurement import FinalMeasurement, Rejected, Stage
+from onward.study.final_rule import Undecided
 from onward.study.keep_rule import KeepRule, Patience, beats
 from onward.study.measure import EvaluationFailed, Measurer
 from onward.study.parts import Part, culprits, part_of
@@ -39,7 +40,9 @@ def close(project: Project, plan: Plan, state: StudyState, measurer: Measurer) -
     try:
         part, result = _best_part(plan, state, measurer, label, part)
     except Rejected as rejected:
-        return replace(nothing, rejection=str(rejected))
+        is_open = isinstance(rejected.__cause__, Undecided)
+        remedy = ". To measure on, resume with a higher --max-time or --max-cost" * is_open
+        return replace(nothing, rejection=f"{rejected}{remedy}", is_open=is_open)
     gone = {each.experiment for each in result.left_out}
     result = replace(result, ablation=[each for each in worths if each.experiment not in gone])
     return _go_on_from(part, result, plan, state, measurer, label, facts) if gone else result

@@ -107,6 +107,12 @@ class Drafts:
         before = self._state.tree_of(experiment.parent)
         return transplant(self._project, tree, before, experiment.tree, {FILE_NAME}, interleave=True)
 
+    def tunes(self, experiment: Experiment) -> bool:
+        """Whether it changes a parameter, with edits or without."""
+        return experiment.params != point_of(
+            self._project, self._settings.params, self._state.tree_of(experiment.parent)
+        )
+
     def joinable(self, group: Sequence[Experiment]) -> list[Experiment]:
         """Those that add something to the incumbent, and conflict neither with it nor with an earlier one."""
         tree, joined = self._state.incumbent, list[Experiment]()

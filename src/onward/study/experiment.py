@@ -55,11 +55,11 @@ def _decide(trial: "_Trial", rule: KeepRule, patience: Patience) -> KeepDecision
         trial.qualify()
         decision = exactly("kept", [score - rule.evidence.level])
     elif trial.plan.provisional:
-        decision = rule.judge_provisionally(trial, draft.gains)
+        decision = rule.judge_provisionally(trial, draft.gains, trial.proposal.pairs)
     elif draft.source == "sampler":
         decision = rule.screen(trial, patience)
     else:
-        decision = rule.judge(trial, patience, draft.gains)
+        decision = rule.judge(trial, patience, draft.gains, trial.proposal.pairs)
     # What may join the pool's next combination must work too, and its proposer should hear now if it does not.
     may_join = decision.verdict == "inconclusive" and draft.targets and not trial.plan.provisional
     if decision.verdict == "kept" or (may_join and rule.prior.chance(decision.estimate) > _WORTH_CHECKING):

@@ -108,6 +108,8 @@ class Closing:
     ablation: list[Worth] = field(default_factory=list)
     rejection: str | None = None
     """Why the patch did not hold up."""
+    is_open: bool = False
+    """Whether that was only for want of budget."""
     checks: Checks | None = None
     moved: tuple[Move, ...] = ()
     left_out: tuple[LeftOut, ...] = ()

@@ -82,6 +82,10 @@ class NoGain(Exception):
     """The patch was not shown to beat the original."""
 
 
+class Undecided(NoGain):
+    """The budget ended while more pairs could still have shown a gain."""
+
+
 class Regression(Exception):
     """The patch was shown to do harm."""
 
@@ -106,6 +110,7 @@ def usual_gain(
 ) -> GainEstimate:
     """The gain, once its interval lies above zero at one of the test's looks, and is narrow if that comes cheap."""
     pairs: list[Pair] = []
+    pair = None
     while len(pairs) < test.most_pairs and (pair := measure(len(pairs) + 1)):
         pairs.append(pair)
         if len(pairs) >= EXACT_PAIRS and is_exact(pairs):
@@ -119,6 +124,8 @@ def usual_gain(
                 break
     bounds = test.bounds(_swapped(pairs))
     if not bounds or bounds.low <= 0 or bounds.gain <= min_gain:
+        if pair is None and bounds and bounds.gain > min_gain:
+            raise Undecided(f"the budget ended after {len(pairs)} fresh pairs, which left the gain open")
         raise _too_few_wins(pairs, min_gain)
     return GainEstimate.of(pairs, bounds, 1 - test.error_rate)
 

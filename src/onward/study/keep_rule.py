@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import count, pairwise
+from itertools import count, pairwise, takewhile
 from statistics import fmean, median
 from typing import Literal, Protocol
 
@@ -182,11 +182,16 @@ class KeepRule:
     error_rate: float
     min_gain: float = 0
 
-    def judge(self, trial: Measurements, patience: Patience, earlier: Sequence[float] = ()) -> KeepDecision:
-        """`earlier` are the gains of the same two trees, if they have met before."""
+    def judge(
+        self, trial: Measurements, patience: Patience, earlier: Sequence[float] = (), asked: int = 0
+    ) -> KeepDecision:
+        """`earlier` are the gains of the same two trees, if they have met before.
+
+        A metric that has never varied may still differ on other seeds, so the pairs that were `asked` for are made.
+        """
         evidence, first = self.evidence, trial.candidate()
         glance = evidence.scale.gain(first, evidence.scores[-1] if evidence.scores else evidence.level)
-        if not evidence.noisy and glance <= self.min_gain:
+        if not (evidence.noisy or asked) and glance <= self.min_gain:
             return exactly("discarded", [glance])
         if not evidence.noisy or glance > _STRIKING * evidence.solo_noise:
             trial.qualify()  # Broken code is often fast, and then need not be measured.
@@ -197,8 +202,8 @@ class KeepRule:
             gains.append(evidence.scale.gain(*pair))
             ours, theirs = zip(*pairs, strict=True)
             if not (evidence.noisy or varies([first, *ours]) or varies([*evidence.scores, *theirs])):
-                if len(pairs) >= EXACT_PAIRS:
-                    return exactly("kept", gains)
+                if len(pairs) >= (EXACT_PAIRS if glance > self.min_gain else asked):
+                    return exactly("kept" if glance > self.min_gain else "discarded", gains)
             elif decision := self._decision(gains, len(pairs), patience):
                 if decision.verdict != "kept" or trial.agrees():
                     return decision
@@ -216,11 +221,12 @@ class KeepRule:
             return self.judge(trial, patience)
         return self.unproven([glance])
 
-    def judge_provisionally(self, trial: Measurements, earlier: Sequence[float] = ()) -> KeepDecision:
+    def judge_provisionally(self, trial: Measurements, earlier: Sequence[float] = (), asked: int = 0) -> KeepDecision:
         """One evaluation an idea, or one more pair for an old one. Only the closing test guarantees anything."""
         evidence, first = self.evidence, trial.candidate()
-        pair = (earlier and trial.pair(1)) or (first, median(evidence.scores or [trial.incumbent()]))
-        gains = [*earlier, evidence.scale.gain(*pair)]
+        made = takewhile(bool, map(trial.pair, range(1, 1 + (asked or bool(earlier)))))
+        pairs = [*filter(None, made)] or [(first, median(evidence.scores or [trial.incumbent()]))]
+        gains = [*earlier, *(evidence.scale.gain(*pair) for pair in pairs)]
         if fmean(gains) <= self.min_gain + _PROVISIONAL * evidence.solo_noise / math.sqrt(len(gains)):
             return self.unproven(gains) if evidence.noisy else exactly("discarded", gains)
         trial.qualify()

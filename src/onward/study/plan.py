@@ -350,7 +350,7 @@ class Plan:
         limits = [] if self.most_experiments is None else [f"up to {count(self.most_experiments, 'experiment')}"]
         if seconds_left < math.inf:
             each = self.seconds * (1 + 2 * patience.usual if evidence.noisy and not self.provisional else 1)
-            ideas = (seconds_left - self.closing_seconds(evidence.noisy)) / (each + self._build_seconds())
+            ideas = (seconds_left - self.closing_seconds(evidence.noisy)) / (each + self.build_seconds)
             ideas *= self.crowd
             limits.append(f"time for {max(int(ideas), 0)} ideas if the model were instant")
         end = "`onward finish`" if settings.model == USER else "the budget ends"
@@ -401,9 +401,6 @@ class Plan:
             return f"gains from about {size(2 * evidence.solo_noise)} can be detected"
         alone, pooled = smallest_gains(evidence, self.settings.error_rate, patience)
         return f"a gain of about {size(alone)} can be detected alone, and several of {size(pooled)} together"
-
-    def _build_seconds(self) -> float:
-        return self._habits().get("build", Details()).seconds
 
     def _habits(self) -> dict[str, Details]:
         """The most that each command took and all that it wrote, on the original."""

@@ -70,16 +70,17 @@ class Pooling:
 
         if points := likely(self._points):
             best = max(points, key=lambda each: (each.value or 0) * self._state.sign)
-            submit(Candidate(_again(best), params=best.params, source=POOL))
+            edits = [best.number] if best.targets else []
+            submit(Candidate(_again(best), builds_on=edits, params=best.params, source=POOL))
         attempt(likely(self._edits))
 
     def _edits(self) -> dict[int, Experiment]:
-        return {each.number: each for each in self._state.pooled.values() if each.targets}
+        return {each.number: each for each in self._state.pooled.values() if not self._drafts.tunes(each)}
 
     def _points(self) -> dict[int, Experiment]:
         """Settings of the parameters do not add up, so only the best that met the present incumbent are of use."""
         state = self._state
-        points = [each for each in state.pooled.values() if not each.targets and each.parent == state.leader]
+        points = [each for each in state.pooled.values() if each.parent == state.leader and self._drafts.tunes(each)]
         points.sort(key=lambda each: -(each.value or 0) * state.sign)
         return {each.number: each for each in points[:_MOST_POINTS]}
 

@@ -68,7 +68,7 @@ class Remeasurement:
         plan, member, gains = self.plan, self.members[number], list[float]()
         if not self._has_room(1):
             return None
-        tree = self._tree([number]) if member.targets else member.tree
+        tree = member.tree if self.drafts.tunes(member) else self._tree([number])
         if not tree or tree == self.rival:
             return []
         self.measurer.context.progress.doing(f"Measuring experiment {number} further")

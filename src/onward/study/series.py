@@ -44,7 +44,9 @@ class Series:
         return not any(ours.details.cases for ours, _ in self.halves) or fmean(self._differences) > 0
 
     def cases(self) -> str:
-        """A sentence on which got better and which worse, if there are any."""
+        """A sentence on which got better and which worse, if there are any. With no pair, the solo runs tell."""
+        if not self.halves and all(each.details.cases and each.value is not None for each in self._solo_runs):
+            self._matcher.match(*self._solo_runs)
         return self._matcher.sentence(self._sign)
 
     @cached_property

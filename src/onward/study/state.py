@@ -130,7 +130,7 @@ class StudyState:
 
     def is_settled(self, earlier: Experiment, wants_more: bool) -> bool:
         """Whether the same code would fare no better a second time. One reading of a noisy metric settles nothing."""
-        is_unsure = earlier.verdict == "discarded" and self.evidence.noisy and (wants_more or len(earlier.gains) < 2)
+        is_unsure = earlier.verdict == "discarded" and (wants_more or (self.evidence.noisy and len(earlier.gains) < 2))
         return earlier.verdict != "inconclusive" and (not is_unsure or bool(_TAKEN_BACK.match(earlier.reason)))
 
     def branch_anew(self) -> None:
@@ -258,7 +258,7 @@ def _change(experiment: Experiment) -> str:
     """The same for one edit to two incumbents. The patch is an excerpt, so a long one stands for its tree."""
     if len(experiment.patch) >= PATCH_CHARS * 0.9 or not experiment.targets:
         return experiment.tree or ""
-    return "\n".join(line for line in experiment.patch.split("\n") if line.startswith(("+", "-")))
+    return "\n".join(line for line in experiment.patch.split("\n") if line.startswith(("+", "-", " ")))
 
 
 def _changed_lines(experiment: Experiment) -> list[str]:

@@ -375,6 +375,9 @@ def reopened(
     if is_changed:
         done = len(Ledger(journal.database, run.id).experiments())
         journal.record(run.id, StudyFacts(limits_changed_after=done))
+        rejections = StudyFacts.of(journal.find(run.id)).rejections
+        if rejections and rejections[-1].is_open and rejections[-1].after == done:
+            journal.record(run.id, StudyFacts(rejections=rejections[:-1], closing=None))
     return chosen
 
 
