@@ -8,13 +8,16 @@ its second turn, and Onward in the middle of the third. This shows that the plum
 
 import argparse
 import json
+import sqlite3
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 
 from benchmarks.coding_clients import CLIENTS, isolate, scripted
+from onward.formats.figures import dollars
 from onward.testing import call
 from tests.projects import SETTINGS, TOY, as_flags, commit, fingerprint, start, write
 
@@ -66,7 +69,7 @@ class Model:
 
 def trial(client, verbose):
     model, began = Model(), time.monotonic()
-    with scripted(client, model) as env, tempfile.TemporaryDirectory() as folder:
+    with scripted(client.split()[0], model) as env, tempfile.TemporaryDirectory() as folder:
         root = commit(write(Path(folder, "project"), TOY))
         before = fingerprint(root)
         flags = as_flags(SETTINGS | {"agent": client, "experiments": 5, "agent_timeout": 120})
@@ -77,7 +80,11 @@ def trial(client, verbose):
             logs += logged
         if verbose or model.onward.returncode:
             print(logs, *(each.results[-1:] for each in model.turns), sep="\n")
+        if model.onward.returncode:
+            return False
         report = json.loads(printed)
+        with closing(sqlite3.connect(Path(env["HOME"], ".local/share/onward/journal.sqlite"))) as journal:
+            (sandbox,) = journal.execute("SELECT facts ->> 'sandbox' FROM runs").fetchone()
         seen = "".join(result for each in model.turns for result in each.results)
         checks = {
             "completes": [each["value"] for each in report["experiments"]] == [90, 80, 70, 75, 60],
@@ -90,8 +97,8 @@ def trial(client, verbose):
     usage = report["usage"]
     failed = [name for name, holds in checks.items() if not holds]
     print(
-        f"{client}: {'FAILS: ' + ', '.join(failed) if failed else ', '.join(checks)}; "
-        f"{usage['input_tokens']:,} + {usage['output_tokens']:,} tokens, cost {usage['cost_usd']}, "
+        f"{client}, in the {sandbox} sandbox: {'FAILS: ' + ', '.join(failed) if failed else ', '.join(checks)}; "
+        f"{usage['input_tokens']:,} + {usage['output_tokens']:,} tokens, cost {dollars(usage['cost_usd'])}, "
         f"{time.monotonic() - began:.0f} s",
         flush=True,
     )
@@ -105,4 +112,4 @@ if __name__ == "__main__":
     parser.add_argument("--verbose", action="store_true")
     chosen = parser.parse_args()
     isolate(chosen.folder)
-    raise SystemExit(not all([trial(each, chosen.verbose) for each in chosen.clients]))  # noqa: C419
+    raise SystemExit(sum(not trial(each, chosen.verbose) for each in chosen.clients))

@@ -53,7 +53,7 @@ def agent(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(write(tmp_path / "home", {".ssh/id": "my key"})))
     monkeypatch.setenv("ONWARD_AGENT_TIMEOUT", "60")
     monkeypatch.setenv("PATH", str(tmp_path / "agent/bin"), prepend=":")
-    monkeypatch.setattr("onward.proposers.outside.clients._ADAPTERS", {"claude": "absent", "codex": "absent"})
+    monkeypatch.setattr("onward.proposers.outside.clients._ADAPTERS", {"codex": "adapter"})
     return ScriptedAgent(tmp_path / "agent")
 
 

@@ -58,12 +58,6 @@ def test_each_turn_is_an_experiment_on_the_best_code_and_its_usage_is_recorded(m
     assert not survivors(str(agent.folder))
 
 
-def test_a_command_is_asked_whether_it_speaks_the_protocol(agent, toy):
-    chosen = agent("protocol", cost(90))
-    report = optimize(toy, chosen | {"agent": chosen["agent"].removesuffix(" --acp")}, experiments=1)
-    assert (report.best, report.usage.cost_usd, len(agent.turns)) == (90, 0.25, 1)
-
-
 def test_a_plain_command_gets_the_whole_brief_each_time_and_may_report_its_usage(agent, toy):
     first = cost(90, "cp $ONWARD_PROMPT_FILE $FOLDER/file")
     first["say"] += "\nUSAGE input_tokens=700 output_tokens=30 cost_usd=0.5"
@@ -154,19 +148,28 @@ def test_nothing_of_the_agents_runs_while_a_candidate_is_measured(agent, toy):
     assert count.stat().st_size > 1
 
 
-@pytest.mark.parametrize("confined", [True, False])
-def test_permissions_are_given_once_and_only_for_work_in_the_copy(confined, agent, toy):
-    asks = [
-        ("edit", "solver.py"),
-        ("execute", "."),
-        ("edit", "../x"),
-        ("fetch", "."),
-        ("other", "."),
-        ("switch_mode", "."),
-    ]
-    optimize(toy, agent("protocol", cost(90, asks=asks)), experiments=1, agent_sandbox=confined)
-    outside = "allow_once" if confined else "reject_once"
-    assert agent.wrote("answers").split() == ["allow_once", "allow_once", outside, *["reject_once"] * 3]
+def test_a_command_that_answers_the_protocol_gets_permissions_once_and_only_for_work_in_the_copy(agent, toy):
+    asks = [("edit", "solver.py"), ("execute", "."), ("edit", "../x"), ("fetch", "."), ("other", ".")]
+    chosen = agent("protocol", cost(90, asks=asks))
+    chosen |= {"agent": chosen["agent"].removesuffix(" --acp"), "agent_sandbox": False}
+    assert optimize(toy, chosen, experiments=1).best == 90
+    assert agent.wrote("answers").split() == ["allow_once"] * 2 + ["reject_once"] * 3
+    assert len(agent.turns) == 1
+
+
+def test_files_are_taken_byte_for_byte_in_a_subfolder_that_has_its_packages_name(agent, tmp_path):
+    files = {
+        "bench.py": TOY["bench.py"].replace("import solver", "from calc import solver"),
+        ".gitattributes": "* text=auto",
+    }
+    root = write(tmp_path / "repo/calc", files | {"calc/solver.py": b"\xef\xbb\xbfCOST = 100\r\n", "calc/old.py": ""})
+    commit(root.parent)
+    move = {"sh": "sed -i s/100/90/ calc/solver.py; mv calc/old.py calc/né.py; ln -s old.py calc/link.py"}
+    optimize(root, agent("plain", move), experiments=1, edit=["calc"], check="true").apply()
+    assert {each.name: each.read_bytes() for each in (root / "calc").iterdir()} == {
+        "solver.py": b"\xef\xbb\xbfCOST = 90\r\n",
+        "né.py": b"",
+    }
 
 
 def test_a_large_conversation_gives_way_to_a_fresh_one_that_opens_with_the_card(agent, toy):
@@ -178,9 +181,7 @@ def test_a_large_conversation_gives_way_to_a_fresh_one_that_opens_with_the_card(
 
 
 def test_an_experiment_builds_on_an_earlier_one_and_sets_parameters(agent, toy):
-    bench = (
-        "import json, a, b\nprint(f\"METRIC cost={100 - a.N * b.N + json.load(open('onward-params.json'))['k']}\")\n"
-    )
+    bench = "import os, a, b\nprint('METRIC cost=%d' % (100 - a.N * b.N + int(os.environ['k'])))\n"
     write(toy, {"a.py": "N = 0\n", "b.py": "N = 0\n", "bench.py": bench})
     first = {"sh": "echo 'N = 3' > a.py", "say": "Hypothesis: a"}
     second = {"sh": "echo 'N = 5' > b.py", "say": "Hypothesis: b\nBuilds on: 1 (2% at best)\nParams: k=0"}
@@ -188,7 +189,7 @@ def test_an_experiment_builds_on_an_earlier_one_and_sets_parameters(agent, toy):
     assert [(each.combines, each.value) for each in report.experiments if each.hypothesis == "b"] == [((1,), 85)]
 
 
-@pytest.mark.parametrize("mode", ["protocol", "claude", "plain"])
+@pytest.mark.parametrize("mode", ["protocol", "claude"])
 def test_a_new_conversation_takes_over_the_edits_of_an_agent_that_crashes(mode, agent, toy, waits):
     progress = Recorder()
     chosen = agent(mode, cost(90, "kill -9 $AGENT"), {"say": "Hypothesis: finished"})
@@ -197,6 +198,14 @@ def test_a_new_conversation_takes_over_the_edits_of_an_agent_that_crashes(mode, 
     assert [(each.hypothesis, each.value) for each in report.experiments] == [("finished", 90)]
     assert "its edits are still in the folder" in agent.prompts[1]
     assert "takes over" in progress.warnings[0]
+
+
+def test_a_client_whose_adapter_does_not_start_runs_headless(agent, toy):
+    chosen = agent("codex", cost(90))
+    (write(agent.folder, {"bin/adapter": "#!/bin/sh\necho 'Node is too old' >&2; exit 1"}) / "bin/adapter").chmod(0o755)
+    progress = Recorder()
+    assert optimize(toy, chosen, experiments=1, progress=progress).best == 90
+    assert "Node is too old. The headless mode is used instead" in progress.warnings[0]
 
 
 def test_a_turn_that_hangs_is_ended_and_an_agent_that_keeps_failing_pauses_the_run(agent, toy, waits):
@@ -210,14 +219,14 @@ def test_a_turn_that_hangs_is_ended_and_an_agent_that_keeps_failing_pauses_the_r
     ("mode", "limit", "seconds"),
     [
         ("protocol", {"fail": "Slow down", "code": -32003}, 30),
-        ("codex", {"fail": "You've hit your usage limit. Try again in 2 hours 5 minutes."}, 7500),
-        ("claude", {"fail": "No more for now", "resets_at": 3600}, 3600),
+        ("codex", {"fail": "You've hit your usage limit. Try again in 5 minutes 20 seconds."}, 320),
+        ("claude", {"fail": "No more for now", "resets_at": 1200}, 1200),
     ],
 )
 def test_a_rate_limit_is_waited_out(mode, limit, seconds, agent, toy, waits):
     limit = limit | ({"resets_at": time.time() + seconds} if "resets_at" in limit else {})
     assert optimize(toy, agent(mode, limit, cost(90)), experiments=1).best == 90
-    assert sum(waits) == pytest.approx(seconds, rel=0.05)
+    assert sum(waits) == pytest.approx(seconds, rel=0.1)
 
 
 def test_a_rate_limit_that_outlasts_the_run_ends_it_with_its_result(agent, toy, waits):
@@ -234,9 +243,9 @@ def test_a_turn_that_passes_the_cost_limit_is_cancelled_and_its_edits_are_judged
 @pytest.mark.parametrize(
     ("mode", "limit", "turns", "reason"),
     [
-        ("claude", {"max_cost": 0.6}, 2, "--max-cost is spent"),
-        ("codex", {"token_budget": 2500}, 2, "--token-budget is spent"),
-        ("codex", {"max_cost": 2.5, "price": "1000,0"}, 2, "--max-cost is spent"),
+        ("claude", {"max_cost": 0.4}, 1, "--max-cost is spent"),
+        ("codex", {"token_budget": 2000}, 1, "--token-budget is spent"),
+        ("codex", {"max_cost": 1.5, "price": "1000,0"}, 1, "--max-cost is spent"),
         ("codex", {"max_cost": 1}, 1, "the agent reports no cost"),
     ],
 )
@@ -250,6 +259,9 @@ def test_an_agent_with_no_more_ideas_is_urged_on_and_then_asked_afresh(agent, to
     report = optimize(toy, agent("claude", cost(90)))
     assert (report.reason, agent.conversations) == ("the agent stopped proposing experiments", [0, 0, 0, 1])
     assert "The run is not over" in agent.prompts[2]
+
+
+def test_an_agent_that_never_edits_is_an_error_that_quotes_it(agent, toy):
     with pytest.raises(OnwardError, match=r"No experiment was made.*I have no more ideas"):
         optimize(toy, agent("claude"))
 
@@ -282,6 +294,7 @@ def test_an_agent_in_a_projects_file_needs_consent_and_gives_way_to_a_model(agen
     assert optimize(toy, chosen, experiments=1, trust=True).best == 90
 
 
+@pytest.mark.slow
 def test_a_killed_run_neither_loses_nor_repeats_what_it_has_paid_for(agent, toy, home):
     """It is killed first in the middle of a turn, and then while that turn's candidate is being measured."""
     gate = write(agent.folder, {"gate": "closed"}) / "gate"

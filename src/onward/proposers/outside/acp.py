@@ -38,10 +38,13 @@ class Permissions:
     network: bool
 
     def allow(self, kind: str | None, paths: list[str]) -> bool:
-        """Of the kind `other` are the tools of the user's MCP servers, which act beyond any sandbox."""
+        """Of the kind `other` are the tools of the user's MCP servers, which act beyond any sandbox.
+
+        To switch modes `once` is to leave the planning mode, and go on asking.
+        """
         if kind in _ON_FILES:
             return self.confined or all((self.folder / each).resolve().is_relative_to(self.folder) for each in paths)
-        return kind in ("execute", "think") or (kind == "fetch" and self.network)
+        return kind in ("execute", "think", "switch_mode") or (kind == "fetch" and self.network)
 
 
 class AcpConversation:

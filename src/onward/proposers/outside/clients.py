@@ -28,6 +28,8 @@ class Client:
     variables: Mapping[str, str] = field(default_factory=dict)
     is_known: bool = True
     """False for the user's own COMMAND."""
+    fallback: "Client | None" = None
+    """For an adapter, the client's headless mode."""
 
     @property
     def program(self) -> str:
@@ -86,7 +88,9 @@ def find_client(agent: str, *, confined: bool, network: bool) -> Client:
         raise UsageError(f"--agent cannot be read as a command ({error}). Check its quotes.") from None
     program = _program(words)
     if words and words[0] in _PACKAGES and all(each.startswith("-") for each in words[1:2]):
-        return _known(words[0], words[1:], confined, network)
+        return (None if words[1:] else _adapter(program, confined, network)) or _known(
+            program, words[1:], confined, network
+        )
     if words == [program] and re.fullmatch(r"[\w.-]+", program) and not shutil.which(program):
         raise UsageError(f"--agent {program}: there is no such program. Name {', '.join(_PACKAGES)}, or a command.")
     name = Path(program).name
@@ -99,11 +103,18 @@ def _program(words: list[str]) -> str:
     return next((os.path.expanduser(each) for each in words if not re.match(r"\w+=", each)), "")
 
 
+def _adapter(name: str, confined: bool, network: bool) -> Client | None:
+    """The separate program through which the client speaks ACP, if it is installed."""
+    if not shutil.which(adapter := _ADAPTERS.get(name, "")):
+        return None
+    mode = {"INITIAL_AGENT_MODE": "agent-full-access" if confined else "agent"} if name == "codex" else {}
+    return Client(
+        name, adapter, "acp", mode, fallback=_known(name, [], confined, network) if shutil.which(name) else None
+    )
+
+
 def _known(name: str, options: list[str], confined: bool, network: bool) -> Client:
     """Sandboxes do not nest reliably, so Codex uses its own only where it is not in Onward's."""
-    if not options and shutil.which(adapter := _ADAPTERS.get(name, "")):
-        mode = {"INITIAL_AGENT_MODE": "agent-full-access" if confined else "agent"}
-        return Client(name, adapter, "acp", mode if name == "codex" else {})
     if not shutil.which(name):
         raise UsageError(
             f"--agent {name}: `{name}` is not on PATH. Install it with `npm install -g {_PACKAGES[name]}`."
@@ -119,10 +130,10 @@ def _known(name: str, options: list[str], confined: bool, network: bool) -> Clie
         own += f" -c sandbox_mode={'danger-full-access' if confined else 'workspace-write'}"
         own += "" if network else " -c web_search=disabled"
         client = replace(client, mode="codex")
-    elif name == "gemini":
-        own = "--acp --skip-trust"
-    else:  # By default it asks for nothing. The names of MCP servers' tools have an underscore.
-        asked = dict.fromkeys(("*_*", "webfetch", "websearch"), "ask") | {"question": "deny"}
-        asked |= {"external_directory": "allow" if confined else "deny"}
-        own, client = "acp", replace(client, variables={"OPENCODE_PERMISSION": json.dumps(asked)})
+    elif name == "gemini":  # Its shell would fail in a sandbox that has no pseudo-terminals.
+        own, client = "--acp --skip-trust", replace(client, variables={"GEMINI_PTY_INFO": "child_process"})
+    else:  # A refused request would end its turn, so it lacks those tools. Those of MCP servers have an underscore.
+        rules = dict.fromkeys(("*_*", "question", *(() if network else ("webfetch", "websearch"))), "deny")
+        rules |= {"external_directory": "allow" if confined else "deny"}
+        own, client = "acp", replace(client, variables={"OPENCODE_PERMISSION": json.dumps(rules)})
     return replace(client, command=f"{name} {own} {shlex.join(each for each in options if each != '--acp')}".strip())

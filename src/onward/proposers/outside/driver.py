@@ -1,5 +1,6 @@
 """Holds conversations with a coding agent: one turn at a time, within the run's budget, and through its failures."""
 
+import math
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -36,7 +37,7 @@ CONTEXT_TOKENS = 100_000
 """The size at which a conversation gives way to a fresh one, unless --context-tokens says otherwise."""
 _CLIENTS_OWN_TOKENS = 15_000
 _WAITS_AFTER_A_CRASH = (0, 2, 30)
-_FIRST_WAIT, _LONGEST_WAIT, _MOST_WAITING = 30, 900, 12 * 3600
+_NAP, _FIRST_WAIT, _LONGEST_WAIT, _MOST_WAITING = 2, 30, 900, 12 * 3600
 _HANGS = "--agent-timeout"
 _PROVIDERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
 
@@ -130,11 +131,15 @@ class Driver:
                 assert self.unanswered
                 return self.unanswered
             self.start_afresh()
-            said = one_line(redact(turn.failure), 400).rstrip(".")
+            said = one_line(redact(turn.failure), 500).rstrip(".")
             if turn.cause == "limit":
                 seconds = turn.seconds_to_wait or min(_FIRST_WAIT * 2**waits, _LONGEST_WAIT)
                 waits, seconds = waits + 1, max(seconds + 1, min(2**waits, _LONGEST_WAIT))
                 self._wait_out(brief, seconds, waited := waited + seconds, said)
+                continue
+            if turn.cause == "crash" and self.client.fallback and not turn.traffic:
+                self.context.progress.warn(f"{self.client.command} {said}. The headless mode is used instead.")
+                self.client = self.client.fallback
                 continue
             self._require_a_client(turn, said, crashes)
             self.context.progress.warn(f"{self._name} {said}. A new conversation takes over its edits.")
@@ -292,8 +297,8 @@ class Driver:
         context.progress.note(f"{self._name} {said}. Waiting {duration(seconds)}, until {until}.")
         context.progress.doing(f"Waiting for the agent's rate limit, until {until}")
         brief.idle()
-        for left in range(int(seconds), 0, -_FIRST_WAIT):
-            sleep(min(left, _FIRST_WAIT))
+        for _ in range(math.ceil(seconds / _NAP)):
+            sleep(_NAP)
             context.save_time()
             if brief.limit_reached():
                 return
@@ -325,15 +330,15 @@ def open_driver(runner: JobRunner[Any, Any], *, timed: bool, default_steps: int 
     """`JobRunner.running`, for a run whose edits come from `--agent`."""
     if "model" in runner.given:
         raise UsageError("`agent` and `model` conflict. Choose one.")
+    client = find_client(runner.settings.agent or "", confined=True, network=False)
     sandbox = sandbox_for(runner.journal, runner.id, runner.settings, runner.progress, timed=timed)
     runner.settings = settings = runner.settings.model_copy(update={"sandbox": sandbox.settings.sandbox})
-    info = ModelInfo("the agent", price=flat_price(0, 0))  # It may report dollars, so the default cap holds.
+    # It may report dollars, so it counts as priced, and the default cap holds.
+    info = ModelInfo(client.name if client.is_known else "your command", price=flat_price(0, 0))
     with closing(sandbox), runner.running(settings.bounded(False, default_steps), [info]) as context:
         context.progress.doing("Making the agent's copy")
         with closing(Driver(context, sandbox, settings)) as driver:
-            caps = context.budget.describe().removeprefix(f"with {info.name}")
-            name = driver.client.name if driver.client.is_known else f"`{one_line(settings.agent, 60)}`"
-            context.progress.note(f"Run {context.run.id}, with {name}{caps}{caps and ' of what it reports'}.")
+            context.progress.note(f"Run {context.run.id}, {context.budget.describe()}. Only reported usage counts.")
             if not driver.is_confined:
                 context.progress.warn("The agent has no sandbox: its commands can read and change all that you can.")
             yield driver

@@ -30,7 +30,7 @@ _FOR_MODELS = re.compile(
     r"|AWS_BEARER_TOKEN_BEDROCK|(?i:\w+_proxy)"
 )
 _NOT_FOR_AGENTS = re.compile(
-    r"(ONWARD|GIT|SSH|DBUS|TMUX)\w*|(WAYLAND_)?DISPLAY|XDG_RUNTIME_DIR|TMPDIR|(OLD)?PWD|CLAUDECODE"
+    r"(ONWARD|GIT|SSH|DBUS|TMUX)\w*|(WAYLAND_)?DISPLAY|XDG_RUNTIME_DIR|TMPDIR|OLDPWD|CLAUDECODE"
 )
 
 
@@ -62,6 +62,7 @@ class Launcher:
             launch = isolation.backend.launch(view, session, False, sandbox.widest_caps(0).memory_mb)
         temporary = Path("/tmp") if mounts else session / "tmp"
         env |= {"TMPDIR": str(temporary), "ONWARD_PROMPT_FILE": str(temporary / "onward-prompt.md")}
+        env["PWD"] = str(view.root if mounts else view.folder)  # OpenCode takes it for the project.
         if not mounts:  # An editable install must import from the copy.
             env |= {"ONWARD_ORIGINAL": str(view.root), "ONWARD_COPY": str(view.folder)}
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), env.get("PYTHONPATH")]))
@@ -128,7 +129,8 @@ def _installation(client: Client, env: Mapping[str, str]) -> Iterator[Path]:
     """What the client's program needs to start, which may lie in the home folder."""
     if certificates := env.get("NODE_EXTRA_CA_CERTS"):
         yield Path(certificates)
-    if found := shutil.which(client.program, path=env["PATH"]):
+    programs = (shutil.which(each.program, path=env["PATH"]) for each in (client, client.fallback) if each)
+    for found in filter(None, programs):
         program = Path(found).resolve()
         yield next((each for each in reversed(program.parents) if each.name == "node_modules"), program)
         yield from [venv] if ((venv := Path(found).parent.parent) / "pyvenv.cfg").exists() else []

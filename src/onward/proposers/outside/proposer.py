@@ -14,6 +14,7 @@ from onward.proposers.protocol import Exhausted
 from onward.study import card
 from onward.study.drafts import Candidate
 from onward.study.study import Study
+from onward.study.tuning.values import filled
 from onward.workspace.git import repository_root
 from onward.workspace.merge import transplant
 
@@ -59,8 +60,9 @@ class AgentProposer:
         }
         self._seen = len(study.state.experiments)
         if is_opening:
-            commands = {name: getattr(settings, name) for name in ("build", "run", "check")}
-            values |= {name: each and self._driver.in_the_copy(each) for name, each in commands.items()}
+            for name in ("build", "run", "check"):
+                command = getattr(settings, name)
+                values[name] = command and self._driver.in_the_copy(filled(command, study.state.trials.point))
             values |= {"settings": settings, "compares": plan.compares, "noisy": study.state.evidence.noisy}
             values |= {"longest": duration(plan.longest_seconds), "profiled": bool(study.state.hot)}
         return render(__package__, "opening" if is_opening else "next", **values)
