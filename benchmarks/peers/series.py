@@ -1,4 +1,4 @@
-"""Twenty gains of 1 to 5% among twenty other changes, on a simulated machine. The model is scripted.
+"""Twenty gains of 1 to 5% among twenty useless changes, on a simulated machine. The model is scripted.
 
 Onward goes first. Each rival then gets the same forty ideas and as many evaluations, which it spends on averaging.
 A program's cost is the product of its changes' factors, so the true gain of any result is known.
@@ -44,8 +44,6 @@ FIGURES = {
 @dataclass(frozen=True)
 class Conditions:
     noise: float
-    harmful: int = 0
-    """Of the other changes, so many cost 1 to 5%."""
     drift: float = 0
     """The standard deviation of the machine's speed, which wanders over about a hundred evaluations."""
 
@@ -53,7 +51,6 @@ class Conditions:
 CONDITIONS = {
     "3% noise": Conditions(0.03),
     "8% noise": Conditions(0.08),
-    "3% noise, ten harmful changes": Conditions(0.03, harmful=10),
     "3% noise, 5% drift": Conditions(0.03, drift=0.05),
 }
 PLAIN = ["3% noise", "8% noise"]
@@ -64,7 +61,7 @@ class Machine:
 
     def __init__(self, conditions, seed):
         self._conditions, self._draw = conditions, random.Random(seed)
-        signs = [-1] * GAINS + [1] * conditions.harmful + [0] * (CHANGES - GAINS - conditions.harmful)
+        signs = [-1] * GAINS + [0] * (CHANGES - GAINS)
         self._factors = self._draw.sample([1 + sign * self._draw.uniform(0.01, 0.05) for sign in signs], CHANGES)
         self._slowness, self.evaluations = self._draw.gauss(0, conditions.drift), 0
 
