@@ -66,12 +66,14 @@ def test_a_range_that_was_read_follows_edits_and_a_rename_also_in_a_resumed_run(
         {"path": "lib/m7.py", "old": "return 211\n", "new": "x = 211\n    return x\n"},
         {"path": "lib/m7.py", "rename_to": "lib/seven.py"},
     ]
-    script = [call("read_file", path="lib/m7.py", start=634, end=638), gain(50, *moves)]
+    printing = call("shell", command="cd lib; sed -n 31,47p m3.py")
+    script = [[call("read_file", path="lib/m7.py", start=634, end=638), printing], gain(50, *moves)]
     report = optimize(write(toy, LIBRARY), script, experiments=1, edit=EDIT)
     onward.resume(report.run, model=(model := ScriptedModel([solver(150)])), experiments=2)
 
     shown = "lib/seven.py, lines 636-641 of 1203:\n```python\ndef f7_211():\n    x = 211\n    return x\n\ndef f7_212():"
     assert shown in prompt(model.requests[0])
+    assert "lib/m3.py, lines 31-47 of 1200" in prompt(model.requests[0])
 
 
 def test_what_it_has_learned_adds_up_to_a_fixed_size(toy):

@@ -139,12 +139,17 @@ def test_a_command_is_ended_at_its_limit_and_the_copy_lives_on(toy):
 
 def test_each_experiment_starts_from_the_best_code_built_and_only_keep_lasts(toy):
     build = "mkdir -p out; cp solver.py bench.py out/"
-    script = [shell("touch left $KEEP/fuzz.py"), solver(50), shell("ls . $KEEP; cat out/solver.py"), solver(60)]
+    script = [
+        shell("touch left; echo '# Odd inputs' > $KEEP/fuzz.py"),
+        solver(50),
+        shell("ls . $KEEP; cat out/solver.py"),
+        solver(60),
+    ]
     model = ScriptedModel(script)
     optimize(toy, model, experiments=2, build=build, run=f"{PYTHON} out/bench.py")
 
     *_, card, _, result = model.requests[-1].messages
-    assert "In $KEEP: fuzz.py" in card.text
+    assert "In $KEEP: fuzz.py (# Odd inputs)" in card.text
     assert "left" not in result.text
     assert "fuzz.py\nCOST = 50" in result.text
 

@@ -12,6 +12,7 @@ from onward.study.facts import POOL
 from onward.study.study import Study
 
 _FAILURES_AMONG, _MOST_POOLED = 5, 4
+_TITLE = "Edits that the code does not have, for builds_on, also in the scratch copy to repair or profile them:"
 _FILE_HEADER = re.compile(r"^(?=--- (?:a/|/dev/null).*\n\+\+\+ )", re.MULTILINE)
 
 
@@ -52,7 +53,7 @@ def near_misses(study: Study, tokens: int) -> str:
         title = f"Experiment {experiment.number}, {experiment.verdict}: {one_line(experiment.hypothesis, 120)}"
         shown.append(f"{title}{conflict}\n{fenced(diff, 'diff')}")
         tokens -= text_tokens(shown[-1])
-    return "\n\n".join(["Edits that the code does not have, for builds_on:", *shown]) if shown else ""
+    return "\n\n".join([_TITLE, *shown]) if shown else ""
 
 
 def _worth_another_look(study: Study) -> Iterator[Experiment]:

@@ -77,7 +77,7 @@ class ExperimentJob(Job):
         others: list[Callable[..., str]] = [self.history, *([self.profile] if has_scratch else [])]
         self.tools = [experiment, *reader.tools(), *(function_tool(each, repeatable=True) for each in others)]
         if has["shell"]:
-            about = render(__package__, "shell", limit=duration(scratch.seconds), builds=bool(settings.build))
+            about = render(__package__, "shell", limit=duration(scratch.seconds), builds=bool(settings.build), **known)
             self.tools.append(function_tool(self.shell, repeatable=True, description=about))
         if has_scratch:
             self.tools.append(function_tool(self.edit, repeatable=True))
@@ -127,7 +127,9 @@ class ExperimentJob(Job):
         return card.result(study.ledger, experiment) if experiment else _UNDER_WAY
 
     def shell(self, call: ToolCall, command: str) -> str:
-        return self._scratch.run(call, command) + self._reminder()
+        output = self._scratch.run(call, command)
+        self._knowledge.note_printed(self._scratch.edits.tree, command, output)
+        return output + self._reminder()
 
     def edit(
         self, call: ToolCall, edits: Listed[Edit] | None = None, builds_on: list[int] | None = None, reset: bool = False

@@ -1,9 +1,11 @@
 """What the model has learned of the code, which carries over from one conversation to the next in a fixed size."""
 
 import heapq
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate, chain
+from itertools import accumulate, chain, groupby, islice
+from pathlib import PurePosixPath
 
 from onward.formats.secrets import redact
 from onward.formats.text import one_line
@@ -17,7 +19,7 @@ from onward.study.facts import POOL
 from onward.study.study import Study
 from onward.syntax.symbols import symbols
 
-_MOST_READS = 40
+_MOST_READS, _FEWEST_PRINTED = 40, 8
 _RECENT_IDEAS, _MOST_EDITED, _LONGEST_FUNCTION = 3, 8, 200
 _FACT_CHARS, _LEARNED_TOKENS = 500, 2500
 
@@ -36,6 +38,17 @@ class Knowledge:
         read = Read(tree, pointer.path, pointer.start, pointer.end)
         self._reads = tuple(dict.fromkeys([read, *self._reads]))[:_MOST_READS]
         self._journal.record(self._run, ModelFacts(reads=self._reads))
+
+    def note_printed(self, tree: str, command: str, output: str) -> None:
+        """A model reads with `cat` and `sed` too. It has read the stretches of the named files that the output has."""
+        words, printed = set(re.findall(r"[\w-]+", command)), {line.rstrip() for line in output.split("\n")}
+        named = (path for path in self._project.paths(tree) if PurePosixPath(path).stem in words)
+        for path in islice(named, _MOST_READS):
+            lines = enumerate((self._project.text(tree, path) or "").split("\n"), 1)
+            for is_printed, run in groupby(lines, key=lambda each: each[1].rstrip() in printed):
+                numbers = [number for number, line in run if line.strip()]
+                if is_printed and len(numbers) >= _FEWEST_PRINTED:
+                    self.note_read(tree, Pointer(path, numbers[0], numbers[-1]))
 
     def ranges(self, tree: str) -> list[Pointer]:
         """What the model has edited or read, where it is in `tree`. Its latest edits come first, and then its reads."""

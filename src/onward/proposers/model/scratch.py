@@ -27,6 +27,7 @@ from onward.study.workers.timing_lock import TimingLock
 from onward.workspace.edits import Edit, EditRefused, apply_edits
 from onward.workspace.git import GitError, fields, git
 from onward.workspace.project import Project
+from onward.workspace.sandbox.layouts import is_plain_file
 from onward.workspace.sandbox.outside import parents_of
 from onward.workspace.sandbox.process import Caps, CommandResult
 from onward.workspace.sandbox.sandbox import SCRIPTS, Sandbox, SandboxSession
@@ -121,7 +122,16 @@ class Scratch:
         return f"Edited in the scratch copy: {_some(files)}. run_experiment(scratch=true) measures that."
 
     def kept_files(self) -> str:
-        return _some(sorted(path for path, _ in walk(self._kept, within=lambda path: "/" not in path)))
+        """Each with its first line, which says what it is for."""
+
+        def described(name: str) -> str:
+            if is_plain_file(self._kept, name):
+                with suppress(OSError), (self._kept / name).open(errors="replace") as stream:
+                    if first := redact(stream.read(4000)).partition("\n")[0].strip():
+                        return f"{name} ({one_line(first, 90)})"
+            return name
+
+        return _some(map(described, sorted(name for name, _ in walk(self._kept, within=lambda name: "/" not in name))))
 
     def _before(self, call: ToolCall) -> ScratchEdits:
         edits = self.edits
