@@ -94,6 +94,7 @@ async def test_an_agent_takes_a_run_from_start_to_finish_and_the_command_line_ca
         assert all("100 at the start, 60 now" in each["card"] for each in replies)
         assert (finished["status"], finished["baseline"], finished["best"]) == ("finished", 100, 60)
         assert (await agent("run_status"))["message"].startswith("cost: 100 → 60")
+        assert (await agent("restore_best"))["status"] == "finished"
 
 
 @in_a_loop
@@ -164,6 +165,27 @@ async def test_the_users_consent_to_no_sandbox_does_not_cover_the_agents_own_com
         run = (await agent("start_run", **SETTINGS))["run"]
     with Journal() as journal:
         assert journal.find(run).facts["sandbox"] != "plain"
+
+
+@in_a_loop
+async def test_a_run_that_finished_earlier_takes_no_file_back_unless_it_is_named(toy):
+    with Study.start(toy, **SETTINGS, self_check=False) as study:
+        study.finish()
+    async with in_process(toy) as agent:
+        agent.edit(70)
+        for tool in ("run_status", "finish_run"):
+            assert "call start_run" in (await agent(tool))["next"]
+        assert (await agent("restore_best"))["status"] == "error"
+        assert "COST = 70" in (toy / "solver.py").read_text()
+        assert "Restored solver.py" in (await agent("restore_best", run_id=study.run))["message"]
+
+
+@in_a_loop
+async def test_above_several_projects_a_run_must_be_named(toy, tmp_path):
+    for root in (toy, write(tmp_path / "second", TOY)):
+        Study.start(root, **SETTINGS, self_check=False).close()
+    async with in_process(tmp_path) as agent:
+        assert "Give run_id" in (await agent("restore_best"))["message"]
 
 
 @in_a_loop

@@ -19,6 +19,8 @@ APPLYING = "applying"
 NO_MODEL = "none"
 USER = "user"
 """In place of a model, for a study whose candidates come from `onward try` or `Study.submit`."""
+RUN_VARIABLE = "ONWARD_AGENT_RUN"
+"""Is set for a coding agent that Onward drives. The loop is then Onward's, so its MCP server offers no study."""
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:

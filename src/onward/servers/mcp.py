@@ -13,6 +13,7 @@ from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 
+from onward.config.settings import RUN_VARIABLE
 from onward.errors import OnwardError, UsageError
 from onward.formats.secrets import redact
 from onward.servers.study_tools import INSTRUCTIONS, add_study_tools
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from onward.flows import Flow
     from onward.librarian.librarian import Librarian
 
-DRIVEN = "ONWARD_AGENT_RUN"
-"""Is set for a coding agent that Onward drives. The loop is then Onward's, so the agent gets only code search."""
 _SEARCHING = (
     "find_code, find_references and outline search this repository's code. Each reply is as the files are now, and "
     "begins with what has changed since the last one."
@@ -50,12 +49,14 @@ def serve(
     root: Path, librarian: Callable[[], "Librarian"], tokens: int, flows: Sequence["Flow"] = (), *, index: bool = False
 ) -> None:
     """Until the client closes stdin. The handshake waits for no librarian. With `index`, one is prepared after it."""
-    tasks, has_study = Tasks(), not os.environ.get(DRIVEN)
+    tasks, has_study = Tasks(), not os.environ.get(RUN_VARIABLE)
     instructions = f"{INSTRUCTIONS} {_SEARCHING}" if has_study else _SEARCHING
     server = _Server("onward", instructions=instructions, version=version("onward"), log_level="WARNING")
     opening = threading.Lock()
 
     def opened() -> "Librarian":
+        if tasks.is_busy:
+            raise UsageError("A search would disturb the measurement that is under way. Call run_status first.")
         with opening:
             return librarian()
 

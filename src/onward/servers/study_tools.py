@@ -17,7 +17,7 @@ from pydantic import Field
 from onward.config.settings import Texts
 from onward.formats.secrets import redact_all
 from onward.formats.text import printable
-from onward.servers.tasks import LONGEST_WAIT, Reply, Task, Tasks
+from onward.servers.tasks import LONGEST_WAIT, StudyReply, Task, Tasks
 
 INSTRUCTIONS = (
     "Onward measures whether a change to this project is a real gain, in speed, memory, size or any other metric. "
@@ -48,8 +48,8 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
     ) -> CallToolResult:
         """`work` is a function in `study_work`."""
 
-        def carry_out(task: Task) -> Reply:  # The handshake is not to wait for these imports.
-            reply: Reply = getattr(import_module("onward.servers.study_work"), work)(task, root, *arguments)
+        def carry_out(task: Task) -> StudyReply:  # The handshake is not to wait for these imports.
+            reply: StudyReply = getattr(import_module("onward.servers.study_work"), work)(task, root, *arguments)
             return reply
 
         async def report(text: str) -> None:
@@ -146,7 +146,7 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
     return [each.__name__ for each in (start_run, try_experiment, run_status, profile, restore_best, finish_run)]
 
 
-def _result(reply: Reply) -> CallToolResult:
+def _result(reply: StudyReply) -> CallToolResult:
     """Some clients show a model only the text, and others only the structured content, so each has everything."""
     texts = {name: printable(getattr(reply, name)).strip() for name in ("message", "card", "next")}
     whole: dict[str, Any] = redact_all({"run": reply.run, "status": reply.status, **reply.facts, **texts})

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from onward.formats.figures import count, figure
 from onward.journal.ledger import Ledger
 from onward.journal.records import Run
 from onward.journal.runs import Journal
-from onward.servers.tasks import Reply, Task
+from onward.servers.tasks import StudyReply, Task
 from onward.study import card
 from onward.study.drafts import Candidate
 from onward.study.report import Report
@@ -32,10 +33,11 @@ _AFTER = {
     "refused": "Nothing was measured. Correct the change, or call restore_best.",
 }
 _KEPT_ELSEWHERE = "Your files may lack part of this change. Call restore_best to bring it in."
+_FINISHED_EARLIER = "For a new task, call start_run. Only if you mean to go on with that run, give its run_id."
 _AFTER_FINISH = "Call restore_best, since the final patch may differ from your files. Then tell the user this result."
 
 
-def start(task: Task, root: Path, path: str, settings: dict[str, Any]) -> Reply:
+def start(task: Task, root: Path, path: str, settings: dict[str, Any]) -> StudyReply:
     """It has no way to consent, so risky settings in onward.toml hold only if the user has agreed to them before."""
     task.run, task.card = None, ""
     folder = (root / user_path(path)).resolve()
@@ -52,7 +54,7 @@ def start(task: Task, root: Path, path: str, settings: dict[str, Any]) -> Reply:
         with Study.start(folder, progress=task, **settings) as study:
             task.run, task.card = study.run, _card(study)
             study.refresh_profile()
-            return Reply("open", "", study.run, _card(study), _GO_ON, {"baseline": study.baseline})
+            return StudyReply("open", "", study.run, _card(study), _GO_ON, {"baseline": study.baseline})
     except UsageError as error:
         if not any(flag in str(error) for flag in ("-sandbox", "--trust", "--network", "able ", "--env")):
             raise
@@ -60,10 +62,10 @@ def start(task: Task, root: Path, path: str, settings: dict[str, Any]) -> Reply:
         raise UsageError(f"{error}\n{remedy} `onward start` with that flag, and go on with run_status.") from None
 
 
-def try_(task: Task, root: Path, run_id: str, message: str, builds_on: Sequence[int], pairs: int) -> Reply:
+def try_(task: Task, root: Path, run_id: str, message: str, builds_on: Sequence[int], pairs: int) -> StudyReply:
     if not message.strip():
         raise UsageError("Say in `message` what you changed, as in 'cache the compiled pattern'.")
-    with _opened(task, _find(root, run_id)) as study:
+    with _opened(task, _to_change(task, root, run_id)) as study:
         leader = study.state.leader
         with task.using_files():
             submission = study.submit(Candidate(message, folder=study.project.root, builds_on=builds_on, pairs=pairs))
@@ -81,26 +83,27 @@ def try_(task: Task, root: Path, run_id: str, message: str, builds_on: Sequence[
         if limit := study.limit_reached(paid=True):
             advice = f"Call finish_run, as {limit}."
         facts = {key: getattr(experiment, key) for key in ("number", "verdict", "reason", "value")}
-        return Reply("open", "\n".join(lines), study.run, study.card(), advice, facts)
+        return StudyReply("open", "\n".join(lines), study.run, study.card(), advice, facts)
 
 
-def status(task: Task, root: Path, run_id: str, experiment: int) -> Reply:
+def status(task: Task, root: Path, run_id: str, experiment: int) -> StudyReply:
     run = _find(root, run_id)
     if run.status == "running" or run.settings["model"] != USER:  # It is another's to drive.
         with Journal() as journal:
             report = Report.of(journal, run)
         digest = "\n".join(filter(None, [report.headline(), *map(card.line, report.experiments[-_MOST_NAMED:])]))
         advice = "Another process is at work on it. Ask again later." if run.status == "running" else ""
-        return Reply("working" if advice else "open", f"Run {run.id} is {run.status}.", run.id, digest, advice)
+        return StudyReply("working" if advice else "open", f"Run {run.id} is {run.status}.", run.id, digest, advice)
     with _opened(task, run) as study:
         study.settle()
         report = Report.of(study.context.journal, study.context.journal.find(run.id))
         if experiment:
             shown = card.result(study.ledger, report.experiment(experiment), _WHOLE_PATCH, hypothesis=True)
-            return Reply("finished" if run.status == "finished" else "open", shown, run.id, _card(study))
+            return StudyReply("finished" if run.status == "finished" else "open", shown, run.id, _card(study))
         study.refresh_profile()
         if run.status == "finished":
-            return _result(report, _card(study))
+            advice = _AFTER_FINISH if run.id in task.finished_here else _FINISHED_EARLIER
+            return replace(_result(report, _card(study)), next=advice)
         settings = study.settings
         lines = [f"Run {run.id} in {run.path} is to {settings.direction} {settings.metric}."]
         lines += [f"{name}: {command}" for name in sorted(_COMMANDS) if (command := getattr(settings, name))]
@@ -110,10 +113,10 @@ def status(task: Task, root: Path, run_id: str, experiment: int) -> Reply:
                 "It had been interrupted. If that was during finish_run, call it again: it goes on from there."
             )
         advice = f"If your files may hold a change that was not kept, call restore_best. {_GO_ON}"
-        return Reply("open", "\n".join(lines), run.id, study.card(), advice, {"baseline": study.baseline})
+        return StudyReply("open", "\n".join(lines), run.id, study.card(), advice, {"baseline": study.baseline})
 
 
-def profile(task: Task, root: Path, run_id: str, focus: str, current: bool) -> Reply:
+def profile(task: Task, root: Path, run_id: str, focus: str, current: bool) -> StudyReply:
     with _opened(task, _find(root, run_id)) as study:
         tree = None
         if current:
@@ -122,11 +125,11 @@ def profile(task: Task, root: Path, run_id: str, focus: str, current: bool) -> R
         study.settle()
         text = study.profile(focus, tree=tree)
         study.refresh_profile()
-        return Reply("open", text, study.run, _card(study))
+        return StudyReply("open", text, study.run, _card(study))
 
 
-def restore(task: Task, root: Path, run_id: str) -> Reply:
-    with _opened(task, run := _find(root, run_id)) as study:
+def restore(task: Task, root: Path, run_id: str) -> StudyReply:
+    with _opened(task, run := _to_change(task, root, run_id)) as study:
         study.settle()
         with task.using_files():
             restored = study.restore()
@@ -137,19 +140,22 @@ def restore(task: Task, root: Path, run_id: str) -> Reply:
         if is_over := run.status == "finished":
             message += f"\nThe final measurement: {Report.of(study.context.journal, run).headline()}"
         advice = "Read those files again before you edit them." if restored.files and not is_over else ""
-        return Reply("finished" if is_over else "open", message, run.id, _card(study), advice)
+        return StudyReply("finished" if is_over else "open", message, run.id, _card(study), advice)
 
 
-def finish(task: Task, root: Path, run_id: str) -> Reply:
-    with _opened(task, _find(root, run_id)) as study:
-        return _result(study.finish("the agent ended it"), _card(study))
+def finish(task: Task, root: Path, run_id: str) -> StudyReply:
+    with _opened(task, run := _find(root, run_id)) as study:
+        was_open = run.status != "finished"
+        reply = _result(study.finish("the agent ended it"), _card(study))
+        task.finished_here |= {run.id} if was_open or run_id else set()
+        return reply if run.id in task.finished_here else replace(reply, next=_FINISHED_EARLIER)
 
 
-def _result(report: Report, digest: str) -> Reply:
+def _result(report: Report, digest: str) -> StudyReply:
     figures = report.as_json()
     facts = {key: figures[key] for key in ("baseline", "best", "gain", "gain_percent", "rejection")}
     lines = (line for line in report.lines() if "`onward apply" not in line and not line.startswith("Run "))
-    return Reply("finished", "\n".join(lines), report.run, digest, _AFTER_FINISH, facts)
+    return StudyReply("finished", "\n".join(lines), report.run, digest, _AFTER_FINISH, facts)
 
 
 def _card(study: Study) -> str:
@@ -170,10 +176,21 @@ def _opened(task: Task, run: Run) -> Iterator[Study]:
 def _find(root: Path, run_id: str) -> Run:
     with Journal() as journal:
         run = journal.find(run_id) if run_id else _latest(journal, root)
+        projects = {each.path for each in journal.runs() if _is_near(each, root) and each.status == "open"}
+    if run and not run_id and (projects - {run.path} or Path.home().resolve().is_relative_to(root)):
+        raise UsageError(f"{root} may hold several projects. Give run_id: the latest run is {run.id}, in {run.path}.")
     if run is None:
         raise UsageError(f"There is no run in {root} yet. Begin one with start_run.")
     if not _is_near(run, root):
         raise UsageError(f"Run {run.id} is no study of {root}. Leave run_id out for this project's latest.")
+    return run
+
+
+def _to_change(task: Task, root: Path, run_id: str) -> Run:
+    """The project may have moved on since a run finished, and its files must not be taken back to it unasked."""
+    run = _find(root, run_id)
+    if not run_id and run.status == "finished" and run.id not in task.finished_here:
+        raise UsageError(f"The latest run, {run.id}, has finished. {_FINISHED_EARLIER}")
     return run
 
 

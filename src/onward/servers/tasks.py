@@ -24,7 +24,7 @@ Reporter = Callable[[str], Awaitable[None]]
 
 
 @dataclass(frozen=True)
-class Reply:
+class StudyReply:
     """What a study's tool answers."""
 
     status: Status
@@ -40,14 +40,16 @@ class Reply:
 class Task(Progress):
     """One call's work. As its `Progress`, it agrees to nothing, since no user is at hand."""
 
-    def __init__(self, tool: str, arguments: object, work: Callable[["Task"], Reply], uses_files: bool) -> None:
+    def __init__(self, tool: str, arguments: object, work: Callable[["Task"], StudyReply], uses_files: bool) -> None:
         self.request = tool, arguments
-        self.reply: Reply | None = None
+        self.reply: StudyReply | None = None
         self.is_answered = False
         """Whether a call has returned `reply`."""
         self.run: str | None = None
         self.card = ""
         """The latest that the work has seen."""
+        self.finished_here: set[str] = set()
+        """The runs that this server has finished."""
         self.activity = "Opening the run"
         self.needs_files = uses_files
         self._work, self._notes, self._began = work, list[str](), time.monotonic()
@@ -84,17 +86,17 @@ class Task(Progress):
         try:
             reply = self._work(self)
         except (OnwardError, OSError) as error:
-            reply = Reply("error", str(error), self.run, self.card)
+            reply = StudyReply("error", str(error), self.run, self.card)
         except Exception as error:
             logging.getLogger("onward").exception("%s failed", self.request[0])
-            reply = Reply("error", f"Onward failed: {error!r}. Try again.", self.run, self.card)
+            reply = StudyReply("error", f"Onward failed: {error!r}. Try again.", self.run, self.card)
         notes = list(dict.fromkeys(self._notes))[-_MOST_NOTES:]
         self.reply = replace(reply, message="\n".join(filter(None, [*notes, reply.message])))
 
     def progress(self) -> str:
         return f"{self.request[0]} has been at work for {time.monotonic() - self._began:.0f} s. {self.activity}."
 
-    def answer(self) -> Reply:
+    def answer(self) -> StudyReply:
         """The reply, or else how far the work has come."""
         with self._files:
             self._is_too_late = True
@@ -103,7 +105,7 @@ class Task(Progress):
             return reply
         unread = " It has not used your files, and will have to be called again." * self.needs_files
         advice = _POLL + " Edit nothing either, as the snapshot may not be complete." * (self.run is None)
-        return Reply("working", self.progress() + unread, self.run, self.card, advice)
+        return StudyReply("working", self.progress() + unread, self.run, self.card, advice)
 
 
 class Tasks:
@@ -116,7 +118,7 @@ class Tasks:
     def is_busy(self) -> bool:
         return self._latest is not None and self._latest.reply is None
 
-    async def run(self, task: Task, wait: float, report: Reporter) -> Reply:
+    async def run(self, task: Task, wait: float, report: Reporter) -> StudyReply:
         """Its reply if that comes within `wait` seconds. A cancelled call leaves the work to go on."""
         began, unseen = time.monotonic(), list[str]()
         while (earlier := self._latest) and not earlier.is_answered:
@@ -133,19 +135,19 @@ class Tasks:
         for each in unseen:
             task.note(each)
         if earlier:
-            task.run, task.card = earlier.run, earlier.card
+            task.run, task.card, task.finished_here = earlier.run, earlier.card, earlier.finished_here
         self._latest = task
         threading.Thread(target=task.carry_out, daemon=True).start()
         return await self._await(task, began, wait, report)
 
-    async def poll(self, otherwise: Task, wait: float, report: Reporter) -> Reply:
+    async def poll(self, otherwise: Task, wait: float, report: Reporter) -> StudyReply:
         """The reply of the work under way. If there is none to give, `otherwise` is carried out."""
         if self._latest and not self._latest.is_answered:
             return await self._await(self._latest, time.monotonic(), wait, report)
         return await self.run(otherwise, wait, report)
 
     @staticmethod
-    async def _await(task: Task, began: float, wait: float, report: Reporter) -> Reply:
+    async def _await(task: Task, began: float, wait: float, report: Reporter) -> StudyReply:
         reported = time.monotonic()
         while not task.reply and (now := time.monotonic()) < began + (LONGEST_WAIT if task.needs_files else wait):
             if now > reported + _REPORT_SECONDS:
