@@ -1,13 +1,17 @@
 """The user's commands: what their text tells, and how one is run in the sandbox."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
+from onward.config.optimize import OptimizeSettings
+from onward.formats.file_kinds import is_dependency
 from onward.formats.secrets import redact
 from onward.formats.text import clip, one_line, without_colour
 from onward.journal.records import Details, Evaluation
 from onward.study.runners import past_failures, with_tests
+from onward.workspace.project import Project
 from onward.workspace.sandbox.process import Caps, CommandResult
 from onward.workspace.sandbox.sandbox import Sandbox, SandboxSession
 
@@ -99,3 +103,16 @@ def import_folders(command: str, run: Iterable[str]) -> set[str]:
 
 def _working_folders(command: str) -> list[str]:
     return [".", *(each.strip("\"'") for each in re.findall(rf"\bcd\s+({_WORD})", command))]
+
+
+def only_for_the_holdout(project: Project, settings: OptimizeSettings) -> list[Path]:
+    """The data that only --holdout names, and that a read could not reach since it is outside the snapshot."""
+    root, used = project.root, words(settings.build, settings.run, settings.check)
+    visible = project.paths(project.original)
+    needed = {Path(os.path.normpath(root / each)) for each in (*used, *visible)}
+    needed |= {parent for path in needed for parent in path.parents}
+    names = words(settings.holdout) - used - programs(settings.holdout or "", root) - {"/dev/null", "/tmp"}
+    named = {Path(os.path.normpath(root / os.path.expanduser(name))) for name in names} - needed
+    found = [path for path in named if os.path.exists(path) and not any(map(is_dependency, (path, *path.parents)))]
+    # The history has those that git tracks, but that are too large for the snapshot.
+    return [*found, *(path.resolve() for path in found), root / ".git"] if found else []

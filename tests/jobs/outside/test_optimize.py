@@ -7,6 +7,7 @@ import pytest
 
 import onward
 from onward.errors import OnwardError, Paused, UsageError
+from onward.proposers.outside.turn import Turn
 from tests.projects import (
     PYTHON,
     SETTINGS,
@@ -178,6 +179,22 @@ def test_a_large_conversation_gives_way_to_a_fresh_one_that_opens_with_the_card(
     assert [prompt.startswith("You are improving") for prompt in agent.prompts] == [True, False, True]
     assert "2. kept at 80" in agent.prompts[2]
     assert "after 80" in agent.prompts[2]
+
+
+def test_the_agent_cannot_read_what_only_the_holdout_names(kind, agent, toy, tmp_path):
+    beside = write(tmp_path / "data", {"far.txt": "far answers"}) / "far.txt"
+    commit(write(toy, {".gitignore": "held.txt\nbig/\n"}))
+    write(toy, {"held.txt": "near answers", "big/held.txt": "lent answers", "big/open.txt": "open " * 2**20})
+    look = f"(cat held.txt '{toy}/held.txt' big/held.txt {beside}; head -c 9 big/open.txt) > $FOLDER/seen"
+    holdout = f"cat held.txt big/held.txt {beside}"
+    optimize(toy, agent("plain", cost(90, look)), experiments=1, holdout=holdout, readable=[str(beside.parent)])
+    assert agent.wrote("seen") == "open open"
+
+
+@pytest.mark.parametrize("number", [401, 429, 529])
+def test_a_line_number_in_a_traceback_is_no_http_status(number):
+    assert Turn(failure=f'File "agent.py", line {number}, in main').cause == "crash"
+    assert Turn(failure=f"API error {number}").cause != "crash"
 
 
 def test_an_experiment_builds_on_an_earlier_one_and_sets_parameters(agent, toy):

@@ -7,7 +7,7 @@ from onward.errors import BudgetReached
 from onward.formats.templates import render
 from onward.formats.text import clip, one_line
 from onward.jobs.fix.draft import LOG_CHARS, WorkingCopy
-from onward.proposers.outside.driver import Answer, Driver
+from onward.proposers.outside.driver import Driver, TurnResult
 
 DEFAULT_TURNS = 10
 _MOST_IDLE_TURNS = 3
@@ -60,7 +60,7 @@ class AgentRepair:
     def idle(self) -> None:
         pass
 
-    def _deal_with(self, answer: Answer) -> None:
+    def _deal_with(self, answer: TurnResult) -> None:
         taken = answer.taken
         self._ignored = one_line(", ".join(taken.ignored), 500)
         self._problem = taken.problem and f"The edits of your last turn were undone. {taken.problem}"

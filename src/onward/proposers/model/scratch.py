@@ -9,24 +9,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
-from onward.config.optimize import OptimizeSettings
 from onward.errors import ToolError
 from onward.formats.figures import duration
-from onward.formats.file_kinds import CACHES, DEPENDENCIES, is_dependency
+from onward.formats.file_kinds import CACHES, DEPENDENCIES
 from onward.formats.folders import megabytes, remove, walk
 from onward.formats.secrets import MASK, redact
 from onward.formats.text import clip, decode, one_line, printable
 from onward.journal.records import ToolCall
 from onward.proposers.model.facts import ModelFacts, ScratchEdits
-from onward.study.commands import programs, words
+from onward.study.commands import only_for_the_holdout
 from onward.study.evaluate import Evaluator
 from onward.study.study import Study
 from onward.study.workers.timing_lock import TimingLock
 from onward.workspace.edits import Edit, EditRefused, apply_edits
 from onward.workspace.git import GitError, fields, git
-from onward.workspace.project import Project
 from onward.workspace.sandbox.layouts import is_plain_file
 from onward.workspace.sandbox.outside import parents_of
 from onward.workspace.sandbox.process import Caps, CommandResult
@@ -171,7 +169,7 @@ class Scratch:
     def _builder(self) -> Evaluator:
         """Builds each experiment's starting point from the original's build, as a worker would, but for itself."""
         settings = self._study.settings
-        withheld = _only_for_the_holdout(self._project, settings)
+        withheld = only_for_the_holdout(self._project, settings)
         builder = Evaluator(self._sandbox.sealed(self._kept, withheld, devices=self._is_alone), settings, self._lock)
         builder.baseline_profile = self._study.plan.baseline_profile()  # Or it would add to the run's caches.
         return builder
@@ -247,19 +245,6 @@ class Scratch:
         if session.written_mb() > caps.disk_mb:
             self.close()
             yield f"The scratch copy held more than {caps.disk_mb:,.0f} MB. All but your edits has been removed."
-
-
-def _only_for_the_holdout(project: Project, settings: OptimizeSettings) -> list[Path]:
-    """The data that only --holdout names, and that a read could not reach since it is outside the snapshot."""
-    root, used = project.root, words(settings.build, settings.run, settings.check)
-    visible = project.paths(project.original)
-    needed = {Path(os.path.normpath(root / each)) for each in (*used, *visible)}
-    needed |= {parent for path in needed for parent in path.parents}
-    names = words(settings.holdout) - used - programs(settings.holdout or "", root) - {"/dev/null", "/tmp"}
-    named = {Path(os.path.normpath(root / os.path.expanduser(name))) for name in names} - needed
-    found = [path for path in named if os.path.exists(path) and not any(map(is_dependency, (path, *path.parents)))]
-    # The history has those that git tracks, but that are too large for the snapshot.
-    return [*found, *(path.resolve() for path in found), root / ".git"] if found else []
 
 
 def _readable(output: str) -> str:

@@ -17,7 +17,7 @@ from anyio.from_thread import start_blocking_portal
 from pydantic import ValidationError
 
 from onward.journal.records import Usage
-from onward.proposers.outside.launcher import Launcher
+from onward.proposers.outside.launcher import ClientLauncher
 from onward.proposers.outside.process import AgentProcess
 from onward.proposers.outside.turn import TICK_SECONDS, Turn, Watch, since, tokens
 
@@ -50,7 +50,7 @@ class Permissions:
 class AcpConversation:
     """One process with one session. The SDK's event loop has a thread of its own, since the caller may run another."""
 
-    def __init__(self, launcher: Launcher, command: str, permissions: Permissions) -> None:
+    def __init__(self, launcher: ClientLauncher, command: str, permissions: Permissions) -> None:
         self._permissions, self._held = permissions, ExitStack()
         self._process = AgentProcess(launcher, command)
         self._portal = self._held.enter_context(start_blocking_portal())

@@ -44,6 +44,7 @@ class Client:
         home, name = Path.home(), self.name
         bases = [Path(os.environ.get(variable) or home / usual) for variable, usual in _XDG.items()]
         moved = [Path(each) for variable in _MOVED.get(name, ()) if (each := os.environ.get(variable))]
+        moved += [Path(each, ".gemini") for each in [os.environ.get("GEMINI_CLI_HOME")] if each and name == "gemini"]
         paths = [home / f".{name}", *(base / name for base in bases), *moved]
         return [each for each in paths if each.exists()] if name not in _INTERPRETERS else []
 
@@ -74,7 +75,7 @@ _XDG = {
 _MOVED = {"claude": ("CLAUDE_CONFIG_DIR",), "codex": ("CODEX_HOME",), "opencode": ("OPENCODE_CONFIG_DIR",)}
 _SETTINGS = """
     settings.json config.toml config.json opencode.json opencode.jsonc hooks hooks.json plugin plugins extensions rules
-    commands agents tool tools bin local versions CLAUDE.md AGENTS.md GEMINI.md
+    commands agents skills tool tools bin local versions .claude.json CLAUDE.md AGENTS.md GEMINI.md
 """.split()
 _INTERPRETERS = {*"bash sh zsh env python python3 uv uvx node npm npx bun deno cargo go docker ssh git".split()}
 _SAYS_ACP = re.compile(r"(?<![^\s-])acp(?![^\s@])")

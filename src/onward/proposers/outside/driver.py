@@ -10,6 +10,7 @@ from functools import partial
 from time import sleep
 from typing import Any, Protocol, TypeVar
 
+from onward.config.optimize import OptimizeSettings
 from onward.config.settings import CodeSettings
 from onward.errors import BudgetReached, Paused, UsageError
 from onward.formats.figures import duration
@@ -22,12 +23,13 @@ from onward.journal.records import Message, Reply, Summary, Usage
 from onward.models.prices import flat_price, listed_price
 from onward.models.protocol import ModelInfo
 from onward.proposers.outside.clients import find_client
-from onward.proposers.outside.headless import Claude, Codex, HeadlessConversation, Plain, SpeaksAcp
-from onward.proposers.outside.launcher import Launcher
+from onward.proposers.outside.headless import Claude, Codex, HeadlessConversation, PlainFormat, SpeaksAcp
+from onward.proposers.outside.launcher import ClientLauncher
 from onward.proposers.outside.private_copy import PrivateCopy, Taken
-from onward.proposers.outside.turn import Conversation, Turn, Watch
+from onward.proposers.outside.turn import AgentConversation, Turn, Watch
 from onward.runs.context import RunContext
 from onward.runs.lifecycle import JobRunner
+from onward.study.commands import only_for_the_holdout
 from onward.study.opening import sandbox_for
 from onward.workspace.merge import transplant
 from onward.workspace.sandbox.sandbox import Sandbox, redirected
@@ -43,7 +45,7 @@ _PROVIDERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
 
 
 @dataclass(frozen=True)
-class Answer:
+class TurnResult:
     """A turn that has been paid for."""
 
     step: int
@@ -75,11 +77,11 @@ class AgentFacts(Facts):
     turn_draft: tuple[str, str] | None = None
     """The tree that an unfinished turn started from, and the tree that it had got to."""
     turn_usage: Usage | None = None
-    turn_answer: Answer | None = None
+    turn_answer: TurnResult | None = None
     """The latest, until the job has dealt with it."""
 
 
-class Brief(Protocol):
+class Assignment(Protocol):
     """What a job asks of the agent."""
 
     def prompt(self, is_opening: bool) -> str:
@@ -104,22 +106,25 @@ class Driver:
         self.client = find_client(settings.agent or "", confined=self.is_confined, network=settings.network)
         self._folder = context.journal.folder(context.run.id) / "agent"
         mounted = self.is_confined and sandbox.isolation.mounts
-        self.copy = PrivateCopy(sandbox, self._folder, mounted=mounted, confined=self.is_confined)
-        self._conversation: Conversation | None = None
+        withheld = only_for_the_holdout(sandbox.project, settings) if isinstance(settings, OptimizeSettings) else []
+        self.copy = PrivateCopy(sandbox, self._folder, withheld, mounted=mounted, confined=self.is_confined)
+        self._conversation: AgentConversation | None = None
         self._size, self._last, self._is_probed = 0, Usage(), self.client.mode != "plain"
         self._recover()
         remove(self._folder / "session")
         view = self.copy.lay()
-        self._launcher = Launcher.of(self.client, sandbox, settings, view, self._folder / "session", context.run.id)
+        self._launcher = ClientLauncher.of(
+            self.client, sandbox, settings, view, self._folder / "session", context.run.id
+        )
 
     @property
-    def unanswered(self) -> Answer | None:
+    def unanswered(self) -> TurnResult | None:
         return self._facts.turn_answer
 
     def dealt_with(self) -> None:
         self.context.record(AgentFacts(turn_answer=None))
 
-    def ask(self, brief: Brief, base: str, draft: str | None = None) -> Answer:
+    def ask(self, brief: Assignment, base: str, draft: str | None = None) -> TurnResult:
         """One turn, on the files of `draft`, or else of `base`. Raises `BudgetReached` if there is no room for it."""
         crashes, waits, waited = 0, 0, 0.0
         while True:
@@ -177,7 +182,7 @@ class Driver:
                 self._book(Turn(usage=facts.turn_usage or Usage(), failure="was interrupted"), time.time())
                 context.record(AgentFacts(turn_base=None, turn_draft=draft, turn_usage=None))
 
-    def _admit(self, brief: Brief) -> None:
+    def _admit(self, brief: Assignment) -> None:
         """A turn is expected to cost what the last one did."""
         budget, last = self.context.budget, self._last
         if not budget.has_steps_after(self.context.transcript.steps_so_far()):
@@ -186,7 +191,7 @@ class Driver:
             raise BudgetReached(limit)
         self.context.require_disk_space()
 
-    def _attempt(self, brief: Brief, base: str, draft: str) -> tuple[Turn, Taken]:
+    def _attempt(self, brief: Assignment, base: str, draft: str) -> tuple[Turn, Taken]:
         context, transcript = self.context, self.context.transcript
         if self._size > (self._settings.context_tokens or CONTEXT_TOKENS):
             self.start_afresh()
@@ -213,7 +218,7 @@ class Driver:
         is_answered = not turn.failure and not (turn.cut_short and taken.tree == draft)
         with transcript.transaction():
             self._book(turn, started)
-            answer = Answer(step, base, taken, turn.text.strip()) if is_answered else None
+            answer = TurnResult(step, base, taken, turn.text.strip()) if is_answered else None
             unfinished = None if is_answered else (base, taken.tree)
             context.record(AgentFacts(turn_base=None, turn_draft=unfinished, turn_usage=None, turn_answer=answer))
             if is_answered:
@@ -239,7 +244,7 @@ class Driver:
         self._is_probed |= not turn.failure
         return turn
 
-    def _open(self) -> Conversation:
+    def _open(self) -> AgentConversation:
         client, launcher = self.client, self._launcher
         if client.mode == "acp":
             from onward.proposers.outside.acp import AcpConversation, Permissions  # The SDK is slow to import.
@@ -247,10 +252,10 @@ class Driver:
             permissions = Permissions(self.copy.path, self.is_confined, self._settings.network)
             return AcpConversation(launcher, client.command, permissions)
         if client.mode == "plain":
-            return HeadlessConversation(launcher, Plain(client.command, probes=not self._is_probed))
+            return HeadlessConversation(launcher, PlainFormat(client.command, probes=not self._is_probed))
         return HeadlessConversation(launcher, (Claude if client.mode == "claude" else Codex)(client.command))
 
-    def _watch(self, brief: Brief, started: float, turn: Turn) -> str | None:
+    def _watch(self, brief: Assignment, started: float, turn: Turn) -> str | None:
         context, usage = self.context, self._priced(turn)
         if turn.actions:
             context.progress.doing(f"{self._name}: {one_line(turn.actions[-1], 80)}")
@@ -288,7 +293,7 @@ class Driver:
         self.context.budget.call_seconds = 0  # A turn that runs out of time is cut short, so none is set aside.
         self._last = self._last if ending else usage
 
-    def _wait_out(self, brief: Brief, seconds: float, in_all: float, said: str) -> None:
+    def _wait_out(self, brief: Assignment, seconds: float, in_all: float, said: str) -> None:
         context, until = self.context, time.strftime("%a %H:%M", time.localtime(time.time() + seconds))
         if seconds >= context.budget.seconds_left:
             raise BudgetReached("--max-time ends before the agent's rate limit is lifted")

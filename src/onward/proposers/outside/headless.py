@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from onward.formats.text import without_colour
 from onward.journal.records import Usage
-from onward.proposers.outside.launcher import Launcher
+from onward.proposers.outside.launcher import ClientLauncher
 from onward.proposers.outside.process import AgentProcess
 from onward.proposers.outside.turn import TICK_SECONDS, Turn, Watch, since, tokens
 
@@ -22,7 +22,7 @@ class SpeaksAcp(Exception):
     """The user's command has turned out to be an agent for the Agent Client Protocol."""
 
 
-class Dialect(Protocol):
+class HeadlessFormat(Protocol):
     """One client's headless mode."""
 
     stays: bool
@@ -37,7 +37,7 @@ class Dialect(Protocol):
 
 
 class HeadlessConversation:
-    def __init__(self, launcher: Launcher, dialect: Dialect) -> None:
+    def __init__(self, launcher: ClientLauncher, dialect: HeadlessFormat) -> None:
         self._launcher, self._dialect = launcher, dialect
         self._process: AgentProcess | None = None
         self._turn, self._is_over, self._is_answered = Turn(), threading.Event(), False
@@ -62,10 +62,10 @@ class HeadlessConversation:
             process.freeze()
             return
         self._process, ending = None, process.ending()
-        if isinstance(dialect, Plain) and dialect.speaks_acp:
+        if isinstance(dialect, PlainFormat) and dialect.speaks_acp:
             raise SpeaksAcp
         if not turn.failure and (dialect.stays or process.status != 0):
-            said = turn.text[-300:].strip() if isinstance(dialect, Plain) else ""
+            said = turn.text[-300:].strip() if isinstance(dialect, PlainFormat) else ""
             turn.failure = f"{ending}. {said}\n{process.errors[-500:]}"
 
     def close(self) -> None:
@@ -94,7 +94,7 @@ class HeadlessConversation:
             self._is_over.set()
 
 
-class Plain:
+class PlainFormat:
     """The user's own command, which reads a prompt, edits, prints its answer and exits."""
 
     stays = False

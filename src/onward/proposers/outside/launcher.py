@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from onward.config import settings as folders
-from onward.config.settings import CodeSettings, user_path
+from onward.config.settings import RUN_VARIABLE, CodeSettings, user_path
 from onward.errors import UsageError
 from onward.formats.secrets import is_secret, learn_variables
 from onward.proposers.outside.clients import Client
@@ -22,8 +22,6 @@ from onward.workspace.sandbox.process import Launch
 from onward.workspace.sandbox.sandbox import STARTUP, Sandbox
 from onward.workspace.sandbox.toolchains import named_paths
 
-RUN_VARIABLE = "ONWARD_AGENT_RUN"
-"""Tells Onward's own MCP server, if the client starts it, to offer no study of its own."""
 _FOR_MODELS = re.compile(
     r"(ANTHROPIC|CLAUDE|OPENAI|AZURE_OPENAI|CODEX|GEMINI|OPENCODE|OPENROUTER|OLLAMA)_\w+"
     r"|(GOOGLE|GOOGLE_GENERATIVE_AI|DEEPSEEK|GROQ|MISTRAL|XAI|MOONSHOT|CEREBRAS|TOGETHER|FIREWORKS)_API_KEY"
@@ -35,7 +33,7 @@ _NOT_FOR_AGENTS = re.compile(
 
 
 @dataclass(frozen=True)
-class Launcher:
+class ClientLauncher:
     """How to start the client's command."""
 
     launch: Launch
@@ -50,7 +48,7 @@ class Launcher:
         (session / "tmp").mkdir(parents=True)
         launch, mounts = Launch(view.folder), False
         if settings.agent_sandbox and (backend := sandbox.isolation.backend):
-            host = _policy(client, sandbox, settings, env)
+            host = _without(_policy(client, sandbox, settings, env), view)
             isolation = Isolation(sandbox.kind, replace(backend, host=host)).with_home(session / "home")
             home, mounts = isolation.home, isolation.mounts
             assert home
@@ -123,6 +121,18 @@ def _policy(client: Client, sandbox: Sandbox, settings: CodeSettings, env: Mappi
     fixed += [each for each in client.settings() if sandbox.isolation.mounts and not each.is_symlink()]
     writable = [*host.writable, *(each for each in writable if each not in host.writable)]
     return replace(host, granted=list(dict.fromkeys([*host.granted, *fixed])), writable=writable)
+
+
+def _without(host: AccessPolicy, view: ProjectView) -> AccessPolicy:
+    """A copy leaves out what is hidden, but not what lies beside the project or in a folder that is lent whole."""
+    covered = [
+        each
+        for each in view.hidden
+        if not each.is_symlink()
+        if not each.is_relative_to(view.root) or any(folder in each.parents for folder in view.lent)
+    ]
+    granted = [each for each in host.granted if not any(map(each.is_relative_to, covered))]
+    return replace(host, covered=[*host.covered, *covered], granted=granted)
 
 
 def _installation(client: Client, env: Mapping[str, str]) -> Iterator[Path]:

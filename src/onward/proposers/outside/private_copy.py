@@ -1,7 +1,7 @@
 """The folder in which the agent works: a candidate with its secrets masked, beside the project's dependencies."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -41,7 +41,9 @@ class PrivateCopy:
     in one that the agent has had, whose configuration could name programs.
     """
 
-    def __init__(self, sandbox: Sandbox, folder: Path, *, mounted: bool, confined: bool) -> None:
+    def __init__(
+        self, sandbox: Sandbox, folder: Path, withheld: Sequence[Path], *, mounted: bool, confined: bool
+    ) -> None:
         self._project = project = sandbox.project
         self._outside = outside = sandbox.outside
         self._masked = Store(folder / "masked.git")
@@ -54,6 +56,10 @@ class PrivateCopy:
         self.with_secrets: set[str] = set()
         histories = {each for each in outside.entries if PurePosixPath(each).name == ".git"}
         self._left_out = outside.secret | outside.held_out | histories | PROJECT_SETTINGS | {REFERENCE}
+        self._left_out |= {
+            each.relative_to(project.root).as_posix() for each in withheld if project.root in each.parents
+        }
+        self._withheld = withheld
         self._original: str | None = None
         self._commit: tuple[str, str] | None = None
         for lock in (self._masked.folder / "index.lock", self._masked.folder / "refs/heads/scratch.lock"):
@@ -71,7 +77,7 @@ class PrivateCopy:
         self._masked_tree(self._project.original)
         view = self._layout.lay([], self._left_out)
         unmasked = [self._project.root / each for each in self.with_secrets]
-        hidden = [*view.hidden, *unmasked, *(each.with_name("__pycache__") for each in unmasked)]
+        hidden = [*view.hidden, *self._withheld, *unmasked, *(each.with_name("__pycache__") for each in unmasked)]
         return ProjectView(view.root, view.folder, lent=[*view.lent, self._masked.folder / "objects"], hidden=hidden)
 
     def show(self, base: str, draft: str, reference: Mapping[str, str]) -> None:

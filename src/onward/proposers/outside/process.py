@@ -9,8 +9,9 @@ from contextlib import suppress
 
 import psutil
 
+from onward.config.settings import RUN_VARIABLE
 from onward.formats.text import without_colour
-from onward.proposers.outside.launcher import RUN_VARIABLE, Launcher
+from onward.proposers.outside.launcher import ClientLauncher
 from onward.workspace.sandbox.process import PYTHON, SUPERVISOR, shell
 
 _ERROR_BYTES, _GRACE_SECONDS = 4000, 2
@@ -19,7 +20,7 @@ _ERROR_BYTES, _GRACE_SECONDS = 4000, 2
 class AgentProcess:
     """It runs under the supervisor, which ends all its descendants when it ends, and when Onward does."""
 
-    def __init__(self, launcher: Launcher, command: str) -> None:
+    def __init__(self, launcher: ClientLauncher, command: str) -> None:
         launch, self._marker = launcher.launch, launcher.env[RUN_VARIABLE]
         (report, to_report), (its_input, to_input) = os.pipe(), os.pipe()
         self._report, self.stdin = open(report, "rb"), open(to_input, "wb")  # noqa: SIM115

@@ -9,13 +9,12 @@ from onward.errors import BudgetReached, OnwardError, UsageError
 from onward.formats.figures import duration
 from onward.formats.templates import render
 from onward.formats.text import clip, one_line
-from onward.proposers.outside.driver import Answer, Driver
+from onward.proposers.outside.driver import Driver, TurnResult
 from onward.proposers.protocol import Exhausted
 from onward.study import card
 from onward.study.drafts import Candidate
 from onward.study.study import Study
 from onward.study.tuning.values import filled
-from onward.workspace.git import repository_root
 from onward.workspace.merge import transplant
 
 _MOST_IDLE_TURNS, _MOST_PROFILES, _MOST_REFUSALS = 3, 4, 10
@@ -100,7 +99,7 @@ class AgentProposer:
             return "the agent reports no usage, so that limit cannot hold; resume with --max-time or --experiments"
         return self.limit_reached()
 
-    def _deal_with(self, answer: Answer) -> None:
+    def _deal_with(self, answer: TurnResult) -> None:
         study, taken = self._study, answer.taken
         self._remarks, ignored = [], taken.ignored
         if not study.knows(answer.key):
@@ -120,7 +119,7 @@ class AgentProposer:
             self._remarks.append(f"These are not editable, so your changes to them were left out and undone: {names}.")
         self._driver.dealt_with()
 
-    def _candidate(self, answer: Answer) -> Candidate | None:
+    def _candidate(self, answer: TurnResult) -> Candidate | None:
         """The earlier experiments that it builds on are merged here, since it may have applied them already."""
         study, state, project = self._study, self._study.state, self._study.project
         if answer.taken.problem:
@@ -144,21 +143,14 @@ class AgentProposer:
         last_line = next((each for each in reversed(answer.text.splitlines()) if any(map(str.isalnum, each))), "")
         return Candidate(
             one_line(answer.field("Hypothesis") or last_line or "The agent's edits as they stood", 300),
-            patch=self._patch(start, tree) if tree != start else None,
+            change=(start, tree) if tree != start else None,
             builds_on=numbers,
             params=params,
             notes=clip(answer.field("Notes", lines=True), 2000),
             source="model",
         )
 
-    def _patch(self, old: str, new: str) -> bytes:
-        """With paths from the top of the repository, which cannot be mistaken for the project's own."""
-        project = self._study.project
-        folder = project.root.relative_to(repository_root(project.root) or project.root)
-        prefixes = [f"--{side}-prefix={letter / folder}/" for side, letter in (("src", "a"), ("dst", "b"))]
-        return project.store.git("-c", "core.quotePath=false", "diff-tree", "-p", "--binary", *prefixes, old, new)
-
-    def _without_an_experiment(self, answer: Answer) -> None:
+    def _without_an_experiment(self, answer: TurnResult) -> None:
         if (focus := answer.field("Profile").strip("`")) and self._profiles < _MOST_PROFILES:
             self._profiles += 1
             self._remarks.append(self._study.profile(one_line(focus, 200)))

@@ -13,11 +13,12 @@ MOST_TEXT = 40_000
 _MOST_ACTIONS = 200
 _LIMIT = re.compile(
     r"(?i)(rate|usage|session|weekly|daily|\d-hour)[ _-]?limit|hit your.{,20} limit|too many requests|overloaded"
-    r"|quota (exceeded|will reset)|resource.exhausted|exhausted your|(?<![\w.:/-])[45]29\b"
+    r"|quota (exceeded|will reset)|resource.exhausted|exhausted your|(?<![\w.:/-])(?<!line )[45]29\b"
 )
 _LOGIN = re.compile(
     r"(?i)authentication[ _](required|failed|error)|not (logged|signed) in|/login|please (log|sign) ?in|unauthori[sz]ed"
-    r"|(invalid|missing|incorrect|no) (x-)?api[ _-]?key|api[ _-]?key (is )?(missing|not valid)|(?<![\w.:/-])401\b"
+    r"|(invalid|missing|incorrect|no) (x-)?api[ _-]?key|api[ _-]?key (is )?(missing|not valid)"
+    r"|(?<![\w.:/-])(?<!line )401\b"
 )
 _KILLED = re.compile(r"was |exited with status 137\b")
 _WAIT = re.compile(r"(?i)(?:again|retry|resets?) (?:in|after) ((?:\d+(?:\.\d+)? ?[dhms][a-z]*[ ,]*)+)")
@@ -72,7 +73,7 @@ Watch = Callable[[Turn], str | None]
 """Is called every tick while the agent works, and returns any reason to end the turn."""
 
 
-class Conversation(Protocol):
+class AgentConversation(Protocol):
     """After a turn that has failed or was cut short, it can only be closed."""
 
     def ask(self, prompt: str, turn: Turn, watch: Watch) -> None:
