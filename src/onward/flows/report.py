@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from onward.flows.order import FlowRequest
-from onward.flows.statistics import Estimate
+from onward.flows.statistics import ScoreEstimate
 from onward.formats.figures import count
 from onward.formats.text import one_line
 from onward.journal.facts import Facts
@@ -30,10 +30,10 @@ class Arm:
     """One way of answering, and how it did."""
 
     name: str
-    score: Estimate
+    score: ScoreEstimate
     tokens: float
     """For a question."""
-    gain: Estimate | None = None
+    gain: ScoreEstimate | None = None
     """Over the single call."""
 
 

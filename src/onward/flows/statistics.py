@@ -9,7 +9,7 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ScoreEstimate:
     """A figure with its 95% interval."""
 
     value: float
@@ -17,27 +17,27 @@ class Estimate:
     high: float
 
 
-def mean_of(scores: Sequence[float]) -> Estimate:
+def mean_of(scores: Sequence[float]) -> ScoreEstimate:
     """Wilson's interval. For scores between 0 and 1, such as F1, it is a little too wide."""
     count, mean = len(scores), fmean(scores)
     centre = (count * mean + _Z**2 / 2) / (count + _Z**2)
     half = _Z * math.sqrt(count * mean * (1 - mean) + _Z**2 / 4) / (count + _Z**2)
-    return Estimate(mean, max(centre - half, 0), min(centre + half, 1))
+    return ScoreEstimate(mean, max(centre - half, 0), min(centre + half, 1))
 
 
-def difference(ours: Sequence[float], theirs: Sequence[float]) -> Estimate:
+def difference(ours: Sequence[float], theirs: Sequence[float]) -> ScoreEstimate:
     """Of paired scores, with one win and one loss added as Bonett and Price do, so that a few pairs prove nothing."""
     gains = [one - other for one, other in zip(ours, theirs, strict=True)]
     padded = [*gains, 1, -1]
     half = _Z * math.sqrt(pvariance(padded) / len(padded))
-    return Estimate(fmean(gains), max(fmean(padded) - half, -1), min(max(fmean(padded) + half, fmean(gains)), 1))
+    return ScoreEstimate(fmean(gains), max(fmean(padded) - half, -1), min(max(fmean(padded) + half, fmean(gains)), 1))
 
 
-def change(before: Sequence[float], after: Sequence[float]) -> Estimate:
+def change(before: Sequence[float], after: Sequence[float]) -> ScoreEstimate:
     """Student's interval for two or more pairs."""
     gains = [new - old for old, new in zip(before, after, strict=True)]
     half = _student(len(gains) - 1) * stdev(gains) / math.sqrt(len(gains))
-    return Estimate(fmean(gains), fmean(gains) - half, fmean(gains) + half)
+    return ScoreEstimate(fmean(gains), fmean(gains) - half, fmean(gains) + half)
 
 
 def _student(freedom: int) -> float:

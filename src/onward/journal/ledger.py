@@ -200,7 +200,8 @@ def _details(stored: dict[str, Any]) -> Details:
 
 def _profiled(stored: dict[str, Any]) -> ProfiledFunction:
     parts: dict[str, Any] = {"lines": ProfiledLine, "callers": ProfiledCall, "callees": ProfiledCall}
-    return ProfiledFunction(**stored | {name: [kind(**each) for each in stored[name]] for name, kind in parts.items()})
+    lists: dict[str, Any] = {name: [kind(**each) for each in stored[name]] for name, kind in parts.items()}
+    return ProfiledFunction(**stored | lists)
 
 
 def _without_defaults(details: Details) -> dict[str, Any]:

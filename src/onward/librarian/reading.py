@@ -39,7 +39,8 @@ class Reader:
     """Is told of the lines that each read has shown."""
 
     def tools(self) -> list[Tool]:
-        functions = [*([self.find_code] if self.finder else []), self.read_file, self.search_code]
+        functions: list[Callable[..., str]] = [self.find_code] if self.finder else []
+        functions += [self.read_file, self.search_code]
         return [replace(function_tool(each, repeatable=True), pages=each == self.read_file) for each in functions]
 
     def find_code(self, call: ToolCall, question: str) -> str:

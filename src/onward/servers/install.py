@@ -33,7 +33,7 @@ _LARGEST_SETTINGS = 64 << 20
 
 
 @dataclass(frozen=True)
-class Client:
+class ClientSetup:
     """Where a coding client keeps its servers and its skills."""
 
     name: str
@@ -54,10 +54,10 @@ class Client:
 
 
 @dataclass
-class Outcome:
+class Installation:
     """What was done for one client."""
 
-    client: Client
+    client: ClientSetup
     changes: list[tuple[Path, str]] = field(default_factory=list)
     """Each file, with what happens to it."""
     notes: list[str] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Outcome:
         return {"client": self.client.name, "changes": changes, "notes": self.notes, "error": self.error}
 
 
-def clients() -> list[Client]:
+def clients() -> list[ClientSetup]:
     def folder(variable: str, usual: Path) -> Path:
         return user_path(os.environ.get(variable) or usual).absolute()
 
@@ -81,14 +81,16 @@ def clients() -> list[Client]:
     forwarding, local = program | {"env_vars": _FOR_CODEX}, {"type": "local", "command": [sys.executable, *_ARGUMENTS]}
     beside_gemini = gemini.with_name(".agents") / "skills"
     return [
-        Client("claude", "Claude Code", claude, state, "mcpServers", {"type": "stdio", **program}, claude / "skills"),
-        Client("codex", "Codex", codex, codex / "config.toml", "mcp_servers", forwarding, shared),
-        Client("gemini", "Gemini CLI", gemini, gemini / "settings.json", "mcpServers", program, beside_gemini),
-        Client("opencode", "OpenCode", opencode, config, "mcp", local, shared),
+        ClientSetup(
+            "claude", "Claude Code", claude, state, "mcpServers", {"type": "stdio", **program}, claude / "skills"
+        ),
+        ClientSetup("codex", "Codex", codex, codex / "config.toml", "mcp_servers", forwarding, shared),
+        ClientSetup("gemini", "Gemini CLI", gemini, gemini / "settings.json", "mcpServers", program, beside_gemini),
+        ClientSetup("opencode", "OpenCode", opencode, config, "mcp", local, shared),
     ]
 
 
-def install(name: str | None, *, undo: bool, dry_run: bool) -> list[Outcome]:
+def install(name: str | None, *, undo: bool, dry_run: bool) -> list[Installation]:
     """For that client, or all that are found. One whose settings cannot be edited is left as it was."""
     known = clients()
     names = ", ".join(each.name for each in known)
@@ -96,7 +98,7 @@ def install(name: str | None, *, undo: bool, dry_run: bool) -> list[Outcome]:
     if not chosen:
         problem = f"There is no client {name!r}" if name is not None else "No coding client was found"
         raise UsageError(f"{problem}. Name one of {names}. For any other, see `onward mcp --help`.")
-    files, outcomes = _Files(dry_run), [Outcome(each) for each in chosen]
+    files, outcomes = _Files(dry_run), [Installation(each) for each in chosen]
     for outcome in outcomes:
         client = outcome.client
         try:
@@ -117,7 +119,7 @@ def install(name: str | None, *, undo: bool, dry_run: bool) -> list[Outcome]:
     return outcomes
 
 
-def describe(outcomes: Sequence[Outcome], *, undo: bool, dry_run: bool) -> Iterator[str]:
+def describe(outcomes: Sequence[Installation], *, undo: bool, dry_run: bool) -> Iterator[str]:
     for outcome in outcomes:
         lines = [f"{path}: {change}" for path, change in outcome.changes] + outcome.notes
         lines += [f"Error: {outcome.error}"] if outcome.error else []
@@ -188,7 +190,7 @@ def _replace(path: Path, data: bytes) -> None:
         staged.replace(path)
 
 
-def _add_server(outcome: Outcome, files: _Files) -> None:
+def _add_server(outcome: Installation, files: _Files) -> None:
     client, before = outcome.client, files.read(outcome.client.settings)
     decoded, place = to_text(before or b""), (client.table, "onward")
     settings = _settings(client, decoded.text)
@@ -208,7 +210,7 @@ def _add_server(outcome: Outcome, files: _Files) -> None:
     outcome.changes.append((client.settings, change))
 
 
-def _remove_server(outcome: Outcome, files: _Files) -> None:
+def _remove_server(outcome: Installation, files: _Files) -> None:
     client, before = outcome.client, files.read(outcome.client.settings)
     decoded, place = to_text(before or b""), (client.table, "onward")
     settings = _settings(client, decoded.text)
@@ -225,7 +227,7 @@ def _remove_server(outcome: Outcome, files: _Files) -> None:
     outcome.changes.append((client.settings, "removes the server"))
 
 
-def _add_skill(outcome: Outcome, files: _Files) -> None:
+def _add_skill(outcome: Installation, files: _Files) -> None:
     path, skill = outcome.client.skill, _skill()
     if (before := files.read(path)) == skill:
         return
@@ -236,7 +238,7 @@ def _add_skill(outcome: Outcome, files: _Files) -> None:
     outcome.changes.append((path, "adds the skill" if before is None else "updates the skill"))
 
 
-def _remove_skill(outcome: Outcome, files: _Files, users: Sequence[str]) -> None:
+def _remove_skill(outcome: Installation, files: _Files, users: Sequence[str]) -> None:
     if (before := files.read(path := outcome.client.skill)) is None:
         return
     if users:
@@ -253,11 +255,11 @@ def _skill() -> bytes:
     return SKILL.read_bytes() + f"\nIf `onward` is not on your PATH, write `{command}` in its place.\n".encode()
 
 
-def _settings(client: Client, text: str) -> SettingsText:
+def _settings(client: ClientSetup, text: str) -> SettingsText:
     return SettingsText(text, is_toml=client.settings.suffix == ".toml")
 
 
-def _has_server(client: Client) -> bool:
+def _has_server(client: ClientSetup) -> bool:
     with suppress(ValueError, OSError):
         return bool(_settings(client, to_text(client.settings.read_bytes()).text).get((client.table, "onward")))
     return False
@@ -271,14 +273,14 @@ def _is_ours(entry: Any) -> bool:
     return bool(command) and (command[1:] if isinstance(command, list) else entry.get("args")) == _ARGUMENTS
 
 
-def _shown(client: Client) -> str:
+def _shown(client: ClientSetup) -> str:
     """Only the entry, since the lines around it may hold keys."""
     if client.settings.suffix == ".toml":
         return indent(toml_table((client.table, "onward"), client.entry), "  + ")
     return f'  + "{client.table}": {json.dumps({"onward": client.entry}, ensure_ascii=False)}'
 
 
-def _table_of(client: Client) -> str:
+def _table_of(client: ClientSetup) -> str:
     return f"{client.table} in {client.settings}"
 
 

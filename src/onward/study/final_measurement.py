@@ -29,7 +29,7 @@ from onward.study.keep_rule import Pair, pairs_to_confirm
 from onward.study.measure import EvaluationFailed, Measurer, value_of
 from onward.study.paired import varies
 from onward.study.plan import Plan
-from onward.study.second_opinion import Decision, decide
+from onward.study.second_opinion import FinalDecision, decide
 from onward.study.state import StudyState
 from onward.study.tuning.values import point_of, with_point
 from onward.study.verification import Verification, verify
@@ -233,15 +233,15 @@ class FinalMeasurement:
         return self._decision.estimate
 
     @cached_property
-    def _decision(self) -> Decision:
+    def _decision(self) -> FinalDecision:
         plan, baseline = self.plan, self.plan.baseline
         min_gain = plan.settings.min_gain_at(median(baseline.values))
         if baseline.is_broken:
             pairs = [pair for number in (1, 2) if (pair := self.pair(number))]
             if all(ours < theirs == 0 for ours, theirs in pairs):  # It works, where the original gives 0 for an error.
-                return Decision(GainEstimate.of_median(pairs, min(pairs)[0], max(pairs)[0], 1.0))
+                return FinalDecision(GainEstimate.of_median(pairs, min(pairs)[0], max(pairs)[0], 1.0))
         if plan.provisional:
-            return Decision(frugal_gain(self.pair, plan.settings.error_rate, min_gain, self._is_exact))
+            return FinalDecision(frugal_gain(self.pair, plan.settings.error_rate, min_gain, self._is_exact))
         test = PairedTest(1, self._error_rate, self._effort.most_pairs, self.state.evidence.scale.is_ratio)
         duets = self._duet if baseline.duet else None
         matched = partial(self._matched, CaseMatcher(baseline.runs)) if baseline.runs[0].details.cases else None

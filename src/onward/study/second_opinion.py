@@ -30,7 +30,7 @@ def overrules(steadier: Bounds | None, ordinary: Bounds | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Decision:
+class FinalDecision:
     """`estimate` has the ordinary pairs in any event."""
 
     estimate: GainEstimate
@@ -80,16 +80,16 @@ def decide(
     test: PairedTest,
     min_gain: float,
     is_exact: Callable[[Sequence[Pair]], bool],
-) -> Decision:
+) -> FinalDecision:
     """Raises `NoGain`. A pair that is asked for again must be the same. The ways to a gain share the error rate."""
     confidence = 1 - test.error_rate
     test = replace(test, error_rate=test.error_rate / (1 + bool(duets) + bool(matched)))
     shorter = replace(test, most_pairs=min(test.most_pairs, _MOST_DUETS))
 
-    def decision(deciding: _Attempt, by: DecidedBy = "") -> Decision:
+    def decision(deciding: _Attempt, by: DecidedBy = "") -> FinalDecision:
         estimate = deciding.estimate()
         estimate = replace(estimate, pairs=plain.pairs, confidence=1.0 if estimate.confidence == 1 else confidence)
-        return Decision(estimate, by, len(deciding.pairs) * (by == "duets"), plain.bounds if by else None)
+        return FinalDecision(estimate, by, len(deciding.pairs) * (by == "duets"), plain.bounds if by else None)
 
     for most in [pairs_before_duets(test)] * bool(duets) + [test.most_pairs]:
         plain = _Attempt.of(ordinary, test, min_gain, is_exact, most)

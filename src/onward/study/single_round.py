@@ -27,7 +27,7 @@ from onward.study.measure import Measurer
 from onward.study.own_clock import Claim, Finding, PairedRuns, Round
 from onward.study.plan import Plan
 from onward.study.tuning.values import filled, point_of
-from onward.study.twins import COMMAND, Count, Edit
+from onward.study.twins import COMMAND, RoundCount, Substitution
 
 _MOST_COUNTS, _MOST_CONSTANTS, _MOST_INCLUDED = 4, 3, 20
 _FEW_TIMINGS, _MOST_TIMINGS, _CONSTANT_PAIRS = 2, 7, 5
@@ -38,7 +38,7 @@ _ORIGINALS_TWINS = threading.Lock()
 
 @dataclass(frozen=True)
 class _Twin:
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[Substitution, ...] = ()
     command: str | None = None
     """With the switch of a tool that calibrates its rounds."""
     counts: tuple[int, ...] = ()
@@ -201,7 +201,7 @@ class Twins:
         return decoded.text if decoded else ""
 
 
-def is_a_count_of_rounds(count: Count, usual: TwinRun, once: TwinRun, ratio: float) -> bool:
+def is_a_count_of_rounds(count: RoundCount, usual: TwinRun, once: TwinRun, ratio: float) -> bool:
     """With it at 1, the command ends sooner and has the same results, or its share of sums. The size of an input
     changes them, so where there are none, only a name can tell. `ratio` is what becomes of the metric's cost.
     """

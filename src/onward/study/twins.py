@@ -30,7 +30,7 @@ _IMPORT = re.compile(r"\b(import|require|extern|use|using)\b")
 
 
 @dataclass(frozen=True)
-class Edit:
+class Substitution:
     """It names its line by its text too, since a candidate may have moved it."""
 
     path: str
@@ -41,13 +41,13 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Count:
+class RoundCount:
     """A number that may say how often the benchmark repeats itself."""
 
     value: int
     name: str
     """Of the constant, the option or the loop's variable."""
-    to_one: Edit
+    to_one: Substitution
     is_a_bound: bool
     is_for_warming: bool
 
@@ -99,7 +99,7 @@ def single_round_command(command: str, log: str) -> str | None:
     return harness.single_round(command) if harness else None
 
 
-def counts(texts: Mapping[str, str], beside: Mapping[str, str]) -> list[Count]:
+def counts(texts: Mapping[str, str], beside: Mapping[str, str]) -> list[RoundCount]:
     """The numbers that are named like a count of rounds, bound a loop, or are a plain argument. Likely ones first.
 
     A loop's bound may be defined in a file `beside` the benchmark.
@@ -116,7 +116,7 @@ def counts(texts: Mapping[str, str], beside: Mapping[str, str]) -> list[Count]:
     return sorted(found, key=lambda each: (not each.is_named, each.value))
 
 
-def without_warm_up(texts: Mapping[str, str]) -> list[Edit]:
+def without_warm_up(texts: Mapping[str, str]) -> list[Substitution]:
     """Drops the rounds that are called a warm-up, and each call that stands alone and is made again in a later loop."""
     edits = [replace(each.to_one, new="0") for each in _numbers(texts) if each.is_for_warming]
     for path, text in texts.items():
@@ -124,18 +124,18 @@ def without_warm_up(texts: Mapping[str, str]) -> list[Edit]:
         for row, line in enumerate(lines):
             call = _CALL.match(line)
             if call and any(call["call"] in later for later in lines[row + 1 :]) and _comes_before_a_loop(lines, row):
-                edits.append(Edit(path, row, line, (0, len(line)), ""))
+                edits.append(Substitution(path, row, line, (0, len(line)), ""))
     return edits
 
 
-def without_time_limit(texts: Mapping[str, str]) -> list[Edit]:
+def without_time_limit(texts: Mapping[str, str]) -> list[Substitution]:
     """Leaves no time to a loop that goes on until a limit is reached, so that it ends after one round."""
     names = "|".join(
         map(re.escape, {name for text in texts.values() for name in re.findall(rf"{_UNTIL}([A-Za-z_]\w*)", text)})
     )
     limit = re.compile(rf"(?:{_UNTIL}|\b(?:{names or '(?!)'}){_TYPE}[ :=]+)(\d[\d_]*(\.\d*)?(?:e-?\d+)?)")
     return [
-        Edit(path, row, line, found.span(1), "1e-9" if found[2] else "0")
+        Substitution(path, row, line, found.span(1), "1e-9" if found[2] else "0")
         for path, text in texts.items()
         for row, line in enumerate(text.split("\n"))
         if (found := limit.search(line))
@@ -150,10 +150,10 @@ def constants(text: str) -> dict[str, list[str]]:
     return dict(found)
 
 
-def pinned(texts: Mapping[str, str], name: str, value: int) -> list[Edit]:
+def pinned(texts: Mapping[str, str], name: str, value: int) -> list[Substitution]:
     """A number in place of each use of a constant that is defined elsewhere."""
     return [
-        Edit(path, row, line, use.span(), str(value))
+        Substitution(path, row, line, use.span(), str(value))
         for path, text in texts.items()
         for row, line in enumerate(text.split("\n"))
         if not _IMPORT.search(line)
@@ -161,7 +161,7 @@ def pinned(texts: Mapping[str, str], name: str, value: int) -> list[Edit]:
     ]
 
 
-def edited(text: str, edits: Iterable[Edit]) -> str | None:
+def edited(text: str, edits: Iterable[Substitution]) -> str | None:
     """`None` if a line is no longer there."""
     old = text.split("\n")
     new = old.copy()
@@ -174,7 +174,7 @@ def edited(text: str, edits: Iterable[Edit]) -> str | None:
     return "\n".join(new)
 
 
-def _numbers(texts: Mapping[str, str]) -> Iterator[Count]:
+def _numbers(texts: Mapping[str, str]) -> Iterator[RoundCount]:
     for path, text in texts.items():
         lines = text.split("\n")
         for row, line in enumerate(lines):
@@ -186,12 +186,12 @@ def _numbers(texts: Mapping[str, str]) -> Iterator[Count]:
                 about = "".join(lines[max(row - 1, 0) : row + 1]) if is_a_bound else name[-1]
                 value, edit = (
                     int(float(number["number"].replace("_", ""))),
-                    Edit(path, row, line, number.span("number"), "1"),
+                    Substitution(path, row, line, number.span("number"), "1"),
                 )
-                yield Count(value, name[-1], edit, is_a_bound, "warm" in about.lower())
+                yield RoundCount(value, name[-1], edit, is_a_bound, "warm" in about.lower())
 
 
-def _is_a_plain_argument(edit: Edit) -> bool:
+def _is_a_plain_argument(edit: Substitution) -> bool:
     """As in `./bench 20`. The number of another option may be a port or a database, which must not be changed."""
     return edit.path == COMMAND and bool(re.search(r"(?<!\S)([^-\s]\S*|-n) +$", edit.line[: edit.span[0]]))
 

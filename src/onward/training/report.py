@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import SerializeAsAny, ValidationInfo, field_validator
 
 from onward.errors import UsageError
-from onward.flows.statistics import Estimate, change
+from onward.flows.statistics import ScoreEstimate, change
 from onward.formats.figures import count, duration, figure
 from onward.journal.curves import Curve, Figures, Point
 from onward.journal.facts import Facts
@@ -113,7 +113,7 @@ class Training(Result):
         return earlier[-1] if earlier and self.after else None
 
     @property
-    def change(self) -> Estimate | None:
+    def change(self) -> ScoreEstimate | None:
         """In `measure`, over the last phase, example by example."""
         if self.start is None or len(self.start.figures) < 2:
             return None

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from onward.formats.text import one_line
 from onward.journal.records import ProfiledCall, ProfiledFunction, ProfiledLine
 from onward.study.profile.places import LONGEST_SYMBOL, Function, Places, library_name
-from onward.study.profile.samples import Call, Stack, total
+from onward.study.profile.samples import CallEdge, Stack, total
 
 _MOST_FUNCTIONS, _MOST_LINES, _MOST_CALLS = 150, 20, 10
 _LEAST_SHARE = 0.001
 
 
-class Tally(defaultdict[str, float]):
+class SampleTally(defaultdict[str, float]):
     def __init__(self) -> None:
         super().__init__(float)
 
@@ -25,7 +25,7 @@ class Tally(defaultdict[str, float]):
 class _Line:
     own: float = 0
     total: float = 0
-    into: Tally = field(default_factory=Tally)
+    into: SampleTally = field(default_factory=SampleTally)
 
 
 @dataclass
@@ -34,19 +34,19 @@ class _Account:
     total: float = 0
     calls: int | None = None
     lines: dict[int, _Line] = field(default_factory=lambda: defaultdict(_Line))
-    callers: Tally = field(default_factory=Tally)
-    callees: Tally = field(default_factory=Tally)
+    callers: SampleTally = field(default_factory=SampleTally)
+    callees: SampleTally = field(default_factory=SampleTally)
     calls_from: Counter[str] = field(default_factory=Counter)
     calls_to: Counter[str] = field(default_factory=Counter)
-    seconds_to: Tally = field(default_factory=Tally)
+    seconds_to: SampleTally = field(default_factory=SampleTally)
 
 
 class Attribution:
-    def __init__(self, places: Places, stacks: Sequence[Stack], calls: Iterable[Call] = ()) -> None:
+    def __init__(self, places: Places, stacks: Sequence[Stack], calls: Iterable[CallEdge] = ()) -> None:
         self._places, self._whole = places, total(stacks) or 1
         self._accounts: dict[Function, _Account] = defaultdict(_Account)
-        self._elsewhere: dict[str, Tally] = defaultdict(Tally)
-        self.libraries = Tally()
+        self._elsewhere: dict[str, SampleTally] = defaultdict(SampleTally)
+        self.libraries = SampleTally()
         """The shares of the innermost functions that editable code has called, directly or not."""
         self.samples = 0
         for stack in stacks:
@@ -59,9 +59,9 @@ class Attribution:
         return sum(each.own for each in self._accounts.values())
 
     @property
-    def elsewhere(self) -> Tally:
+    def elsewhere(self) -> SampleTally:
         """The shares that no editable code has caused, by file or program, with the callee that takes most."""
-        shares = Tally()
+        shares = SampleTally()
         for where, callees in self._elsewhere.items():
             (callee, most), whole = callees.largest(1)[0], sum(callees.values())
             shares[f"{where} (in {callee})" if callee and most > whole / 2 else where] = whole
@@ -106,7 +106,7 @@ class Attribution:
                 account.callees[callee] += share
             seen.update((place.function, (place.function, place.line)))
 
-    def _count(self, call: Call) -> None:
+    def _count(self, call: CallEdge) -> None:
         callee, caller = self._places.of(call.callee), call.caller and self._places.of(call.caller)
         if (callee and not callee.is_whole) or call.callee.name.startswith("_dl_"):  # The linker's, at a first call.
             return
@@ -129,7 +129,7 @@ class Attribution:
                 number, round(each.own, 4), round(each.total, 4), source, into * (share > each.total / 2)
             )
 
-        def edges(shares: Tally, counts: Counter[str], seconds: Tally) -> list[ProfiledCall]:
+        def edges(shares: SampleTally, counts: Counter[str], seconds: SampleTally) -> list[ProfiledCall]:
             """Python's builtins are counted and never sampled. They rank by the time that cProfile gives them."""
             names = sorted(
                 {*shares, *counts} - {""}, key=lambda name: (-shares[name], -seconds[name], -counts[name], name)
@@ -152,7 +152,7 @@ class Attribution:
             round(account.total, 4),
             account.calls,
             [line(*each) for each in hot],
-            edges(account.callers, account.calls_from, Tally()),
+            edges(account.callers, account.calls_from, SampleTally()),
             edges(account.callees, account.calls_to, account.seconds_to),
         )
 

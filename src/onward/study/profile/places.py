@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from onward.formats.text import one_line, split_lines
-from onward.study.profile.samples import Frame
+from onward.study.profile.samples import StackFrame
 from onward.syntax.symbols import Symbol, symbols
 from onward.workspace.project import Project
 
@@ -49,11 +49,11 @@ class Places:
         self._lines = cache(lambda path: split_lines(project.text(tree, path) or ""))
         self._symbols = cache(lambda path: symbols(path, project.text(tree, path) or ""))
 
-    def editable(self, frame: Frame) -> Place | None:
+    def editable(self, frame: StackFrame) -> Place | None:
         place = self.of(frame)
         return place if place and place.function.is_editable else None
 
-    def expanded(self, frames: Sequence[Frame]) -> Iterator[Frame]:
+    def expanded(self, frames: Sequence[StackFrame]) -> Iterator[StackFrame]:
         """A line of a Rust macro is charged to the macro. The function that uses it then follows as its caller."""
         for frame in frames:
             yield frame
@@ -75,7 +75,7 @@ class Places:
                     found[each.name.rpartition(".")[2]].append(Function(path, each.name, each.start, each))
         return dict(found)
 
-    def _place(self, frame: Frame) -> Place | None:
+    def _place(self, frame: StackFrame) -> Place | None:
         """`None` if it is not the project's code."""
         installed = _INSTALLED.fullmatch(frame.path)
         if frame.path in self._files:
@@ -86,7 +86,7 @@ class Places:
         is_built = not re.match(r"$|/|<|\[|node:", frame.path) or frame.path.startswith(("/tmp/", "/var/tmp/"))
         return self._by_its_name(frame) if is_built else None
 
-    def _in_file(self, path: str, frame: Frame) -> Place:
+    def _in_file(self, path: str, frame: StackFrame) -> Place:
         at, name = frame.first or frame.line, short_name(frame.name).replace("<locals>.", "")
         last = name.rpartition(".")[2]
         functions = [each for each in self._symbols(path) if each.is_function]
@@ -111,7 +111,7 @@ class Places:
         line = frame.line * is_inside or frame.first * (not is_whole)
         return Place(function._replace(is_editable=path in self._editable), line, is_whole)
 
-    def _by_its_name(self, frame: Frame) -> Place | None:
+    def _by_its_name(self, frame: StackFrame) -> Place | None:
         """For a program with no debug information, and a bundle with no source map. Only a clear match counts."""
         *outer, last = re.sub(r"\.(isra|part|constprop|cold|lto_priv)\b.*", "", short_name(frame.name)).split(".")
         if outer[:1] in (["std"], ["core"], ["alloc"], ["hashbrown"], ["__gnu_cxx"], ["runtime"]):
@@ -151,7 +151,7 @@ def _unescaped(name: str) -> str:
 
 
 @cache
-def library_name(frame: Frame) -> str:
+def library_name(frame: StackFrame) -> str:
     """Such as `re.sub`, `malloc` or `HashMap.entry`."""
     if frame.name.startswith("RegExp: "):
         return one_line(f"/{frame.name[8:]}/", 60)

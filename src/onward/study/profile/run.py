@@ -22,9 +22,9 @@ from onward.study.commands import log_of, quoted_tail, run_watched
 from onward.study.cost import Cost
 from onward.study.imports import CODE
 from onward.study.metrics import metric
-from onward.study.profile.attribution import Attribution, Tally
+from onward.study.profile.attribution import Attribution, SampleTally
 from onward.study.profile.places import Places
-from onward.study.profile.samples import Recording, Split, Stack, split, stacks_of, total
+from onward.study.profile.samples import PhaseSplit, Recording, Stack, split, stacks_of, total
 from onward.study.profile.text import percent
 from onward.workspace.sandbox.process import PYTHON, Caps, CommandResult, shell
 from onward.workspace.sandbox.sandbox import SCRIPTS, STARTUP, Sandbox, redirected
@@ -211,7 +211,7 @@ class Profiler:
         memory, disk = 3 * usual.memory_mb + _ROOM_MB, usual.disk_mb + 2 * _ROOM_MB
         return Caps(seconds, min(memory, widest.memory_mb), min(disk, widest.disk_mb))
 
-    def _split(self, stacks: list[Stack]) -> Split:
+    def _split(self, stacks: list[Stack]) -> PhaseSplit:
         """Waiting counts for a wall time, unless it is one process that waits for the others' work."""
 
         def is_editable(stack: Stack) -> bool:
@@ -225,7 +225,7 @@ class Profiler:
         ]
         return split(kept, is_editable, is_whole=bool(cost and cost.is_measured))
 
-    def _heading(self, runs: Sequence[Recording], found: Split, attribution: Attribution) -> str:
+    def _heading(self, runs: Sequence[Recording], found: PhaseSplit, attribution: Attribution) -> str:
         tool, cost = runs[0].tool, self._subject.cost
         amount = _amount(tool, self._mode, total(found.measured))
         if self._mode == "memory":
@@ -238,7 +238,9 @@ class Profiler:
         samples = f"{count(sum(each.samples for each in found.measured), 'sample')} in {count(len(runs), 'run')}"
         return f"Time of {what} ({samples}{' under perf' * (tool == 'perf')})"
 
-    def _notes(self, run: Recording, counted: Recording | None, found: Split, charged: Attribution) -> Iterator[str]:
+    def _notes(
+        self, run: Recording, counted: Recording | None, found: PhaseSplit, charged: Attribution
+    ) -> Iterator[str]:
         """The first is on the card too."""
         is_memory, cost = self._mode == "memory", self._subject.cost
         loading = total(each for each in found.measured if each.is_loading) / total(found.measured)
@@ -303,7 +305,7 @@ def _failure(run: Recording) -> str:
     return "\n".join([f"--run exited with status {run.status} under the profiler.", *quoted_tail(log)])
 
 
-def _nothing_editable(language: Language, run: Recording, elsewhere: Tally) -> str:
+def _nothing_editable(language: Language, run: Recording, elsewhere: SampleTally) -> str:
     unseen = {
         "python": "no Python that it starts loads sitecustomize (-I, -S and -E prevent that)",
         "node": "no Node that it starts reads NODE_OPTIONS (Bun and Deno are not profiled)",
@@ -325,7 +327,7 @@ def _without_lines(language: Language, run: Recording, functions: Sequence[Profi
         yield "V8 gives no hot lines for memory, or for code that is compiled to one line or lacks a source map."
 
 
-def _shares(tally: Tally, most: int) -> str:
+def _shares(tally: SampleTally, most: int) -> str:
     return ", ".join(f"{name} {percent(share)}" for name, share in tally.largest(most) if share >= 0.01)
 
 

@@ -10,7 +10,7 @@ WAITING = "(waiting)"
 _LEAST_MEASURED = 0.02
 
 
-class Frame(NamedTuple):
+class StackFrame(NamedTuple):
     path: str
     """Relative if it is in the project. Empty for a builtin, and a binary's own where there is no debug information."""
     name: str
@@ -19,13 +19,13 @@ class Frame(NamedTuple):
     line: int
 
     @property
-    def function(self) -> "Frame":
+    def function(self) -> "StackFrame":
         return self._replace(line=0)
 
 
-class Call(NamedTuple):
-    callee: Frame
-    caller: Frame | None
+class CallEdge(NamedTuple):
+    callee: StackFrame
+    caller: StackFrame | None
     """`None` for the sum over all callers."""
     calls: int
     seconds: float
@@ -39,7 +39,7 @@ When = Literal["", "before", "timed", "after"]
 class Stack:
     program: str
     process: int
-    frames: tuple[Frame, ...]
+    frames: tuple[StackFrame, ...]
     """Innermost first."""
     when: When
     weight: float
@@ -72,7 +72,7 @@ class Recording(BaseModel):
     log: str = ""
     peak: NonNegativeFloat = 0
     programs: list[str] = []
-    frames: list[Frame] = []
+    frames: list[StackFrame] = []
     stacks: list[tuple[NonNegativeInt, list[NonNegativeInt], When, NonNegativeFloat, NonNegativeInt]] = []
     calls: list[tuple[NonNegativeInt, NonNegativeInt | None, NonNegativeInt, float]] = []
 
@@ -87,9 +87,9 @@ class Recording(BaseModel):
     def has_failed(self) -> bool:
         return bool(self.problem or (self.status and not self.is_cut))
 
-    def counted(self) -> list[Call]:
+    def counted(self) -> list[CallEdge]:
         frames = self.frames
-        return [Call(frames[a], None if b is None else frames[b], *figures) for a, b, *figures in self.calls]  # type: ignore[arg-type]
+        return [CallEdge(frames[a], None if b is None else frames[b], *figures) for a, b, *figures in self.calls]  # type: ignore[arg-type]
 
 
 def stacks_of(runs: Sequence[Recording]) -> list[Stack]:
@@ -113,7 +113,7 @@ def total(stacks: Iterable[Stack]) -> float:
 
 
 @dataclass(frozen=True)
-class Split:
+class PhaseSplit:
     """The samples that the metric measures, and the others."""
 
     measured: list[Stack]
@@ -121,13 +121,13 @@ class Split:
     by: Literal["", "clock", "imports"] = ""
 
 
-def split(stacks: Sequence[Stack], is_editable: Callable[[Stack], bool], is_whole: bool) -> Split:
+def split(stacks: Sequence[Stack], is_editable: Callable[[Stack], bool], is_whole: bool) -> PhaseSplit:
     """With `is_whole` the metric measures the whole command. A rule that would leave no editable code is wrong here.
 
     A process that runs no editable code, such as npm or make, only starts the benchmark.
     """
     if is_whole:
-        return Split(list(stacks), [])
+        return PhaseSplit(list(stacks), [])
     editable = list(filter(is_editable, stacks))
     working = {each.process for each in editable}
     rules: dict[Literal["clock", "imports", ""], Callable[[Stack], bool]] = {
@@ -140,4 +140,4 @@ def split(stacks: Sequence[Stack], is_editable: Callable[[Stack], bool], is_whol
     sides: tuple[list[Stack], list[Stack]] = [], []
     for each in stacks:
         sides[not (each.process in working and rule(each))].append(each)
-    return Split(*sides, by if by == "clock" or any(each.is_loading for each in sides[1]) else "")
+    return PhaseSplit(*sides, by if by == "clock" or any(each.is_loading for each in sides[1]) else "")

@@ -33,40 +33,42 @@ class Address(NamedTuple):
     symbol: str
 
 
-class Tool(NamedTuple):
+class NativeProfiler(NamedTuple):
     name: str = ""
     prefix: Sequence[str] = ()
     read: Callable[[Path], list[dict[str, Any]]] = lambda _: []
     problem: str = ""
 
 
-def choose(mode: str, folder: Path, interval: float, has_go: bool) -> Tool:
+def choose(mode: str, folder: Path, interval: float, has_go: bool) -> NativeProfiler:
     """perf sees time, and runs at full speed. valgrind needs no permission, and counts calls."""
     if mode == "build":
-        return Tool()
+        return NativeProfiler()
     valgrind, refusal = shutil.which("valgrind"), "perf is not installed"
     if (mode == "time" or (mode == "instructions" and not valgrind)) and (perf := shutil.which("perf")):
         record = [perf, "record", "-q", "-N", "-B", "--no-bpf-event", "-e", "cpu-clock:u", "--user-callchains"]
         record += ["-c", f"{interval * 1e9:.0f}", "--call-graph", "fp" if has_go else "dwarf,16384", "--max-size=600M"]
         record += ["-o", str(folder / "perf.data"), "--"]
         if subprocess.run([*record, "true"], capture_output=True).returncode == 0:
-            return Tool("perf", record, _read_perf)
+            return NativeProfiler("perf", record, _read_perf)
         refusal = "perf may not sample here (it needs kernel.perf_event_paranoid at 2 or less, and no seccomp filter)"
     if sys.platform != "linux" and not valgrind:
-        return Tool(problem="Native code is profiled with perf or valgrind, which need Linux")
+        return NativeProfiler(problem="Native code is profiled with perf or valgrind, which need Linux")
     if not valgrind:
         lacking = "valgrind is not installed" if mode == "memory" else f"{refusal}, and valgrind is not installed"
-        return Tool(problem=f"{lacking}. Install {'valgrind' if mode == 'memory' else 'linux-perf or valgrind'}")
+        return NativeProfiler(
+            problem=f"{lacking}. Install {'valgrind' if mode == 'memory' else 'linux-perf or valgrind'}"
+        )
     common = [valgrind, "-q", "--vgdb=no", "--trace-children=yes"]
     common.append("--trace-children-skip=" + ",".join(f"*/{each}" for each in [*_COMPILERS, "pkg/tool/*"]))
     common = ["env", "GODEBUG=asyncpreemptoff=1", *common] if has_go else common  # Go's signals upset callgrind.
     if mode == "memory":
         options = ["--tool=massif", "--read-inline-info=yes", "--fullpath-after=", "--threshold=0.1"]
         options += ["--detailed-freq=1", "--max-snapshots=20", f"--massif-out-file={folder}/%p.massif"]
-        return Tool("massif", [*common, *options], _read_massif)
+        return NativeProfiler("massif", [*common, *options], _read_massif)
     options = ["--tool=callgrind", "--dump-instr=yes", "--dump-line=no", "--compress-pos=no", "--compress-strings=no"]
     options += ["--separate-callers=2", "--separate-recs=1", f"--callgrind-out-file={folder}/%p.callgrind"]
-    return Tool("callgrind", [*common, *options], _read_callgrind)
+    return NativeProfiler("callgrind", [*common, *options], _read_callgrind)
 
 
 def _read_perf(folder: Path) -> list[dict[str, Any]]:
