@@ -33,7 +33,7 @@ def test_a_run_from_optimize_to_delete(toy, provider):
     ]
     assert report["usage"]["input_tokens"] == provider.totals["input"]
     assert report["usage"]["cached_tokens"] == provider.totals["read"] > 0
-    assert re.search(r"^1 +kept +50 +[\d,]+ +\$0\.\d+ +\[bold\]", done.stderr, re.MULTILINE)
+    assert re.search(r"^1 +kept +50 +\+50\.0% +[\d,]+ +\$0\.\d+ +\[bold\]", done.stderr, re.MULTILINE)
     assert json.loads(cli("show", run[:4], "--json").stdout) == report
     assert [(each["run"], each["job"], each["status"]) for each in json.loads(cli("runs", "--json").stdout)] == [
         (run, "optimize", "finished")

@@ -55,7 +55,7 @@ def test_a_rate_is_averaged_as_a_time():
 
 def test_an_interval_that_includes_zero_when_the_budget_ends_is_no_gain():
     pairs = [(2, 1)] * 7 + [(0, 1)] * 3
-    with pytest.raises(NoGain, match="7 of 10"):
+    with pytest.raises(NoGain, match="after 10 fresh pairs, which left the gain open"):
         usual_gain(dict(enumerate(pairs, 1)).get, PairedTest(1, 0.05, 40), 0, lambda pairs: False)
 
 

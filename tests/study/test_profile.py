@@ -287,7 +287,7 @@ def test_a_score_is_profiled_only_on_demand_and_another_tree_leaves_the_hot_spot
         edit = {"path": "library.py", "old": "return item in items", "new": "return True"}
         text = study.profile(tree=study.drafts.of(Candidate("", edits=[edit]))[0].tree)
         assert ("The metric may not depend on this time" in text, study.state.hot) == (True, [])
-        assert text.index("dump (library.py:8)") < text.index("has")
+        assert "has" not in text[: text.index("dump (library.py:8)")]
 
 
 @pytest.mark.parametrize(

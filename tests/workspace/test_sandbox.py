@@ -352,7 +352,9 @@ def test_with_no_sandbox_a_baseline_that_writes_to_lent_data_stops_the_run(toy):
 def test_a_failure_is_put_down_to_a_hidden_secret_only_if_the_project_names_it(toy, kind, sandbox_of):
     commit(write(toy, {".gitignore": "local_secrets.json\n", "local_secrets.json": "{}"}))
     sandbox = sandbox_of(toy)
-    assert remedy("ZeroDivisionError", sandbox) is None
+    assert {remedy(each, sandbox) for each in ("ZeroDivisionError", "FileNotFoundError", "ModuleNotFoundError")} == {
+        None
+    }
     assert "--writable /dev/ptmx" in remedy(run(sandbox, f"{PYTHON} -c 'import pty; pty.openpty()'").stderr, sandbox)
     write(toy, {"config.py": "load('local_secrets.json', default={})"})
     assert "--readable local_secrets.json" in remedy("KeyError: 'db'", sandbox_of(toy))

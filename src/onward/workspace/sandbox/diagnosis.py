@@ -13,7 +13,7 @@ from onward.workspace.sandbox.toolchains import named_paths
 
 _NO_NETWORK = re.compile(
     r"network is unreachable|name resolution|name or service not known|could not resolve|connection refused"
-    r"|ENOTFOUND|EAI_AGAIN|ECONNREFUSED|ENETUNREACH|dns error|failed to connect|couldn't connect",
+    r"|\bENOTFOUND|EAI_AGAIN|ECONNREFUSED|ENETUNREACH|dns error|failed to connect|couldn't connect",
     re.I,
 )
 _NO_TERMINAL = re.compile(r"out of pty devices|/dev/ptmx|failed to create pseudo-terminal")
