@@ -91,8 +91,9 @@ class Pooling:
         """Of two that conflict, the earlier in `group` goes in."""
         if not (joined := self._drafts.joinable(group)):
             return None
+        numbers = ", ".join(map(str, sorted(each.number for each in joined)))
         ideas = "; ".join(f"{each.number}. {one_line(each.hypothesis, 80)}" for each in joined)
-        hypothesis = f"Together: {ideas}" if len(joined) > 1 else _again(joined[0])
+        hypothesis = f"Experiments {numbers} together: {ideas}" if len(joined) > 1 else _again(joined[0])
         return Candidate(hypothesis, builds_on=[each.number for each in joined], source=POOL)
 
     def _measuring(
