@@ -38,6 +38,7 @@ def command(
     Both are measured with the same benchmark files, in private copies. Your repository and files stay as they are.
 
     \b
+    onward compare main --run 'python job.py'    # by its time
     onward compare main --run 'python bench.py' --metric seconds --minimize
     """
     o.refuse_strays(strays, "Quote commands, as in --run 'python bench.py'.")

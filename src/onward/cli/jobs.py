@@ -28,6 +28,7 @@ def optimize(
     Your files stay as they are until `onward apply`. Each flag can also be set as ONWARD_NAME, or in onward.toml.
 
     \b
+    onward optimize --run 'python job.py'    # less time, the same output
     onward optimize --run 'python bench.py' --metric seconds --minimize \\
                     --edit 'src/**/*.py' --check 'pytest -q'
     """

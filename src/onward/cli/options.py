@@ -82,7 +82,7 @@ Json = Annotated[bool, option("Print one JSON value on stdout.", None, "--json")
 
 BENCHMARK: Group = {
     "run": flag(str, "The command that gives the metric.", "CMD"),
-    "metric": flag(str, "A name that it prints, or wall_seconds, cpu_seconds, instructions or peak_mb.", "NAME"),
+    "metric": flag(str, "A printed name, or wall_seconds (default), cpu_seconds, instructions or peak_mb.", "NAME"),
     "minimize": flag(bool, "Lower is better.", None, "--minimize"),
     "maximize": flag(bool, "Higher is better.", None, "--maximize"),
     "check": flag(str, "A command that must pass for a keep.", "CMD"),
@@ -92,7 +92,7 @@ BENCHMARK: Group = {
     "duet": flag(bool, "Let the two halves of a pair run at the same time. Default: on."),
 }
 STUDY: Group = {
-    "edit": flag(list[str], "Files that the model may change; repeats.", "GLOB"),
+    "edit": flag(list[str], "Files that may change; repeats. Default: the project's own source.", "GLOB"),
     "param": flag(list[str], "A range such as depth=2..12 or mode=a,b; repeats.", "SPEC"),
     "goal": flag(str, "What you want, and what to try or avoid.", "TEXT|@FILE"),
     "holdout": flag(str, "Other inputs, on which the final patch must not be worse.", "CMD"),

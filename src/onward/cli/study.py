@@ -32,6 +32,7 @@ def start(
     It takes a snapshot, measures the baseline and checks the set-up. Then edit the project, and run `onward try`.
 
     \b
+    onward start --run 'python job.py'    # less time, the same output
     onward start --run 'python bench.py' --metric seconds --minimize \\
                  --edit 'src/**/*.py' --check 'pytest -q'
     """

@@ -91,9 +91,8 @@ def combine(kind: type[S], layers: Sequence[Layer]) -> S:
         if wrong := [each for each in problems if each["type"] != "missing" or len(each["loc"]) > 1]:
             raise UsageError(_explain(kind, wrong[0], merged)) from None
         missing = ", ".join(flag(str(each["loc"][0])) for each in problems)
-        raise UsageError(
-            f"Missing {missing}. Give them as flags, or in the onward.toml that `onward init` writes."
-        ) from None
+        how = "them as flags" if len(problems) > 1 else "it as a flag"
+        raise UsageError(f"Missing {missing}. Give {how}, or in the onward.toml that `onward init` writes.") from None
 
 
 def storable(settings: Settings) -> dict[str, Any]:

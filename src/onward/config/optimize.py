@@ -15,6 +15,8 @@ from onward.config.settings import NO_MODEL, USER, CodeSettings, Seconds, Text, 
 from onward.formats.quantities import Quantity, scan
 from onward.formats.text import compile_pattern
 
+MEASURED = ("wall_seconds", "cpu_seconds", "instructions", "peak_mb")
+"""The metrics that Onward takes itself. Each is a cost."""
 _TUNING_SLOWDOWN = 10
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
 _TIMING = re.compile(

@@ -55,11 +55,11 @@ def load(
     root: Path,
     given: Mapping[str, Any],
     consent: Consent,
-    implied: Callable[[], Layer | None] | None = None,
+    implied: Callable[[Mapping[str, Any]], Layer | None] | None = None,
 ) -> S:
     """The caller's values, then ONWARD_* variables, then the project's file, then the defaults.
 
-    If none of them names a command, what the project's other files have `implied` comes before the defaults.
+    What is `implied`, given the values that those have stated, comes before the defaults.
     """
     path = root / FILE_NAME
     content, tables = _read(path)
@@ -72,7 +72,7 @@ def load(
     if isinstance(written.get("docs"), str):
         written["docs"] = str(root / user_path(written["docs"]))
     layers = [Layer(written, str(path)), *from_environment(kind), Layer(given)]
-    if implied and "run" not in merge(layers) and (lowest := implied()):
+    if implied and (lowest := implied({key: value for key, (value, _) in merge(layers).items()})):
         layers.insert(0, lowest)
 
     alias, chosen_by = merge(layers).get("model", (None, None))

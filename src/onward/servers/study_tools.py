@@ -64,11 +64,11 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
         context: Context,
         run: Annotated[str, _text("The benchmark: a bash command that gives the metric.")] = "",
         metric: Annotated[
-            str, _text("A name that it prints as `METRIC name=0.5`, or wall_seconds, cpu_seconds or peak_mb.")
+            str, _text("A name that it prints as `METRIC name=0.5`, or wall_seconds (default), cpu_seconds or peak_mb.")
         ] = "",
         minimize: Annotated[bool, _text("Lower is better.")] = False,
         maximize: Annotated[bool, _text("Higher is better.")] = False,
-        edit: Annotated[Texts, _text("Globs of the files that may change, such as src/**/*.py.")] = (),
+        edit: Annotated[Texts, _text("Globs of the files that may change. Default: the project's own source.")] = (),
         check: Annotated[str, _text("A command that must pass for a change to be kept: the tests.")] = "",
         build: Annotated[str, _text("Runs once for each candidate, and is not timed.")] = "",
         holdout: Annotated[str, _text("The benchmark on other inputs, where the patch must not be worse.")] = "",

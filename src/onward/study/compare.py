@@ -14,7 +14,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any, Literal
 
-from onward.config import project_file
 from onward.config.optimize import OptimizeSettings
 from onward.config.project_file import Consent, as_consent
 from onward.config.settings import USER, SandboxSettings, home, user_path
@@ -24,12 +23,12 @@ from onward.formats.text import one_line
 from onward.journal.records import Command, Evaluation
 from onward.progress import Progress
 from onward.study import duet, sides
+from onward.study.assumptions import load_settings
 from onward.study.cases import CaseMatcher
 from onward.study.commands import quoted_tail
 from onward.study.comparison import FEWEST_PAIRS, Comparison, Pair, PairedTest, Revision, reason_for
 from onward.study.cost import cost_of
 from onward.study.evaluate import Build, Evaluator
-from onward.study.foreign import recognise
 from onward.study.measure import value_of
 from onward.study.metrics.metric import Readings, json_path
 from onward.study.metrics.scoring import Scorer
@@ -152,9 +151,8 @@ def _settings(folder: Path, given: Mapping[str, Any], consent: Consent, progress
     """Those of `optimize`, so that one onward.toml serves both."""
     if unknown := sorted(given.keys() - _SETTINGS):
         raise UsageError(f"{unknown[0]} is not a setting of compare. Remove it.")
-    implied = partial(recognise.implied, folder, progress)
     values = {**given, "model": USER, "edit": "**"}
-    chosen = project_file.load(OptimizeSettings, "optimize", folder, values, consent, implied)
+    chosen = load_settings(folder, values, consent, progress, compares_output=False)
     if chosen.metric_file:
         json_path(chosen.metric)
     return chosen.model_copy(update={"require": (), "holdout": None, "hide": ()})

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
-from onward.config.optimize import OptimizeSettings
+from onward.config.optimize import MEASURED, OptimizeSettings
 from onward.errors import UsageError
 from onward.formats.text import one_line
 from onward.progress import Progress
@@ -118,6 +118,17 @@ class Roles:
             return False
         others = {part.partition(".")[0] for each in self._texts if each != path for part in each.split("/")}
         return others.isdisjoint(re.findall(r"\w+", self._texts[path])) and not self._imports.of_file(path)
+
+    def jobs(self) -> set[str]:
+        """The scripts that look like drivers, but do work of their own whose output Onward compares and times."""
+        if self._settings.metric not in MEASURED or self._settings.allow_different_results:
+            return set()
+
+        def is_a_job(path: str, text: str) -> bool:
+            works = _defined(path, text) - {"main"} or len(re.findall(r"^\s*(?:for|while)\b", text, re.MULTILINE)) > 1
+            return bool(works and _OUTPUT.search(text)) and not self._is_named_so(path)
+
+        return {path for path in self.measuring if is_a_job(path, self._texts[path])}
 
     def _is_named_so(self, path: str) -> bool:
         is_harness = (path in self.measuring or path in self.checks) and _is_named_like_a_harness(path)

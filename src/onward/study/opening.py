@@ -2,13 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onward.config import project_file
 from onward.config.layers import storable
-from onward.config.optimize import OptimizeSettings
+from onward.config.optimize import MEASURED, OptimizeSettings
 from onward.config.project_file import Consent
 from onward.config.settings import CodeSettings, user_path
 from onward.errors import UsageError
@@ -18,11 +16,13 @@ from onward.formats.text import read_text
 from onward.journal.records import Run
 from onward.journal.runs import Journal
 from onward.progress import Progress
+from onward.study.assumptions import OWN_SOURCE, load_settings
 from onward.study.commands import words
 from onward.study.evaluator_files import without_evaluator
 from onward.study.facts import ProjectFacts, StudyFacts
 from onward.study.foreign import recognise
 from onward.study.metrics.metric import json_path
+from onward.study.own_source import with_own_source
 from onward.study.workers.create import check_equipment
 from onward.workspace import snapshot
 from onward.workspace.globs import Globs
@@ -113,8 +113,7 @@ def _glob_remedy(pattern: str, paths: list[str], root: Path) -> str:
 
 
 def study_settings(root: Path, given: dict[str, Any], consent: Consent, progress: Progress) -> OptimizeSettings:
-    implied = partial(recognise.implied, root, progress)
-    chosen = project_file.load(OptimizeSettings, "optimize", root, given, consent, implied)
+    chosen = load_settings(root, given, consent, progress, compares_output=True)
     goal = text_or_file(chosen.goal, root)
     if chosen.goal.startswith("@") and Path(chosen.goal[1:]).name == recognise.AGENT_BRIEF:
         goal = render(__package__, "brief", brief=goal)
@@ -126,12 +125,22 @@ def study_settings(root: Path, given: dict[str, Any], consent: Consent, progress
 
 def snapshot_for_study(journal: Journal, run: Run, settings: OptimizeSettings, progress: Progress) -> OptimizeSettings:
     """Store the project. Returns the settings with the files that only the holdout names hidden too."""
-    project = take_snapshot(journal, run, settings, {"--edit": settings.edit, "--read": settings.read})
+    is_assumed = settings.edit == OWN_SOURCE
+    edit = () if is_assumed else settings.edit
+    project = take_snapshot(journal, run, settings, {"--edit": edit, "--read": settings.read})
     named = words(settings.holdout) - words(settings.build, settings.run, settings.check)
-    taken = Globs([*settings.edit, *settings.read], project.root)
+    taken = Globs([*edit, *settings.read], project.root)
     own = sorted(path for path in named if project.entry(project.original, path) and path not in taken)
     settings = settings.model_copy(update={"hide": (*settings.hide, *own)})
+    if is_assumed:
+        settings = with_own_source(project_of(journal, run, project.original, settings), settings, progress)
+        project = project_of(journal, run, project.original, settings)
     settings, open_evaluators = without_evaluator(project, settings, progress)
+    if is_assumed and open_evaluators and settings.metric not in MEASURED:
+        raise UsageError(
+            f"{open_evaluators[0]} judges the code, so an edit to it could fake {settings.metric}, and there is no "
+            f"other source to edit. If you accept that, give --edit {open_evaluators[0]}."
+        )
     with journal.database.transaction():
         journal.set_settings(run.id, storable(settings))
         journal.record(run.id, StudyFacts(original=project.original, open_evaluators=open_evaluators))

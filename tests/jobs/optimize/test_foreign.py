@@ -141,5 +141,5 @@ def test_an_autoresearch_project_runs_unchanged(tmp_path, monkeypatch):
 def test_a_brief_that_is_a_link_is_not_read(tmp_path):
     root = write(tmp_path / "p", {"train.py": "print('val_bpb: 1')"})
     (root / "program.md").symlink_to(write(tmp_path, {"secret": "hush"}) / "secret")
-    with pytest.raises(UsageError, match="Missing --edit, --run"):
+    with pytest.raises(UsageError, match="Missing --run"):
         onward.optimize(root, model=ScriptedModel([]))
