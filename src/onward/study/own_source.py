@@ -77,12 +77,12 @@ def with_own_source(project: Project, settings: OptimizeSettings, progress: Prog
             f"{project.root} has no source of its own, apart from tests, dependencies and generated files. "
             "Name the files that may change with --edit."
         )
-    jobs = Roles(project.root, paths, texts, settings).jobs() & source
-    edit = (*_globs(project, source), *sorted(jobs))
+    edit = _globs(project, source)
     progress.note(f"With no --edit, the project's own source may change: {one_line(', '.join(edit), 400)}.")
     if unbuilt:
         progress.note(f"Compiled code such as {one_line(min(unbuilt), 200)} stays as it is, since there is no --build.")
-    return settings.model_copy(update={"edit": edit})
+    jobs = Roles(project.root, paths, texts, settings).jobs() & source
+    return settings.model_copy(update={"edit": (*edit, *sorted(jobs))})  # Only its exact name opens a driver.
 
 
 def _is_code(path: str) -> bool:
