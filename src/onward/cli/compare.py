@@ -15,6 +15,7 @@ _OWN: o.Group = {
     "build": flag(str, "Runs once for each side, and is not timed.", "CMD"),
     "benchmark": flag(list[str], "More files to be the same on both sides; !GLOB takes some out; repeats.", "GLOB"),
     "benchmark_from": flag(str, "Whose benchmark files both sides get: base or new. Default: base.", "SIDE"),
+    "param": flag(list[str], "As in optimize. Each side takes its value from its onward-params.json; repeats.", "SPEC"),
     "min_gain": flag(str, "Smaller changes count as the same: in the metric's units, or as 2%.", "X"),
     "error_rate": flag(float, "The chance of a false verdict. Default: 0.05.", "P"),
     "pairs": flag(int, "The most pairs to measure. Default: 40.", "N"),

@@ -7,7 +7,7 @@ from statistics import median
 from onward.config.params import FILE_NAME, Param
 from onward.formats.text import clip
 from onward.journal.records import Experiment
-from onward.study.facts import PART_KEY, Closing, LeftOut, StudyFacts, Worth
+from onward.study.facts import ONLY_VALUES, PART_KEY, Closing, LeftOut, StudyFacts, Worth
 from onward.study.final_measurement import FinalMeasurement, Rejected, Stage
 from onward.study.final_rule import Undecided
 from onward.study.keep_rule import KeepRule, Patience, beats
@@ -209,7 +209,7 @@ def _weigh(
     except EvaluationFailed:
         return Worth(change.number, None, note="the patch fails without it"), tree
     if dropped and _also_tunes(project, settings.params, state, change):
-        return Worth(change.number, None, note="its edit did nothing, so only its values are kept"), reduced
+        return Worth(change.number, None, note=ONLY_VALUES), reduced
     amount = -evidence.in_units(-evidence.estimate(gains).gain)
     return Worth(change.number, amount + 0.0, dropped), reduced if dropped else tree
 

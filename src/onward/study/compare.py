@@ -15,6 +15,7 @@ from statistics import median
 from typing import Any, Literal
 
 from onward.config.optimize import OptimizeSettings
+from onward.config.params import FILE_NAME
 from onward.config.project_file import Consent, as_consent
 from onward.config.settings import USER, SandboxSettings, home, user_path
 from onward.errors import OnwardError, UsageError
@@ -47,7 +48,7 @@ from onward.workspace.transaction import recover, scratch
 
 _SETTINGS = {
     *("run", "metric", "minimize", "maximize", "direction", "check", "build", "metric_regex", "metric_file"),
-    *("min_gain", "error_rate", "timeout", "max_time", "self_check", "duet", *SandboxSettings.model_fields),
+    *("min_gain", "error_rate", "timeout", "max_time", "self_check", "duet", "param", *SandboxSettings.model_fields),
 }
 _MOST_PAIRS = 1000
 _SLOWDOWN, _LEAST_TIMEOUT = 20, 120
@@ -92,6 +93,8 @@ def compare(
         compared = trees[0], trees[1] if later.commit else working
         prepared = sides.prepare(project, folder, compared, chosen, globs, benchmark_from)
 
+        if chosen.param and folder != root:
+            prepared = _with_values_at_the_top(project, prepared, f"{folder.relative_to(root)}/{FILE_NAME}")
         chosen, since = _from_the_top(chosen, root, folder), time.time()
 
         def side(name: str, tree: str, like: "_Side | None" = None) -> _Side:
@@ -170,6 +173,14 @@ def _from_the_top(settings: OptimizeSettings, root: Path, folder: Path) -> Optim
     return settings.model_copy(
         update=update | {"metric_file": settings.metric_file and f"{below}/{settings.metric_file}"}
     )
+
+
+def _with_values_at_the_top(project: Project, prepared: sides.Sides, path: str) -> sides.Sides:
+    """That is where an evaluation looks for the values of the parameters."""
+    base, new = (
+        project.with_files(tree, {FILE_NAME: project.file(tree, path)}) for tree in (prepared.base, prepared.new)
+    )
+    return replace(prepared, base=base, new=new)
 
 
 def _warm_up(base: _Side, new: _Side, prepared: sides.Sides, progress: Progress) -> Scorer:

@@ -4,14 +4,14 @@ A coin decides which side of a pair runs first, so noise and drift throw the dif
 robust mean estimates the change. The data is looked at only a few times, and the looks share the error rate.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean, median
 from typing import Any, Literal, NamedTuple
 
 from onward.formats.figures import count, figure
-from onward.formats.text import one_line, printable
+from onward.formats.markup import code_span
+from onward.formats.text import one_line
 from onward.study.paired import MeanGain, Scale, disasters, varies
 
 ComparisonVerdict = Literal["better", "worse", "same", "inconclusive"]
@@ -155,12 +155,12 @@ class Comparison:
 
     def markdown(self) -> str:
         """For a pull request. Names stand in code spans outside the table, where no character of theirs is markup."""
-        unit = f", in {_code(self.unit)}" if self.unit else ""
-        new = _code(str(self.new)) if self.new.commit else self.new.name
+        unit = f", in {code_span(self.unit)}" if self.unit else ""
+        new = code_span(str(self.new)) if self.new.commit else self.new.name
         lines = [
             f"### Onward: {self.verdict}",
             "",
-            f"{_code(self.metric)}{unit}, of {new} against {_code(str(self.base))}. "
+            f"{code_span(self.metric)}{unit}, of {new} against {code_span(str(self.base))}. "
             f"{'Lower' if self.direction == 'minimize' else 'Higher'} is better.",
             "",
             "| Base | New | Change | Pairs |",
@@ -170,7 +170,7 @@ class Comparison:
             " ".join([self.reason, *self._of_duets()]),
         ]
         for source, paths in self.benchmark.items():
-            lines += ["", f"Both used these benchmark files from {source}: {_listed([*map(_code, paths)])}."]
+            lines += ["", f"Both used these benchmark files from {source}: {_listed([*map(code_span, paths)])}."]
         return "\n".join(lines)
 
     def _of_duets(self) -> list[str]:
@@ -225,9 +225,3 @@ def _percent(value: float) -> str:
 
 def _listed(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-
-
-def _code(text: str) -> str:
-    text = one_line(printable(text), 200)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"

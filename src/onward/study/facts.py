@@ -12,6 +12,8 @@ POOL = "pool"
 """The `source` of the experiments that try inconclusive changes again, or together."""
 PART_KEY = "closing/part/"
 """Begins the key of an experiment that the final measurement has put together from the changes that passed."""
+ONLY_VALUES = "its edit did nothing, so only its values are kept"
+"""The ablation's note on a change that also set parameters."""
 DecidedBy = Literal["", "duets", "cases"]
 """What has decided on a gain, where ordinary pairs could not."""
 

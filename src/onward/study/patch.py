@@ -1,12 +1,15 @@
 """What the results of `optimize` and `fix` have in common: experiments, and a patch to read or to take."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from onward.errors import OnwardError, UsageError
 from onward.formats.folders import naming_full_disk
+from onward.formats.markup import commit_subject
 from onward.formats.secrets import redact
 from onward.formats.text import one_line
 from onward.journal.records import Experiment, Run
@@ -16,11 +19,14 @@ from onward.runs.results import Result
 from onward.study import tampering
 from onward.study.facts import ProjectFacts
 from onward.workspace.apply import Destination, WorkingTree
-from onward.workspace.branch import Branch
-from onward.workspace.merge import changes
+from onward.workspace.branch import Branch, Commit
+from onward.workspace.merge import Write, changes
 from onward.workspace.patch_text import patch_for
 from onward.workspace.store import Store, store_of
 from onward.workspace.transaction import UNCHANGED, HalfWritten, recover, scratch
+
+if TYPE_CHECKING:
+    from onward.study.review import Review
 
 PATCH_CHARS = 4000
 """Of an experiment's change, the journal keeps this much. The store has all of it."""
@@ -74,6 +80,7 @@ class Patched(Result, ABC):
         branch: str | None = None,
         experiment: int | None = None,
         *,
+        split: bool = False,
         force: bool = False,
         check: bool = True,
         sandbox: bool | None = None,
@@ -83,12 +90,19 @@ class Patched(Result, ABC):
 
         A result that is not what the run measured must pass the run's commands first, unless `check` is false.
         `sandbox` replaces the run's setting for that. `force` takes a patch that the run has not confirmed.
+        `split` gives the branch a commit for each change, with its measured worth.
         """
+        if split and branch is None:
+            raise UsageError("--split makes commits, so it needs --branch NAME.")
         tree, progress = self._tree(experiment), progress or Progress()
-        if tree and not force and (finding := self.tampering or tampering.in_store(self._store)):
+        finding = (self.tampering or tampering.in_store(self._store)) if tree and (branch or not force) else None
+        if finding and not force:
             raise OnwardError(tampering.warning(self.run, finding))
         if tree and not force and (doubt := self._doubt(experiment)):
             raise UsageError(f"{doubt} To take it all the same, add --force.")
+        is_measured = experiment is None and not finding and self._is_measured()
+        if split and tree and not is_measured:
+            raise UsageError("--split is for the final patch of a finished optimize run. Leave it out.")
         with naming_full_disk(self._home, UNCHANGED), Journal(self._home) as journal:
             recover(journal.home, progress)
             run = journal.find(self.run)
@@ -109,9 +123,13 @@ class Patched(Result, ABC):
                     writes = Recheck(journal, run, sandbox, folder, progress).passing(destination, changed, tree)
                 else:
                     writes = destination.plan(changed)
-                if writes:
-                    if branch is None:  # Beforehand, as a killed write is completed later.
-                        journal.record(run.id, ProjectFacts(applied=tuple(sorted({*written, tree}))))
+                if writes and isinstance(destination, Branch):
+                    trees = self._original, tree
+                    review = self._review(run, destination, writes, trees) if is_measured else None
+                    self._commit(destination, writes, review, split)
+                elif writes:
+                    # Beforehand, as a killed write is completed later.
+                    journal.record(run.id, ProjectFacts(applied=tuple(sorted({*written, tree}))))
                     try:
                         destination.write(writes)
                     except OnwardError as error:
@@ -120,10 +138,38 @@ class Patched(Result, ABC):
                         raise
         return [each.path for each in writes]
 
+    def pull_request(self, branch: str) -> Path | None:
+        """The Markdown file that `apply` wrote for that branch. Only a patch with a final measurement has one."""
+        return file if (file := self._pull_request_file(branch)).is_file() else None
+
+    def _pull_request_file(self, branch: str) -> Path:
+        return self._store.folder.with_name(f"pull-request-{quote(branch, safe='', errors='replace')[-200:]}.md")
+
+    def _commit(self, branch: Branch, writes: Sequence[Write], review: "Review | None", split: bool) -> None:
+        """The branch comes last, so that a failure leaves none."""
+        file = self._pull_request_file(branch.name)
+        file.unlink(missing_ok=True)
+        if review is None:
+            branch.write(writes)
+            return
+        tip = branch.commit(review.commits() if split else [Commit(branch.message, writes)])
+        file.write_text(review.pull_request(tip), encoding="utf-8")
+        branch.create(tip)
+
+    def _review(self, run: Run, branch: Branch, writes: Sequence[Write], trees: tuple[str, str]) -> "Review | None":
+        """`trees` are the original and the patch."""
+        return None
+
+    def _is_measured(self) -> bool:
+        """Whether the patch has had a final measurement."""
+        return False
+
     def _destination(self, branch: str | None, experiment: int | None, folder: Path) -> Destination:
         if branch is None:
             return WorkingTree(self.path, self._home)
-        message = self._commit_message() if experiment is None else one_line(self.experiment(experiment).hypothesis, 72)
+        message = (
+            self._commit_message() if experiment is None else commit_subject(self.experiment(experiment).hypothesis)
+        )
         return Branch(self.path, branch, f"{redact(message).rstrip()}\n", folder)
 
     def _doubt(self, experiment: int | None) -> str | None:

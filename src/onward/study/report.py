@@ -3,14 +3,15 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onward.config.params import FILE_NAME, Point, in_words
 from onward.formats.figures import count, dollars, duration, figure
+from onward.formats.markup import commit_line
 from onward.formats.text import one_line
 from onward.journal.ledger import Ledger
 from onward.journal.records import Experiment, Run
@@ -21,6 +22,13 @@ from onward.study.facts import Checks, Closing, Gain, Holdout, LeftOut, Move, St
 from onward.study.patch import Patched
 from onward.study.state import changes_in, line_to, members_of
 from onward.study.story import improvement
+from onward.workspace.branch import Branch
+from onward.workspace.globs import Globs
+from onward.workspace.merge import Write
+from onward.workspace.project import Project
+
+if TYPE_CHECKING:
+    from onward.study.review import Review
 
 
 def settled(ledger: Ledger, run: Run) -> list[Experiment]:
@@ -235,10 +243,13 @@ class Report(Patched):
 
     def worths(self) -> Iterator[tuple[int, str, str]]:
         """Each change of the ablation: its experiment, its idea, and what it is worth."""
+        # The ablation measured on the experiments' scale, which the final measurement may have left.
+        level = next((each.value for each in reversed(self.experiments) if each.verdict == "kept"), None)
+        doubt = ", which a cache may overstate" if self.checks and self.checks.printed_best is not None else ""
         for worth in self.closing.ablation if self.closing else ():
             change = self.experiment(worth.experiment)
             idea = one_line(change.hypothesis, 60) if change.targets else "the values of the parameters"
-            kept = worth.note or f"worth {figure(worth.gain, 3)}"
+            kept = worth.note or story.of_worth(worth.gain or 0, level, self.direction) + doubt
             yield change.number, idea, "dropped, as it no longer matters" if worth.dropped else kept
 
     def _members(self, change: Experiment) -> list[Experiment]:
@@ -261,6 +272,15 @@ class Report(Patched):
             return f"Experiment {experiment} was kept provisionally, and only the final patch was confirmed."
         return None
 
+    def _review(self, run: Run, branch: Branch, writes: Sequence[Write], trees: tuple[str, str]) -> "Review":
+        from onward.study.review import Review  # `show` does without it.
+
+        project = Project(self.path, self._store, trees[0], Globs(["**"], self.path), Globs([], self.path))
+        return Review(self, run.settings, project, trees[1], branch, writes)
+
+    def _is_measured(self) -> bool:
+        return self.closing is not None
+
     def _commit_message(self) -> str:
-        ideas = "".join(f"- {one_line(each.hypothesis, 200)}\n" for each in self.kept)
-        return f"Improve {self.metric} from {figure(self.baseline)} to {figure(self.best)}\n\n{ideas}"
+        ideas = "".join(f"- {commit_line(each.hypothesis)}\n" for each in self.kept)
+        return f"Improve {commit_line(self.metric)} from {figure(self.baseline)} to {figure(self.best)}\n\n{ideas}"

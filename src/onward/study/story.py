@@ -85,6 +85,14 @@ def of_holdout(holdout: Holdout, checks: Checks | None, direction: str) -> str:
     return f"{values}. {found}, so the patch may be fitted to the benchmark."
 
 
+def of_worth(gain: float, level: float | None, direction: str) -> str:
+    """`level` is the metric with the whole patch. The share is of the metric without the change."""
+    without = None if level is None else level + (gain if direction == "minimize" else -gain)
+    if level is None or not without or without * level < 0:
+        return f"worth {figure(gain, 3)} in the metric's units"
+    return f"worth {'-' * (gain < 0)}{_percent(100 * abs(gain / without))}"
+
+
 def of_moves(moves: Sequence[Move]) -> str:
     told = (f"{each.what} {figure(each.baseline, 3)} → {figure(each.best, 3)} {each.unit}".rstrip() for each in moves)
     return f"Also moved: {'; '.join(told)}."

@@ -1,18 +1,29 @@
 """Commits a patch on top of HEAD, to a new branch. The working tree and the index stay as they are."""
 
 import os
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from onward.errors import OnwardError, UsageError
+from onward.formats.file_kinds import is_dependency
 from onward.formats.folders import naming_full_disk
 from onward.workspace.apply import merged
 from onward.workspace.git import fields, git, repository_root, succeeds
 from onward.workspace.merge import FilePatch, Write
-from onward.workspace.store import File
+from onward.workspace.snapshot import LARGEST_FILE
+from onward.workspace.store import File, TreeEntry
 from onward.workspace.transaction import UNCHANGED, read
 
 _SUBMODULE = "160000"
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A message, and all that differs from HEAD once it is made."""
+
+    message: str
+    writes: Sequence[Write]
 
 
 class Branch:
@@ -29,12 +40,14 @@ class Branch:
         for other in os.fsdecode(git(top, "for-each-ref", "--format=%(refname:strip=2)", "refs/heads")).splitlines():
             if f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/"):
                 raise UsageError(f"The branch {other} already exists. Choose another name.")
-        self._root, self._top, self._name, self._message, self._scratch = root, top, name, message, scratch
-        self._head = git(top, "rev-parse", "HEAD").decode().strip()
+        self._root, self._top, self.name, self.message, self._scratch = root, top, name, message, scratch
+        self.head = git(top, "rev-parse", "HEAD").decode().strip()
+        self.below = root.relative_to(top).as_posix()
         self._env = {"GIT_INDEX_FILE": str(scratch / "index")}
-        self._git("-c", "core.splitIndex=false", "read-tree", self._head)
-        rows = (row.split("\t", 1) for row in fields(self._git("ls-tree", "-r", "-z", self._head)))
+        self._git("-c", "core.splitIndex=false", "read-tree", self.head)
+        rows = [row.split("\t", 1) for row in fields(self._git("ls-tree", "-r", "-z", self.head))]
         self._modes = {path: about[:6] for about, path in rows}
+        self._blobs = {path: about.split()[2] for about, path in rows}
 
     def plan(self, changes: Sequence[FilePatch]) -> list[Write]:
         for change in changes:
@@ -60,19 +73,56 @@ class Branch:
         return dict.fromkeys(untracked) | self._committed(changed)
 
     def write(self, writes: Sequence[Write]) -> None:
+        self.create(self.commit([Commit(self.message, writes)]))
+
+    def commit(self, commits: Sequence[Commit]) -> str:
+        """Returns the id of the last. No branch has them yet."""
+        tip, identity = self.head, self._stand_in_identity()
         with naming_full_disk(self._top, UNCHANGED):
-            rows = b""
-            for each in sorted(writes, key=lambda each: each.after is not None):
-                mode, blob = "0", "0" * len(self._head)
-                if each.after:
-                    stored = self._git("hash-object", "-w", "--stdin", f"--path={each.path}", stdin=each.after.data)
-                    mode, blob = each.after.mode, stored.decode().strip()
-                rows += os.fsencode(f"{mode} {blob}\t{(self._root / each.path).relative_to(self._top)}\0")
-            git(self._top, "update-index", "-z", "--index-info", stdin=rows, env=self._env)
-            tree = self._git("write-tree").decode().strip()
-            message = self._message.encode(errors="replace")
-            commit = git(self._top, "commit-tree", tree, "-p", self._head, stdin=message, env=self._stand_in_identity())
-            git(self._top, "branch", self._name, commit.decode().strip())
+            for each in commits:
+                message, tree = each.message.encode(errors="replace"), self._tree(each.writes)
+                tip = git(self._top, "commit-tree", tree, "-p", tip, stdin=message, env=identity).decode().strip()
+        return tip
+
+    def create(self, tip: str) -> None:
+        with naming_full_disk(self._top, UNCHANGED):
+            git(self._top, "branch", self.name, tip)
+
+    def holds(self, measured: Mapping[str, TreeEntry], writes: Sequence[Write], spared: Container[str]) -> bool:
+        """Whether HEAD with the writes has just the `measured` files. It need not have those that are `spared`."""
+        written = {each.path: each.after for each in writes}
+        paths = (self._blobs.keys() | measured.keys()) - written.keys()
+        unlike = [path for path in paths if path not in measured or measured[path].blob != self._blobs.get(path)]
+        for path, file in (self._committed([path for path in unlike if path in measured]) | written).items():
+            is_elsewhere = file is None and (path in spared or self._inner_repository(path))
+            if not is_elsewhere and (file and file.entry) != measured.get(path):
+                return False
+        return all(self._is_never_measured(path) for path in unlike if path not in measured)
+
+    def _is_never_measured(self, path: str) -> bool:
+        """Whether a snapshot passes over it."""
+        file = self._root / path
+        is_data = file.is_file() and file.stat().st_size > LARGEST_FILE
+        return is_data or self._modes[path] == _SUBMODULE or any(is_dependency(self._root / up) for up in _above(path))
+
+    def untracked(self, paths: Sequence[str]) -> list[str]:
+        """Those that are files of the project which git neither has at HEAD nor ignores."""
+        others = set(fields(self._git("ls-files", "-z", "--others", "--exclude-standard")))
+        return [path for path in paths if os.path.normpath(path) in others]
+
+    def _tree(self, writes: Sequence[Write]) -> str:
+        """HEAD's, with the writes."""
+        rows = b""
+        for each in sorted(writes, key=lambda each: each.after is not None):
+            mode, blob = "0", "0" * len(self.head)
+            if each.after:
+                stored = self._git("hash-object", "-w", "--stdin", f"--path={each.path}", stdin=each.after.data)
+                mode, blob = each.after.mode, stored.decode().strip()
+            rows += os.fsencode(f"{mode} {blob}\t{(self._root / each.path).relative_to(self._top)}\0")
+        git(self._top, "update-index", "-z", "--index-info", stdin=rows, env=self._env)
+        tree = self._git("write-tree").decode().strip()
+        self._git("-c", "core.splitIndex=false", "read-tree", self.head)
+        return tree
 
     def _git(self, *arguments: str, stdin: bytes = b"") -> bytes:
         """With an index of its own, and paths relative to the project."""
