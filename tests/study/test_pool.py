@@ -18,7 +18,7 @@ from onward.study.final_rule import Effort
 from onward.study.keep_rule import Patience
 from onward.study.plan import Plan
 from onward.study.pool import Pool
-from tests.projects import PYTHON, wait_until, write
+from tests.projects import PYTHON, commit, git, wait_until, write
 
 BENCH = """import os, zlib
 import knobs
@@ -62,6 +62,13 @@ def test_inconclusive_changes_to_neighbouring_lines_are_kept_together_before_the
     assert {each.number for each in report.kept} == {1, 3, 4}
     assert report.gain["low"] < 9 < report.gain["high"]
     assert (report.experiments[-1].source, study.state.counted) == ("pool", 4)
+
+    commit(report.path)
+    report.apply("pooled", split=True, check=False)
+    subjects = git(report.path, "log", "--format=%s", "HEAD..pooled").splitlines()
+    assert sorted(subjects) == ["K0 is 3", "K2 is 3", "K3 is 3"]
+    assert git(report.path, "show", "pooled:knobs.py").count("= 3") == 3
+    assert "95% interval" in report.pull_request("pooled").read_text()
     assert report.experiments[-1].value > report.experiments[-1].estimate.against == study.baseline
 
 
