@@ -17,7 +17,7 @@ from pathlib import Path
 from benchmarks.peers.arena import Arena
 from benchmarks.results import add, read
 
-PARTS = ["tokens", "false_keeps", "series", "tuning", "noisy_tuning", "real", "overhead", "scale"]
+PARTS = ["tokens", "series", "tuning", "noisy_tuning", "real", "overhead", "scale"]
 COLUMNS = ["Onward", "Stateless loop", "OpenEvolve", "GEPA", "Optuna"]
 
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from pathspec import PathSpec
 
@@ -115,7 +116,7 @@ def _owned(project: Project, texts: Mapping[str, str]) -> list[str]:
     return [path for path in texts if not any(is_other(path) for is_other in others)]
 
 
-def _marked_for_linguist(project: Project) -> "PathSpec":
+def _marked_for_linguist(project: Project) -> "PathSpec[Any]":
     """The files that .gitattributes calls vendored or generated."""
     text, lines = project.text(project.original, ".gitattributes") or "", []
     marks = re.findall(r"^([^#\s]\S*)(?:[ \t].*)?[ \t]([-!]?)linguist-(?:vendored|generated)(=false)?", text, re.M)
