@@ -106,7 +106,7 @@ def test_an_editable_install_imports_the_candidate_despite_stale_bytecode(tmp_pa
 def test_python_imports_the_candidate_where_onwards_own_folder_is_inside_the_project(tmp_path, kind, project_of):
     root = write(tmp_path / "p", {"pkg.py": "V = 1\n", "main.py": "import pkg; print(pkg.V)"})
     with closing(Sandbox(project_of(root), SandboxSettings(sandbox=kind != "plain"), root / "state", [], None)) as box:
-        assert run(box, f"{sys.executable} main.py", {"pkg.py": "V = 2\n"}).stdout == "2\n"
+        assert run(box, f"{PYTHON.removesuffix(' -S')} main.py", {"pkg.py": "V = 2\n"}).stdout == "2\n"
 
 
 @EVERY_KIND

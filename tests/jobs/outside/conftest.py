@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.projects import write
+from tests.projects import PYTHON, write
 
 SCRIPT = Path(__file__).with_name("scripted_agent.py")
 
@@ -19,7 +19,7 @@ class ScriptedAgent:
     def __call__(self, mode, *moves):
         """Returns the settings that choose it."""
         write(self.folder, {"moves.json": json.dumps(moves), SCRIPT.name: SCRIPT.read_text()})
-        python = [sys.executable] if mode == "protocol" else [sys.executable, "-S"]
+        python = [sys.executable] if mode == "protocol" else shlex.split(PYTHON)
         command = shlex.join([*python, str(self.folder / SCRIPT.name), mode, str(self.folder)])
         if mode in ("claude", "codex"):
             (write(self.folder, {f"bin/{mode}": f'#!/bin/sh\nexec {command} "$@"\n'}) / "bin" / mode).chmod(0o755)
