@@ -9,7 +9,7 @@ import pytest
 
 from onward.errors import UsageError
 from onward.formats.markup import code_block, commit_line, commit_subject
-from onward.study.steps import Edit, steps_of
+from onward.study.steps import TreeChange, steps_of
 from onward.study.story import of_worth
 from onward.testing import call
 from onward.workspace.globs import Globs
@@ -117,7 +117,7 @@ def test_edits_of_one_parent_are_steps_and_what_cannot_be_replayed_shares_the_la
         return store.write((name, File(PLAIN, os.fsencode(each))) for name, each in zip("abc", text, strict=True))
 
     project = Project(tmp_path, store, tree("000"), Globs(["**"], tmp_path), Globs([], tmp_path))
-    edits = [Edit(n, tree("000"), tree(text), is_priced=True) for n, text in enumerate(["100", "010", "001"], 1)]
+    edits = [TreeChange(n, tree("000"), tree(text), is_priced=True) for n, text in enumerate(["100", "010", "001"], 1)]
     for final, expected in (
         ("111", [((1,), "100"), ((2,), "110"), ((3,), "111")]),
         ("121", [((1,), "100"), ((2, 3), "121")]),

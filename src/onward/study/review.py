@@ -16,7 +16,7 @@ from onward.formats.text import printable
 from onward.study import story
 from onward.study.commands import words
 from onward.study.facts import ONLY_VALUES
-from onward.study.steps import Step, edit_of, steps_of
+from onward.study.steps import PlannedCommit, edit_of, steps_of
 from onward.workspace.branch import Branch, Commit
 from onward.workspace.merge import Write, changes
 from onward.workspace.project import Project
@@ -45,8 +45,8 @@ class Review:
 
     def commits(self) -> list[Commit]:
         """A step that conflicts with HEAD joins the next. One that HEAD already has makes no commit."""
-        made: list[tuple[Step, Sequence[Write]]] = []
-        waiting: Step | None = None
+        made: list[tuple[PlannedCommit, Sequence[Write]]] = []
+        waiting: PlannedCommit | None = None
         project, steps = self.project, self._steps()
         for position, each in enumerate(steps, 1):
             step, waiting, writes = waiting.then(each) if waiting else each, None, self.writes
@@ -80,7 +80,7 @@ class Review:
         ]
         return "\n\n".join(blocks) + "\n"
 
-    def _steps(self) -> list[Step]:
+    def _steps(self) -> list[PlannedCommit]:
         report, project = self.report, self.project
         worths = {each.experiment: each for each in report.closing.ablation} if report.closing else {}
         priced = {number for number, each in worths.items() if each.gain is not None}
@@ -93,7 +93,7 @@ class Review:
         ]
         return steps_of(project, self.final, edits, tuners if self.settings.get("param") else None)
 
-    def _message(self, step: Step) -> str:
+    def _message(self, step: PlannedCommit) -> str:
         report, worths = self.report, self._worths()
         edits = [each for each in map(report.experiment, step.numbers) if each.targets]
         is_tuning = step.tunes and not edits

@@ -12,7 +12,7 @@ from onward.workspace.project import Project
 
 
 @dataclass(frozen=True)
-class Edit:
+class TreeChange:
     """What one experiment did to the code."""
 
     number: int
@@ -23,7 +23,7 @@ class Edit:
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedCommit:
     """The experiments that share a commit, and the tree with them and with all earlier steps."""
 
     numbers: tuple[int, ...]
@@ -31,16 +31,18 @@ class Step:
     tunes: bool = False
     """Whether it sets the values of the parameters."""
 
-    def then(self, later: "Step") -> "Step":
-        return Step((*self.numbers, *later.numbers), later.tree, self.tunes or later.tunes)
+    def then(self, later: "PlannedCommit") -> "PlannedCommit":
+        return PlannedCommit((*self.numbers, *later.numbers), later.tree, self.tunes or later.tunes)
 
 
-def edit_of(experiments: Sequence[Experiment], change: Experiment, original: str, is_priced: bool) -> Edit:
+def edit_of(experiments: Sequence[Experiment], change: Experiment, original: str, is_priced: bool) -> TreeChange:
     before = experiments[change.parent - 1].tree if change.parent else original
-    return Edit(change.number, before or original, change.tree or original, is_priced)
+    return TreeChange(change.number, before or original, change.tree or original, is_priced)
 
 
-def steps_of(project: Project, final: str, edits: Sequence[Edit], tuners: Sequence[int] | None) -> list[Step]:
+def steps_of(
+    project: Project, final: str, edits: Sequence[TreeChange], tuners: Sequence[int] | None
+) -> list[PlannedCommit]:
     """`edits` are oldest first. `tuners` gave only values, and are `None` if the run has no parameters.
 
     The values come last and together, since the ablation prices them so.
@@ -49,7 +51,7 @@ def steps_of(project: Project, final: str, edits: Sequence[Edit], tuners: Sequen
     if tuners is not None:
         code = project.with_files(final, {FILE_NAME: project.file(project.original, FILE_NAME)})
     steps = _Cutter(project, () if tuners is None else (FILE_NAME,)).steps(edits, code)
-    return [*steps, Step(tuple(tuners or ()), final, tunes=True)] if code != final else steps
+    return [*steps, PlannedCommit(tuple(tuners or ()), final, tunes=True)] if code != final else steps
 
 
 class _Cutter:
@@ -58,23 +60,23 @@ class _Cutter:
         self._moved = cache(self._transplant)
         self._paths = cache(self._differing)
 
-    def steps(self, edits: Sequence[Edit], code: str) -> list[Step]:
+    def steps(self, edits: Sequence[TreeChange], code: str) -> list[PlannedCommit]:
         groups = self._groups(edits)
-        steps: list[Step] = []
+        steps: list[PlannedCommit] = []
         tree = self._project.original
         for group in groups:
             if (longer := self._with(tree, group)) is None:
                 break
-            steps.append(Step(tuple(each.number for each in group), tree := longer))
+            steps.append(PlannedCommit(tuple(each.number for each in group), tree := longer))
         if len(steps) == len(groups) and tree == code:
             return steps
         # What cannot be replayed shares the last commit with every change from the first that has touched its files.
         stray = self._paths(tree, code)
         touching = (at for at, group in enumerate(groups) if any(stray & self._paths(e.before, e.after) for e in group))
         start = min(next(touching, 0), len(steps))
-        return [*steps[:start], Step(tuple(each.number for each in chain(*groups[start:])), code)]
+        return [*steps[:start], PlannedCommit(tuple(each.number for each in chain(*groups[start:])), code)]
 
-    def _groups(self, edits: Sequence[Edit]) -> list[list[Edit]]:
+    def _groups(self, edits: Sequence[TreeChange]) -> list[list[TreeChange]]:
         """An edit goes with those that rewrite its lines, and with any in between that they may need."""
         leaders = list(range(len(edits)))
         for at, edit in enumerate(edits):
@@ -85,7 +87,7 @@ class _Cutter:
             [edit for edit, its in zip(edits, leaders, strict=True) if its == leader] for leader in sorted({*leaders})
         ]
 
-    def _rewriter(self, edits: Sequence[Edit], at: int) -> int | None:
+    def _rewriter(self, edits: Sequence[TreeChange], at: int) -> int | None:
         """The place of the first later edit after which this one can no longer be undone."""
         edit = edits[at]
         for later in range(at + 1, len(edits)):
@@ -95,7 +97,7 @@ class _Cutter:
                     return later
         return None
 
-    def _with(self, tree: str, edits: Sequence[Edit]) -> str | None:
+    def _with(self, tree: str, edits: Sequence[TreeChange]) -> str | None:
         for edit in edits:
             if (longer := self._moved(tree, edit.before, edit.after)) is None:
                 return None
