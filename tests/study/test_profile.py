@@ -119,7 +119,9 @@ def test_python_gets_hot_lines_callers_and_counts_and_its_set_up_is_left_out(pro
     with started(project, run=f"cd '{project}' && PYTHONPATH=. {PYTHON} bench.py") as study:
         functions, text = profiled(study), study.profile()
         has, dump = functions["has"], functions["dump"]
-        assert (study.state.hot[0].symbol, has.calls, has.lines[0].source) == ("has", 3000, "return item in items")
+        # Their order varies, and a sample that Python notices after a short function has returned goes to its caller.
+        assert {each.symbol for each in study.state.hot} - {"search"} == {"has", "dump"}
+        assert (has.calls, has.lines[0].source) == (3000, "return item in items")
         assert (has.callers[0].name, has.callers[0].calls) == ("search", 3000)
         assert (dump.lines[0].into, dump.own == dump.total > 0) == ("json.dumps", True)
         assert (functions["prepare"].total, "in prepare" in text.partition("Left out as start-up")[2]) == (0, True)
@@ -160,7 +162,7 @@ def test_the_card_opens_with_the_profile_and_only_a_kept_edit_makes_another(proj
 
     shown = json.loads(cli("profile", "--experiment", "0", "--focus", "has", "--json", cwd=project).stdout)
     assert "has (library.py:4)" in shown["text"]
-    assert shown["profiles"][0]["functions"][0]["calls"] == 3000
+    assert {each["name"]: each["calls"] for each in shown["profiles"][0]["functions"]}["has"] == 3000
     with Study.open(shown["run"]) as study:
         assert runs_of_the_profiler(study) == 2
         assert "has (library.py:5)" in cli("profile", cwd=project).stdout  # Although this process holds the run.
