@@ -32,7 +32,7 @@ def prepare():
 
 
 def search(items):
-    dump([items] * 100)
+    for _ in range(100): dump(items)
     return [has(items, each) for each in items]
 
 
@@ -286,10 +286,10 @@ def test_a_score_is_profiled_only_on_demand_and_another_tree_leaves_the_hot_spot
     with started(project, metric="loss", workers=2) as study:
         study.refresh_profile()
         assert (runs_of_the_profiler(study), "Profile" in study.card()) == (0, False)
-        edit = {"path": "library.py", "old": "return item in items", "new": "return True"}
+        edit = {"path": "library.py", "old": "return item in items", "new": "return sum(map(abs, items[:900])) > item"}
         text = study.profile(tree=study.drafts.of(Candidate("", edits=[edit]))[0].tree)
         assert ("The metric may not depend on this time" in text, study.state.hot) == (True, [])
-        assert "has" not in text[: text.index("dump (library.py:8)")]
+        assert "return sum(map(abs, items[:900])) > item" in text
 
 
 @pytest.mark.parametrize(
