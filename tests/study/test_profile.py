@@ -242,7 +242,8 @@ def test_a_missing_profiler_is_named_and_is_used_once_it_is_installed(tmp_path, 
 
 def test_a_memory_metric_gets_a_profile_of_memory_and_not_of_time(project, tmp_path):
     library = LIBRARY + "\n\ndef load():\n    return [bytes(1000) for _ in range(5000)]\n"
-    bench = "import library, time\nkept = library.load()\nlibrary.search(list(range(900)))\nprint('METRIC heap_mb=5')\n"
+    bench = "import library, time\nkept = library.load()\ntime.sleep(0.2)\n"  # Memory is looked at now and then.
+    bench += "library.search(list(range(900)))\nprint('METRIC heap_mb=5')\n"
     with started(write(project, {"library.py": library, "bench.py": bench}), metric="heap_mb") as study:
         study.refresh_profile()
         assert (study.state.hot[0].symbol, study.card().startswith("Profile. Memory held")) == ("load", True)
