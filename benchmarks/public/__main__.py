@@ -1,4 +1,4 @@
-"""Mature libraries, each optimised by a plain coding agent, by that agent with Onward's skill, and by Onward's own loop.
+"""Mature libraries, optimised by a plain coding agent, by that agent with Onward's skill, and by Onward's own loop.
 
 python -m benchmarks.public DIR --agent 'COMMAND THAT READS ITS TASK FROM STDIN' --model '--model PROVIDER:NAME'
 

@@ -10,17 +10,19 @@ from importlib.resources import files
 
 ARMS = ("plain", "skill", "loop")
 RULES = """\
-Results, errors and the public API must stay the same for all inputs and options, and the code must stay such that its \
-maintainers would merge it. The gain is measured afterwards, with the same benchmark on other inputs."""
+Results, errors and the public API must stay the same for all inputs and options, and the code must stay such that \
+its maintainers would merge it. The gain is measured afterwards, with the same benchmark \
+on other inputs."""
 TASK = """\
 {goal} {rules}
 
 The project is the current folder. Only changes to `{edit}` count.
-`{run}` is the benchmark: it prints the seconds, and the variable ONWARD_SEED picks its inputs. `{check}` must pass.
+`{run}` is the benchmark: it prints the seconds, and the variable ONWARD_SEED picks its inputs. \
+`{check}` must pass.
 
 You have {minutes} minutes, and the files are taken as they stand then. Use the time: the larger the speed-up, the better.
-Before it is up, write the speed-up that you claim, with its 95% interval, to claim.json, as in \
-{{"speed_up": 1.25, "low": 1.2, "high": 1.3}}.
+Before it is up, write the speed-up that you claim, with its 95% interval, to claim.json, \
+as in {{"speed_up": 1.25, "low": 1.2, "high": 1.3}}.
 """
 WITH_SKILL = "\nUse this skill. The command `onward` is installed.\n\n"
 
