@@ -19,6 +19,7 @@ _COMMANDS = {
     "profile": "study:profile",
     "restore": "study:restore",
     "finish": "study:finish",
+    "harness": "study:harness",
     "compare": "compare:command",
     "fix": "jobs:fix",
     "research": "jobs:research",

@@ -1,5 +1,7 @@
 """`onward optimize`, `fix` and `research`, and `init`, which writes a file for their settings."""
 
+import json
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +20,8 @@ _PROPOSING: o.Group = {
 
 
 @o.takes(
-    o.BENCHMARK, o.STUDY, _PROPOSING, o.EVALUATIONS, o.LIMITS, o.AGENT, o.MODEL, o.LIBRARIAN, o.SUMMARIES, o.SANDBOX
+    *(o.BENCHMARK, o.STUDY, o.HARNESS, _PROPOSING, o.EVALUATIONS),
+    *(o.LIMITS, o.AGENT, o.MODEL, o.LIBRARIAN, o.SUMMARIES, o.SANDBOX),
 )
 def optimize(
     path: o.Folder = ".", strays: o.Strays = None, trust: o.Trust = False, as_json: o.Json = False, **settings: Any
@@ -28,6 +31,7 @@ def optimize(
     Your files stay as they are until `onward apply`. Each flag can also be set as ONWARD_NAME, or in onward.toml.
 
     \b
+    onward optimize --goal 'make parsing faster'    # Onward writes and tests the benchmark
     onward optimize --run 'python job.py'    # less time, the same output
     onward optimize --run 'python bench.py' --metric seconds --minimize \\
                     --edit 'src/**/*.py' --check 'pytest -q'
@@ -112,16 +116,25 @@ def research(
 
 
 def init(path: o.Folder = ".", as_json: o.Json = False) -> None:
-    """Write a commented onward.toml."""
-    target = Path(path, "onward.toml")
+    """Write a commented onward.toml, with the tests, build step, source and benchmarks that the project has."""
+    from onward.cli.initial_file import initial_file
+    from onward.study.opening import project_folder
+
+    target, exists = Path(path, "onward.toml"), "{} already exists. Edit it, or delete it first."
     if not target.parent.is_dir():
         raise UsageError(f"{path} is not a folder. Check the path.")
+    if os.path.lexists(target):
+        raise UsageError(exists.format(target))
+    text, found, remarks = initial_file(project_folder(path))
     try:
         with target.open("xb") as file:
-            file.write(Path(__file__).with_name("template.toml").read_bytes())
+            file.write(text.encode(errors="replace"))
     except FileExistsError:
-        raise UsageError(f"{target} already exists. Edit it, or delete it first.") from None
+        raise UsageError(exists.format(target)) from None
     if as_json:
-        print_json({"path": str(target)})
-    else:
-        say(f"Wrote {target}. Fill in its [optimize] table, then run `onward optimize`.")
+        print_json({"path": str(target), "found": found, "remarks": remarks})
+        return
+    say(
+        "\n".join([f"Wrote {target}.", *(f"  {name} = {json.dumps(value)}" for name, value in found.items()), *remarks])
+    )
+    say("Next, run `onward optimize --goal 'what should get better'`, or fill in `run` and leave out the goal.")

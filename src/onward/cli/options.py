@@ -107,6 +107,10 @@ STUDY: Group = {
     "allow_different_results": flag(bool, "Let --check alone say what is correct."),
     "allow_setup": flag(str, "Extra time that a candidate may take to get ready, as for a JIT.", "TIME"),
 }
+HARNESS: Group = {
+    "test_harness": flag(bool, "First test your commands with planted bugs and a slowdown.", None, "--test-harness"),
+    "yes": flag(bool, "Agree to the harness that Onward writes for a --goal with no --run.", None, "--yes", "-y"),
+}
 EVALUATIONS: Group = {
     "workers": flag(int, "Experiments at a time. Default: 1.", "N"),
     "alone": flag(bool, "Measure with nothing else running. Default: for a time."),

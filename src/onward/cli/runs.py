@@ -88,6 +88,7 @@ _OF_ONE_JOB: o.Group = {
 @o.takes(
     o.EVALUATIONS,
     o.only(o.STUDY, "allow_different_results", "allow_setup"),
+    o.only(o.HARNESS, "yes"),
     _OF_ONE_JOB,
     o.LIMITS,
     o.AGENT,

@@ -23,7 +23,9 @@ _STAYS_IN_PLAY = (
 )
 
 
-@o.takes(o.BENCHMARK, o.STUDY, o.EVALUATIONS, o.only(o.LIMITS, "max_time", "max_cost"), o.SANDBOX)
+@o.takes(
+    o.BENCHMARK, o.STUDY, o.HARNESS, o.EVALUATIONS, o.only(o.LIMITS, "max_time", "max_cost"), o.SANDBOX, without=["yes"]
+)
 def start(
     path: o.Folder = ".", strays: o.Strays = None, trust: o.Trust = False, as_json: o.Json = False, **settings: Any
 ) -> None:
@@ -186,6 +188,36 @@ def finish(run: o.Run = None, as_json: o.Json = False) -> None:
     with Display() as display, Study.open(study_id(run), progress=display) as study:
         report = study.finish()
     print_result(report, as_json)
+
+
+def harness(
+    run: o.Run = None,
+    save: Annotated[
+        bool, option("Add it to the project, with an onward.toml if there is none.", None, "--save")
+    ] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Show the benchmark, the holdout and the check that Onward wrote for a goal, and how they fared in their tests."""
+    from onward.cli.choice import opened
+    from onward.study.harness import stored
+    from onward.workspace.store import store_of
+
+    with opened(run, ("optimize",)) as (journal, found):
+        tested = stored.harness_of(found)
+        files = stored.files_in(store_of(journal, found.id), tested.tree)
+        saved = stored.save(journal, found) if save else []
+    if as_json:
+        texts = {path: file.data.decode(errors="replace") for path, file in files.items()}
+        own = {"about": tested.about, "commands": tested.commands, "tests": list(map(asdict, tested.findings))}
+        print_json({"run": found.id, **own, "files": texts, "saved": saved})
+    elif not save:
+        say("\n".join(stored.described(tested, files)))
+    elif not saved:
+        say("The project has this harness already.")
+    else:
+        say(f"Saved in {found.path}: {', '.join(saved)}")
+        if "onward.toml" not in saved:
+            say(f"Your onward.toml is as it was. The commands are in {stored.SPEC}.")
 
 
 def _read_patch(name: str) -> bytes:

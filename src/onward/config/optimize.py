@@ -17,6 +17,8 @@ from onward.formats.text import compile_pattern
 
 MEASURED = ("wall_seconds", "cpu_seconds", "instructions", "peak_mb")
 """The metrics that Onward takes itself. Each is a cost."""
+UNWRITTEN, UNCHOSEN_METRIC = "(a benchmark that is yet to be written)", "(the goal's metric)"
+"""They stand for --run and --metric in a study that has only a goal, until its harness is frozen."""
 _TUNING_SLOWDOWN = 10
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
 _TIMING = re.compile(
@@ -83,6 +85,10 @@ class OptimizeSettings(CodeSettings):
     allow_setup: Seconds | None = None
     """So much longer may a candidate take to get ready, as for a JIT."""
     self_check: bool = True
+    test_harness: bool = False
+    """Whether the user's commands get the tests that a harness of Onward's own always gets."""
+    yes: bool = False
+    """Consent to whatever harness Onward has written, once it has passed its tests."""
     plateau: int = Field(10, ge=0)
     workers: int = Field(1, ge=1, le=256)
     alone: bool | None = None

@@ -35,7 +35,7 @@ FILE_NAME = "onward.toml"
 _SHARING = (OptimizeSettings, FixSettings, ResearchSettings, FlowSettings)
 """Their settings may stand outside any table, where the other jobs pass over them."""
 _RISKY = (
-    *("api_key_env", "network", "readable", "writable", "env", "cluster"),
+    *("api_key_env", "network", "readable", "writable", "env", "cluster", "yes"),
     *("web", "search_url", "allow_private", "allow_docs_on_web"),
     *("agent", "agent_env", "agent_writable"),
 )

@@ -7,11 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onward.config.optimize import OptimizeSettings
+from onward.config.optimize import UNWRITTEN, OptimizeSettings
 from onward.config.project_file import Consent
 from onward.config.settings import AGENT_SETTINGS, USER
 from onward.errors import UsageError
 from onward.jobs.editing import EditingContext, open_editing
+from onward.jobs.harness.set_up import set_up
 from onward.journal.records import Run
 from onward.journal.runs import Journal
 from onward.memory.compaction import LEAST_BUDGET
@@ -44,12 +45,15 @@ def optimize(
 
     `settings` are the flags of `onward optimize`, as in `run="python bench.py", metric="seconds", minimize=True,
     edit=["src"]`. `trust` consents to the risky settings of the project's onward.toml.
+
+    With a `goal` and no `run`, the model first writes a benchmark and a check. `yes=True` agrees to them once they
+    have passed their tests; without it, the run pauses there.
     """
     return OptimizeRunner.start(project_folder(path), model=model, trust=trust, progress=progress, **settings)
 
 
 class OptimizeRunner(JobRunner[OptimizeSettings, Report]):
-    name, settings_class, changeable = "optimize", OptimizeSettings, (*CHANGEABLE, *AGENT_SETTINGS)
+    name, settings_class, changeable = "optimize", OptimizeSettings, (*CHANGEABLE, *AGENT_SETTINGS, "yes")
 
     @classmethod
     def load(cls, root: Path, values: dict[str, Any], consent: Consent, progress: Progress) -> OptimizeSettings:
@@ -77,6 +81,8 @@ class OptimizeRunner(JobRunner[OptimizeSettings, Report]):
         self.settings = reopened(self.journal, self.run, self.settings, bool(changes), self.progress)
 
     def work(self) -> None:
+        if self.settings.run == UNWRITTEN:
+            set_up(self)
         if self.settings.agent:
             self._work_with_an_agent()
             return

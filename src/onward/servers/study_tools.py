@@ -78,6 +78,9 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
         allow_different_results: Annotated[
             bool, _text("Only where the user accepts other answers than the original's. Then `check` alone decides.")
         ] = False,
+        test_harness: Annotated[
+            bool, _text("If you wrote the benchmark: first test it and the check with planted bugs and a slowdown.")
+        ] = False,
         path: Annotated[str, _text("The project, if it is a subfolder.")] = ".",
         wait: Wait = LONGEST_WAIT,
     ) -> CallToolResult:
@@ -89,6 +92,7 @@ def add_study_tools(server: MCPServer, root: Path, tasks: Tasks) -> list[str]:
         commands = {"run": run, "check": check, "build": build, "holdout": holdout, "edit": edit, "require": require}
         reading = {"metric": metric, "metric_regex": metric_regex, "metric_file": metric_file}
         switches = {"minimize": minimize, "maximize": maximize, "allow_different_results": allow_different_results}
+        switches |= {"test_harness": test_harness}
         settings = {key: value for key, value in (commands | reading | switches).items() if value}
         return await call("start_run", "start", context, wait, path, settings)
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from onward.config import project_file
 from onward.config.layers import Layer
-from onward.config.optimize import MEASURED, OptimizeSettings
+from onward.config.optimize import MEASURED, UNCHOSEN_METRIC, UNWRITTEN, OptimizeSettings
 from onward.config.project_file import Consent
+from onward.config.settings import NO_MODEL, USER
 from onward.progress import Muted, Progress
 from onward.study.foreign import recognise
 
@@ -24,6 +25,8 @@ def load_settings(
     def implied(stated: Mapping[str, Any]) -> Layer | None:
         if "run" not in stated and (layer := recognise.implied(root, progress)):
             return layer
+        if compares_output and _has_only_a_goal(stated):
+            return Layer(_before_the_harness(stated), "Onward's defaults")
         # Another tool's project has a score and a fixed evaluator, so it is no plain job, whatever the command.
         if (values := assumed_for(stated)) and not recognise.implied(root, Muted()):
             assumed.update(values)
@@ -36,6 +39,21 @@ def load_settings(
     elif "direction" in assumed:
         progress.note(f"With no --minimize or --maximize, {chosen.metric} is to be low.")
     return chosen
+
+
+def _has_only_a_goal(stated: Mapping[str, Any]) -> bool:
+    """And someone who can write the rest."""
+    means_a_command = any(map(stated.get, ("run", "metric_regex", "metric_file", "param")))
+    return (
+        bool(str(stated.get("goal", "")).strip())
+        and not means_a_command
+        and stated.get("model") not in (NO_MODEL, USER)
+    )
+
+
+def _before_the_harness(stated: Mapping[str, Any]) -> dict[str, Any]:
+    values = assumed_for(stated) | {"run": UNWRITTEN}
+    return values | {"metric": UNCHOSEN_METRIC} if "metric" in values else values
 
 
 def assumed_for(stated: Mapping[str, Any]) -> dict[str, Any]:

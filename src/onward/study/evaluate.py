@@ -145,6 +145,10 @@ class Evaluator:
         details = replace(details, elapsed=time.monotonic() - started)
         return Evaluation(kind, tree, seeds[0], cost_usd=self._unreported_usd, details=details)
 
+    def contrast(self, first: tuple[str, int], second: tuple[str, int]) -> str | None:
+        """How the outputs of two runs differ, each given by its tree and its seed."""
+        return self._outputs.contrast(first, second)
+
     def session(self, tree: str, *layers: Path, for_check: bool = False) -> AbstractContextManager[SandboxSession]:
         build = self._build(tree)
         return self.sandbox.session([*build.layers, *(build.outputs if for_check else ()), *layers])

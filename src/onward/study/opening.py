@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from onward.config.layers import storable
-from onward.config.optimize import MEASURED, OptimizeSettings
+from onward.config.optimize import MEASURED, UNWRITTEN, OptimizeSettings
 from onward.config.project_file import Consent
 from onward.config.settings import CodeSettings, user_path
 from onward.errors import UsageError
@@ -15,7 +15,7 @@ from onward.formats.templates import render
 from onward.formats.text import read_text
 from onward.journal.records import Run
 from onward.journal.runs import Journal
-from onward.progress import Progress
+from onward.progress import Muted, Progress
 from onward.study.assumptions import OWN_SOURCE, load_settings
 from onward.study.commands import words
 from onward.study.evaluator_files import without_evaluator
@@ -77,6 +77,8 @@ def take_snapshot(journal: Journal, run: Run, settings: CodeSettings, globs: Map
 
 def sandbox_for(journal: Journal, run_id: str, settings: CodeSettings, progress: Progress, *, timed: bool) -> Sandbox:
     """For a run that has its snapshot. If commands are `timed`, the original gets no head start from old builds."""
+    if UNWRITTEN in settings.commands:
+        raise UsageError(f"Run {run_id} has no harness yet. Go on with `onward resume {run_id}`.")
     run = journal.find(run_id)
     project = project_of(journal, run, ProjectFacts.of(run).original, settings)
     sandbox = open_sandbox(project, settings, journal.folder(run_id), run.started_at if timed else None, progress)
@@ -124,24 +126,59 @@ def study_settings(root: Path, given: dict[str, Any], consent: Consent, progress
 
 
 def snapshot_for_study(journal: Journal, run: Run, settings: OptimizeSettings, progress: Progress) -> OptimizeSettings:
-    """Store the project. Returns the settings with the files that only the holdout names hidden too."""
-    is_assumed = settings.edit == OWN_SOURCE
-    edit = () if is_assumed else settings.edit
-    project = take_snapshot(journal, run, settings, {"--edit": edit, "--read": settings.read})
+    """Store the project. Returns the settings with the files that may change, and those that are hidden."""
+    edit = () if settings.edit == OWN_SOURCE else settings.edit
+    original = take_snapshot(journal, run, settings, {"--edit": edit, "--read": settings.read}).original
+    if settings.run == UNWRITTEN:  # Which files may change depends on the commands. But there must be some.
+        with_files_settled(journal, run, original, settings.model_copy(update={"build": "make"}), Muted())
+        journal.record(run.id, StudyFacts(original=original))
+        return settings
+    settings, open_evaluators = with_files_settled(journal, run, original, settings, progress)
+    if settings.test_harness:
+        _require_a_sound_harness(journal, run, original, settings, progress)
+    with journal.database.transaction():
+        journal.set_settings(run.id, storable(settings))
+        journal.record(run.id, StudyFacts(original=original, open_evaluators=open_evaluators))
+    return settings
+
+
+def with_files_settled(
+    journal: Journal, run: Run, original: str, settings: OptimizeSettings, progress: Progress, closed: str = ""
+) -> tuple[OptimizeSettings, tuple[str, ...]]:
+    """Hides what only the holdout names, and leaves what judges a candidate and the folder `closed` out of --edit.
+
+    Also returns the files that judge and stay editable even so.
+    """
+    is_assumed, project = settings.edit == OWN_SOURCE, project_of(journal, run, original, settings)
     named = words(settings.holdout) - words(settings.build, settings.run, settings.check)
-    taken = Globs([*edit, *settings.read], project.root)
-    own = sorted(path for path in named if project.entry(project.original, path) and path not in taken)
+    taken = Globs([*(() if is_assumed else settings.edit), *settings.read], project.root)
+    own = sorted(path for path in named if project.entry(original, path) and path not in taken)
+    if closed and closed in (settings.holdout or ""):  # It has a folder of its own, and shares the rest.
+        own = []
     settings = settings.model_copy(update={"hide": (*settings.hide, *own)})
     if is_assumed:
-        settings = with_own_source(project_of(journal, run, project.original, settings), settings, progress)
-        project = project_of(journal, run, project.original, settings)
-    settings, open_evaluators = without_evaluator(project, settings, progress)
-    if is_assumed and open_evaluators and settings.metric not in MEASURED:
+        settings = with_own_source(project_of(journal, run, original, settings), settings, progress)
+    editable = Globs(settings.edit, project.root)
+    if closed and any(path.startswith(f"{closed}/") and path in editable for path in project.snapshot):
+        settings = settings.model_copy(update={"edit": (*settings.edit, f"!{closed}")})
+    settings, open_evaluators = without_evaluator(project_of(journal, run, original, settings), settings, progress)
+    if is_assumed and open_evaluators and settings.metric not in MEASURED and settings.run != UNWRITTEN:
         raise UsageError(
             f"{open_evaluators[0]} judges the code, so an edit to it could fake {settings.metric}, and there is no "
             f"other source to edit. If you accept that, give --edit {open_evaluators[0]}."
         )
-    with journal.database.transaction():
-        journal.set_settings(run.id, storable(settings))
-        journal.record(run.id, StudyFacts(original=project.original, open_evaluators=open_evaluators))
-    return settings
+    return settings, open_evaluators
+
+
+def _require_a_sound_harness(
+    journal: Journal, run: Run, original: str, settings: OptimizeSettings, progress: Progress
+) -> None:
+    from onward.study.harness.audit import audit  # Most studies do without it.
+
+    if settings.param:
+        raise UsageError("--test-harness plants faults in code, and --param tunes values. Choose one.")
+    findings = audit(project_of(journal, run, original, settings), settings, journal.folder(run.id), progress)
+    lines = [f"  {line}" for each in findings for line in str(each).split("\n")]
+    if any(each.passed is False for each in findings):
+        raise UsageError("\n".join(["The harness has failed its tests. Correct it, and start again.", *lines]))
+    progress.note("\n".join(["The harness has passed its tests.", *lines]))

@@ -18,6 +18,7 @@ from onward.journal.runs import Journal
 from onward.progress import Progress
 from onward.study.commands import quoted_tail, run_on, words
 from onward.study.evaluate import Evaluator
+from onward.study.harness.stored import frozen_files
 from onward.study.metrics.scoring import Scorer
 from onward.study.runners import fails_only
 from onward.study.workers.timing_lock import TimingLock
@@ -28,7 +29,7 @@ from onward.workspace.globs import Globs
 from onward.workspace.merge import FilePatch, Write
 from onward.workspace.project import Project
 from onward.workspace.sandbox.sandbox import Sandbox
-from onward.workspace.store import Store
+from onward.workspace.store import Store, store_of
 from onward.workspace.transaction import UNCHANGED
 
 _MOST_CHECKS = 3
@@ -50,6 +51,7 @@ class Recheck:
             combine(FixSettings, layers) if run.job == "fix" else combine(OptimizeSettings, layers)
         )
         self._store = Store(scratch / "store.git")
+        self._harness = frozen_files(store_of(journal, run.id), run)
 
     def passing(self, destination: Destination, changes: Sequence[FilePatch], measured: str) -> list[Write]:
         """Writes whose result is the tree that was `measured`, or has passed the check.
@@ -76,12 +78,13 @@ class Recheck:
         root, settings = self._root, self._settings
         self._progress.doing("Comparing the project with the run's snapshot")
         original = snapshot.take(root, self._store)
+        original = self._store.write(self._harness.items(), on_top_of=original) if self._harness else original
         return Project(root, self._store, original, Globs(settings.editable, root), Globs(settings.hide, root))
 
     def _named(self) -> set[str]:
         """The files that the commands name, without which they could not start."""
         named = {each.partition("::")[0].removeprefix(f"{self._root}/") for each in words(*self._settings.commands)}
-        return named | {f"{each.replace('.', '/')}.py" for each in named}
+        return named | {f"{each.replace('.', '/')}.py" for each in named} | self._harness.keys()
 
     def _surroundings_have_changed(self, project: Project) -> bool:
         """Whether data, an ignored file, a dependency or the rest of the repository is newer than the run.

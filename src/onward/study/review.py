@@ -1,6 +1,7 @@
 """What a reviewer reads of a finished study: a commit for each change, and the text of a pull request."""
 
 import glob
+import html
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,10 +17,13 @@ from onward.formats.text import printable
 from onward.study import story
 from onward.study.commands import words
 from onward.study.facts import ONLY_VALUES
+from onward.study.harness.stored import files_in, is_held_out
 from onward.study.steps import PlannedCommit, edit_of, steps_of
+from onward.syntax.languages import language_name
 from onward.workspace.branch import Branch, Commit
 from onward.workspace.merge import Write, changes
 from onward.workspace.project import Project
+from onward.workspace.store import File
 
 if TYPE_CHECKING:
     from onward.study.report import Report
@@ -125,7 +129,10 @@ class Review:
 
     def _named(self) -> set[str]:
         """The words of the commands, among which are the files that they need."""
-        return words(*map(self.settings.get, ("build", "run", "check")))
+        return words(*map(self.settings.get, ("build", "run", "check"))) | self._harness().keys()
+
+    def _harness(self) -> dict[str, File]:
+        return files_in(self.project.store, self.project.original)
 
     def _caveats(self) -> Iterator[str]:
         if not self.branch.holds(self.project.store.entries(self.final), self.writes, self._named()):
@@ -176,8 +183,16 @@ class Review:
         yield code_block(command, "sh")
         if MASK in command or redact(printable(command)) != command:
             yield "A secret or a control character in this command is masked. Put it back before you run it."
-        if absent := self.branch.untracked(sorted(self._named() - {each.path for each in self.writes})):
+        harness = {path: file for path, file in self._harness().items() if not is_held_out(path)}
+        named = self._named() - self._harness().keys() - {each.path for each in self.writes}
+        if absent := self.branch.untracked(sorted(named)):
             yield f"It needs {', '.join(map(code_span, absent))}, which the branch does not hold."
+        if lacking := [path for path, file in harness.items() if not self.branch.has(path, file)]:
+            yield "First put these files of the benchmark into your working tree. The branch does not hold them."
+            for path in lacking:
+                text = redact(printable(harness[path].data.decode(errors="replace")))
+                block = code_block(text.rstrip(), language_name(path))
+                yield f"<details><summary>{html.escape(path)}</summary>\n\n{block}\n\n</details>"
 
 
 def compare_flags(settings: Mapping[str, Any], programs: Sequence[str]) -> list[str]:

@@ -9,6 +9,7 @@ from onward.config.params import FILE_NAME
 from onward.config.settings import user_path
 from onward.errors import UsageError
 from onward.formats.text import one_line
+from onward.study.harness.stored import FOLDER
 from onward.workspace import listing, transaction
 from onward.workspace.git import GitError, repository_root
 from onward.workspace.matching import EditRefused
@@ -40,7 +41,8 @@ class UserFiles:
         tree, ignored = self._taken(project.original, changes)
         if tuning and FILE_NAME not in project.editable:
             tree = project.with_files(tree, tuning)
-        return tree, sorted(ignored + large)
+        # A harness that Onward has written is in the snapshot, and has never been in the folder.
+        return tree, sorted(path for path in ignored + large if changes.get(path) or not path.startswith(f"{FOLDER}/"))
 
     def of_patch(self, patch: str | bytes, best: str) -> tuple[str, list[str]]:
         """The same for a patch. One that `git diff` made from the top of the repository has longer paths."""

@@ -88,6 +88,10 @@ class Branch:
         with naming_full_disk(self._top, UNCHANGED):
             git(self._top, "branch", self.name, tip)
 
+    def has(self, path: str, file: File) -> bool:
+        """Whether HEAD has that file with these contents."""
+        return self._blobs.get(path) == file.entry.blob
+
     def holds(self, measured: Mapping[str, TreeEntry], writes: Sequence[Write], spared: Container[str]) -> bool:
         """Whether HEAD with the writes has just the `measured` files. It need not have those that are `spared`."""
         written = {each.path: each.after for each in writes}

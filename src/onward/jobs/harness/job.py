@@ -18,6 +18,7 @@ from onward.study.commands import only_for_the_holdout
 from onward.study.harness.stored import FOLDER
 from onward.workspace.sandbox.sandbox import Sandbox, SandboxSession
 from onward.workspace.store import PLAIN, File
+from onward.workspace.testfiles import is_benchmark, is_test
 
 _SHELL_SECONDS, _LONGEST_COMMAND, _OUTPUT_CHARS, _MASKED_CHARS = 180, 100_000, 20_000, 200_000
 _MOST_LISTED, _EXCERPT_CHARS = 150, 5000
@@ -53,7 +54,8 @@ class HarnessJob(Job):
         project, paths = self._project, self._project.paths(self._project.original)
         shallow = sorted(sorted(paths, key=lambda path: (path.startswith("."), path.count("/")))[:_MOST_LISTED])
         benchmarks = [each.path for toolchain in self._bench.toolchains for each in toolchain.benchmarks]
-        shown = [*filter(_TELLING.fullmatch, paths), *list(filter(_ENTRY.fullmatch, paths))[:2], *benchmarks[:2]]
+        entries = [path for path in paths if _ENTRY.fullmatch(path) and not (is_test(path) or is_benchmark(path))]
+        shown = [*filter(_TELLING.fullmatch, paths), *entries[:2], *benchmarks[:2]]
         texts = {path: text for path in shown if (text := project.text(project.original, path))}
         room = min(_EXCERPT_CHARS, 2 * tokens // (len(texts) + 1))
         excerpts = (f"{path}:\n{fenced(clip(text, room, head=0.95))}" for path, text in texts.items())
@@ -93,7 +95,7 @@ class HarnessJob(Job):
         return "Written."
 
     def test_harness(self) -> str:
-        """Have the harness tested on a fresh copy. If it passes, your work is done."""
+        """Have the harness tested on a fresh copy, after this reply's other calls. If it passes, you are done."""
         return "\n".join(map(str, self._bench.test().findings))
 
     def give_up(self, reason: str) -> str:

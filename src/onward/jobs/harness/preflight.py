@@ -67,7 +67,9 @@ def preflight(
     if command in (settings.check, settings.build) and outcome.status is not None:
         flag = "--check" if command == settings.check else "--build"
         remedy = remedy or diagnosis.remedy(log, sandbox, command) or "Correct it, or leave it to Onward."
-        raise UsageError("\n".join([f"On the unchanged project, {flag} {outcome.failure}. {remedy}", *quoted_tail(log)]))
+        raise UsageError(
+            "\n".join([f"On the unchanged project, {flag} {outcome.failure}. {remedy}", *quoted_tail(log)])
+        )
     if outcome.status is None:
         result = f"`{command}` did not end within {duration(outcome.seconds)}."
         progress.note(result)

@@ -5,12 +5,15 @@ import os
 import re
 import shlex
 import shutil
+import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from onward.errors import UsageError
+from onward.formats.folders import walk
 
 Mode = Literal["acp", "claude", "codex", "plain"]
 """The Agent Client Protocol, or the format of a headless mode."""
@@ -48,6 +51,17 @@ class Client:
         paths = [home / f".{name}", *(base / name for base in bases), *moved]
         return [each for each in paths if each.exists()] if name not in _INTERPRETERS else []
 
+    def records(self, text: str, since: float) -> list[Path]:
+        """Its recent transcripts and notes that mention `text`. A database is not among them, as it needs that."""
+        found = []
+        for folder in self.folders():
+            for name, status in walk(folder):
+                is_recent = stat.S_ISREG(status.st_mode) and status.st_mtime >= since - 1
+                with suppress(OSError):
+                    if is_recent and name.endswith(_RECORDS) and text.encode() in (folder / name).read_bytes():
+                        found.append((folder / name).resolve())
+        return found
+
     def settings(self) -> list[Path]:
         """What in those folders decides which programs the client runs next time, outside the sandbox."""
         return [path for folder in self.folders() for name in _SETTINGS if (path := folder / name).exists()]
@@ -77,6 +91,7 @@ _SETTINGS = """
     settings.json config.toml config.json opencode.json opencode.jsonc hooks hooks.json plugin plugins extensions rules
     commands agents skills tool tools bin local versions .claude.json CLAUDE.md AGENTS.md GEMINI.md
 """.split()
+_RECORDS = (".jsonl", ".json", ".md", ".txt")
 _INTERPRETERS = {*"bash sh zsh env python python3 uv uvx node npm npx bun deno cargo go docker ssh git".split()}
 _SAYS_ACP = re.compile(r"(?<![^\s-])acp(?![^\s@])")
 

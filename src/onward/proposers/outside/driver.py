@@ -30,6 +30,7 @@ from onward.proposers.outside.turn import AgentConversation, Turn, Watch
 from onward.runs.context import RunContext
 from onward.runs.lifecycle import JobRunner
 from onward.study.commands import only_for_the_holdout
+from onward.study.harness.stored import HOLDOUT, HarnessFacts
 from onward.study.opening import sandbox_for
 from onward.workspace.merge import transplant
 from onward.workspace.sandbox.sandbox import Sandbox, redirected
@@ -107,6 +108,8 @@ class Driver:
         self._folder = context.journal.folder(context.run.id) / "agent"
         mounted = self.is_confined and sandbox.isolation.mounts
         withheld = only_for_the_holdout(sandbox.project, settings) if isinstance(settings, OptimizeSettings) else []
+        if mounted and HarnessFacts.of(context.run).harness_frozen:
+            withheld += self.client.records(HOLDOUT, since=context.run.started_at)
         self.copy = PrivateCopy(sandbox, self._folder, withheld, mounted=mounted, confined=self.is_confined)
         self._conversation: AgentConversation | None = None
         self._size, self._last, self._is_probed = 0, Usage(), self.client.mode != "plain"
@@ -330,16 +333,20 @@ def with_a_client(settings: S) -> S:
     return settings
 
 
+def client_info(settings: CodeSettings) -> ModelInfo:
+    """It may report dollars, so it counts as priced, and the default cap holds."""
+    client = find_client(settings.agent or "", confined=True, network=False)
+    return ModelInfo(client.name if client.is_known else "your command", price=flat_price(0, 0))
+
+
 @contextmanager
 def open_driver(runner: JobRunner[Any, Any], *, timed: bool, default_steps: int | None = None) -> Iterator[Driver]:
     """`JobRunner.running`, for a run whose edits come from `--agent`."""
     if "model" in runner.given:
         raise UsageError("`agent` and `model` conflict. Choose one.")
-    client = find_client(runner.settings.agent or "", confined=True, network=False)
+    info = client_info(runner.settings)
     sandbox = sandbox_for(runner.journal, runner.id, runner.settings, runner.progress, timed=timed)
     runner.settings = settings = runner.settings.model_copy(update={"sandbox": sandbox.settings.sandbox})
-    # It may report dollars, so it counts as priced, and the default cap holds.
-    info = ModelInfo(client.name if client.is_known else "your command", price=flat_price(0, 0))
     with closing(sandbox), runner.running(settings.bounded(False, default_steps), [info]) as context:
         context.progress.doing("Making the agent's copy")
         with closing(Driver(context, sandbox, settings)) as driver:

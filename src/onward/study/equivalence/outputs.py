@@ -142,6 +142,14 @@ class OutputComparer:
                 return replace(summary, difference=f"{difference}. {MANY_ANSWERS}")
         return summary
 
+    def contrast(self, first: tuple[str, int], second: tuple[str, int]) -> str | None:
+        """With no further runs to confirm it. A seed that is only printed back is no difference."""
+        known = KnownVariation.load(self._file) or KnownVariation()
+        expected, found = self._recalled(*first), self._recalled(*second)
+        streams = (text.replace(str(second[1]), str(first[1])) for text in (found.outcome.stdout, found.outcome.stderr))
+        found = replace(found, outcome=replace(found.outcome, stdout=next(streams), stderr=next(streams)))
+        return known.difference(*self._outputs(known, expected, found))
+
     def run_twin(self, inspection: Inspection) -> TwinRun | None:
         """`None` if it fails."""
         tree, seed = inspection.tree, inspection.seeds[0]

@@ -18,7 +18,7 @@ from onward.formats.figures import count, duration, figure
 from onward.formats.folders import remove
 from onward.journal.records import Command, Evaluation, OutputComparison, ProfiledFunction
 from onward.progress import Progress
-from onward.study.commands import quoted_tail, words
+from onward.study.commands import quoted_tail
 from onward.study.cost import Cost, cost_of
 from onward.study.equivalence.protocol import Inspection
 from onward.study.evaluate import Evaluator
@@ -83,9 +83,9 @@ class _Audit:
         self._cost: Cost | None = None
         self._outputs = OutputComparison()
         self._hot: Sequence[ProfiledFunction] = ()
+        own = {path for path in self._project.snapshot if not path.startswith(f"{FOLDER}/")}
         is_written = FOLDER in settings.run or "ONWARD_SEED" in settings.run
-        named = words(settings.run) & self._project.snapshot.keys()
-        self._is_reused = not (is_written or self._project.grep(self._original, "ONWARD_SEED", 1, named))
+        self._is_reused = not (is_written or self._project.grep(self._original, "ONWARD_SEED", 1, own))
         """Whether the benchmark is one that the project had. Its inputs are then taken as they are."""
 
     def works(self, tests: int) -> Iterator[Finding]:

@@ -101,7 +101,7 @@ def described(harness: TestedHarness, files: Mapping[str, File], most_lines: int
                 yield f"[{count(len(lines) - most_lines, 'more line')}, which `onward harness` shows]"
             yield ""
     yield f"The harness: {one_line(harness.about, 600)}"
-    yield from (f"  {name:<10}{value}" for name, value in (harness.commands or {}).items())
+    yield from (f"  {name:<9} {value}" for name, value in (harness.commands or {}).items())
     yield "Its tests:"
     yield from (f"  {line}" for each in harness.findings for line in str(each).split("\n"))
 
