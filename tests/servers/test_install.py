@@ -164,3 +164,63 @@ def test_the_marketplace_leads_to_the_one_skill_which_names_only_real_commands_a
     assert yaml.safe_load(text.split("---")[1])["name"] == install.SKILL.parent.name
     assert set(re.findall(r"`onward (\w+)", text)) <= set(command.commands)
     assert set(FLAG.findall(text)) <= {*flags_of(command.commands["start"]), *flags_of(command.commands["profile"])}
+
+
+OWN_HOOK = '{"matcher": "Bash", "hooks": [{"type": "command", "command": "mine"}]}'
+HOOK_SETTINGS = {
+    ".claude/settings.json": f'{{\r\n\t"hooks": {{"PreToolUse": [\r\n\t\t{OWN_HOOK} // é\r\n\t]}}\r\n}}',
+    ".codex/hooks.json": f'{{"hooks": {{"PreToolUse": [{OWN_HOOK},], "PostToolUse": []}}}}',
+}
+
+
+@pytest.mark.parametrize("undo", [["--undo"], ["--undo", "--hooks"]])
+def test_hooks_come_only_by_their_flag_and_after_the_users_own_and_undoing_gives_back_every_byte(user, undo):
+    before = contents(write(user, SETTINGS | HOOK_SETTINGS))
+    run()
+    plain = contents(user)
+    assert b"relay.py" not in b"".join(filter(None, plain.values()))
+    run("--hooks", "--dry-run")
+    assert contents(user) == plain
+
+    assert "recorded on this machine" in run("--hooks", "--shadow")
+    run("--hooks", "--rulebook", "mine")
+    assert run("--hooks", "--rulebook", "mine").count("set up already") == 4
+    for name in HOOK_SETTINGS:
+        own, ours = jsonc.loads((user / name).read_text())["hooks"]["PreToolUse"]
+        assert (own, ours["hooks"][0]["command"].split()[-3]) == (json.loads(OWN_HOOK), "--rulebook=mine")
+    assert "--rulebook=mine" in (user / ".config/opencode/plugins/onward.js").read_text()
+    run(*undo)
+    assert contents(user) == (plain if "--hooks" in undo else before)
+
+
+@pytest.mark.parametrize("client", ["claude", "codex", "gemini", "opencode", "cursor"])
+def test_hooks_are_set_up_from_nothing_in_one_file_and_leave_nothing(user, client):
+    run(client, "--hooks")
+    assert len(list(filter(None, contents(user).values()))) == 1
+    run("--undo")
+    assert contents(user) == {}
+
+
+def test_a_hook_that_the_user_has_put_beside_ours_stays(user):
+    run("claude", "--hooks")
+    settings = json.loads((path := user / ".claude/settings.json").read_text())
+    settings["hooks"]["PreToolUse"][0]["hooks"].append({"command": "mine"})
+    path.write_text(json.dumps(settings))
+    run("--undo")
+    assert [each["hooks"] for each in json.loads(path.read_text())["hooks"]["PreToolUse"]] == [[{"command": "mine"}]]
+
+
+@pytest.mark.parametrize(
+    "text", ['{"hooks": []}', '{"hooks": {"PostToolUse": {}}}', '{"hooks": {"PreToolUse": 1}}', "{"]
+)
+def test_hooks_in_a_form_that_is_not_known_are_left_as_they_are(user, text):
+    before = contents(write(user, {".claude/settings.json": text}))
+    assert "settings.json was left as it is" in run("claude", "--hooks", status=1)
+    assert contents(user) == before
+
+
+@pytest.mark.parametrize("flags", [["--shadow"], ["--hooks", "--rulebook", "a b"]])
+def test_options_that_no_hook_could_use_are_refused(user, flags):
+    with pytest.raises(install.UsageError):
+        run("claude", *flags)
+    assert contents(user) == {}

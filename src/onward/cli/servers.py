@@ -1,11 +1,12 @@
-"""`onward mcp`, `guard` and `ui`, which serve until they are stopped, and `install`, which sets up the first."""
+"""`onward mcp`, `guard` and `ui`, which serve until they are stopped, and `install`, which sets up a client."""
 
 import os
 import signal
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -95,9 +96,15 @@ def _deferring_models() -> Iterator[None]:
 
 def install(
     client: Annotated[
-        str | None, typer.Argument(metavar="[CLIENT]", help="claude, codex, gemini or opencode. Default: all found.")
+        str | None,
+        typer.Argument(metavar="[CLIENT]", help="claude, codex, gemini, opencode or cursor. Default: all found."),
     ] = None,
-    undo: Annotated[bool, option("Take the server and the skill out again.", None, "--undo")] = False,
+    hooks: Annotated[
+        bool, option("Set up hooks instead, which record and check the agent's shell and file calls.", None, "--hooks")
+    ] = False,
+    rulebook: Annotated[str | None, option("With --hooks, for all projects. Default: one for each.", "NAME")] = None,
+    shadow: Annotated[bool, option("With --hooks: record and learn, but change no call.", None, "--shadow")] = False,
+    undo: Annotated[bool, option("Take it all out again, or with --hooks only the hooks.", None, "--undo")] = False,
     dry_run: Annotated[bool, option("Show the changes, and make none.", None, "--dry-run")] = False,
     as_json: o.Json = False,
 ) -> None:
@@ -108,11 +115,19 @@ def install(
     from onward.cli.output import print_json, say
     from onward.servers import install as installer
 
-    outcomes = installer.install(client, undo=undo, dry_run=dry_run)
+    options = [f"--rulebook={rulebook}"] * (rulebook is not None) + ["--shadow"] * shadow
+    if options and not hooks:
+        raise UsageError("--rulebook and --shadow are for the hooks. Add --hooks.")
+    if rulebook is not None:
+        from onward.rules.rulebook import Rulebook
+
+        with tempfile.TemporaryDirectory() as folder:  # A wrong name must fail now, and not silently in each hook.
+            Rulebook(rulebook, home=folder).close()
+    outcomes = installer.install(client, undo=undo, dry_run=dry_run, hooks=options if hooks else None)
     if as_json:
         print_json({"clients": [each.as_json() for each in outcomes], "dry_run": dry_run})
     else:
-        say("\n".join(installer.describe(outcomes, undo=undo, dry_run=dry_run)))
+        say("\n".join(installer.describe(outcomes, undo=undo, dry_run=dry_run, hooks=hooks)))
     if any(each.error for each in outcomes):
         raise typer.Exit(1)
 
@@ -138,26 +153,47 @@ def _served_settings(repo: str, given: dict[str, Any], trust: bool, has_flows: b
 
 
 def guard(
-    server: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What starts the MCP server.")],
     rulebook: Annotated[str, option("Where its rules are kept. It is made on first use.", "NAME")],
+    server: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What starts a stdio server.")
+    ] = None,
+    url: Annotated[str | None, option("A streamable HTTP server, in place of a command.", "URL", "--url")] = None,
+    token_env: Annotated[str | None, option("The variable that holds its bearer token.", "VARIABLE")] = None,
+    header_env: Annotated[
+        list[str] | None, option("Send a header, with that variable's value; repeats.", "HEADER=VARIABLE")
+    ] = None,
+    allow_http: Annotated[bool, option("Send these to another host unencrypted.", None, "--allow-http")] = False,
     shadow: Annotated[bool, option("Record and learn, but let every call go as it is.", None, "--shadow")] = False,
     error_pattern: o.ErrorPattern = None,
 ) -> None:
-    """Stand between an MCP client and a stdio server, and repair or stop the calls that keep failing.
+    """Stand between an MCP client and a server, and repair or stop the calls that keep failing.
 
-    Put it in front of the server's command in your client's configuration. It sees only this server's tools.
+    Give it to your client as the server's command. It sees only this server's tools.
 
     \b
     onward guard --rulebook git -- uvx mcp-server-git
+    onward guard --rulebook tickets --url https://example.com/mcp --token-env TICKETS_TOKEN
     """
+    if bool(server) == (url is not None):
+        raise UsageError("Give either the server's command after --, or --url.")
+    if url is None and (token_env or header_env or allow_http):
+        raise UsageError("--token-env, --header-env and --allow-http are for --url. A command gets all variables.")
     from onward.rules.rulebook import Rulebook
-    from onward.servers.guard import serve
 
+    if url is None:
+        from onward.servers.guard import serve as serve_command
+
+        serve: Callable[[Rulebook], int] = partial(serve_command, command=server or ())
+    else:
+        from onward.servers.guard_http import serve as serve_url
+        from onward.servers.streamable_http import HttpEndpoint
+
+        serve = partial(serve_url, endpoint=HttpEndpoint.of(url, token_env, header_env or (), allow_http=allow_http))
     with Rulebook(rulebook, shadow=shadow) as opened:
         if error_pattern is not None:
             opened.set_policy(opened.policy.with_error_pattern(error_pattern))
         try:
-            status = serve(opened, server)
+            status = serve(opened)
         finally:
             # Clients send it soon after they leave. Learning comes first.
             signal.signal(signal.SIGTERM, signal.SIG_IGN)

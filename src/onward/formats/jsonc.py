@@ -8,6 +8,8 @@ from typing import Any
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
+JsonPath = Sequence[str | int]
+"""Keys of objects, and places in lists."""
 _INDENT = re.compile(rb'^[ \t]+(?=")', re.MULTILINE)
 
 
@@ -19,35 +21,41 @@ def loads(text: str) -> dict[str, Any]:
         raise ValueError("it is nested too deeply") from None
 
 
-def with_member(text: str, path: Sequence[str], value: object) -> str:
-    """`text` with the member at `path` set. A new member comes first in its object, so no other needs a comma."""
+def with_member(text: str, path: JsonPath, value: object) -> str:
+    """`text` with the member at `path` set. A new member comes first in its object, so no other needs a comma.
+
+    A place just past the end of a list adds an item there.
+    """
     data, node = _parse(text if text.strip() else "{}\n")
     newline = "\r\n" if "\r\n" in text else "\n"
     unit = found[0].decode() if (found := _INDENT.search(data)) else "  "
     for depth, key in enumerate(path, 1):
-        if node.type != "object":
-            raise ValueError(f"{path[depth - 2]} is no object")
+        if node.type != ("array" if isinstance(key, int) else "object"):
+            raise ValueError(f"{path[depth - 2]} is no {'list' if isinstance(key, int) else 'object'}")
         margin = newline + unit * depth
-        if not (pair := _pair(node, key)):
+        if not (pair := _member(node, key)) and isinstance(key, int):
+            end, comma = (_items(node)[-1].end_byte, ",") if key else (node.start_byte + 1, "")
+            return _spliced(data, end, end, comma + margin + json.dumps(value, ensure_ascii=False))
+        if not pair:
             for inner in reversed(path[depth:]):
                 value = {inner: value}
             member = f"{margin}{json.dumps(key)}: {_written(value, unit, margin)}"
-            end = "," if _items(node) else margin.removesuffix(unit) if node.text == b"{}" else ""
-            return _spliced(data, node.start_byte + 1, node.start_byte + 1, member + end)
-        node = _items(pair)[1]
+            rest = "," if _items(node) else margin.removesuffix(unit) if node.text == b"{}" else ""
+            return _spliced(data, node.start_byte + 1, node.start_byte + 1, member + rest)
+        node = pair if isinstance(key, int) else _items(pair)[1]
     return _spliced(data, node.start_byte, node.end_byte, _written(value, unit, margin))
 
 
-def without_member(text: str, path: Sequence[str]) -> str:
+def without_member(text: str, path: JsonPath) -> str:
     """`text` without the member at `path`, which it must have."""
     data, node = _parse(text)
     for key in path:
-        pair = _pair(holder := node, key)
+        pair = _member(holder := node, key)
         assert pair
-        node = _items(pair)[1]
+        node = pair if isinstance(key, int) else _items(pair)[1]
     assert pair
     if all(each == pair for each in holder.named_children):
-        return _spliced(data, holder.start_byte, holder.end_byte, "{}")
+        return _spliced(data, holder.start_byte, holder.end_byte, "{}" if holder.type == "object" else "[]")
     commas = [each for each in holder.children if each.type == ","]
     comma = next((each for each in commas if each.start_byte >= pair.end_byte), commas[-1] if commas else None)
     # The line break stays where it ends a comment and something follows on the member's line.
@@ -79,8 +87,10 @@ def _items(node: Node) -> list[Node]:
     return [each for each in node.named_children if each.type != "comment"]
 
 
-def _pair(holder: Node, key: str) -> Node | None:
-    """Of two with the same key, the last counts."""
+def _member(holder: Node, key: str | int) -> Node | None:
+    """An object's pair, or a list's item. Of two with the same key, the last counts."""
+    if isinstance(key, int):
+        return next(iter(_items(holder)[key:]), None)
     return next((each for each in reversed(_items(holder)) if _value(_items(each)[0]) == key), None)
 
 

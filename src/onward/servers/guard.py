@@ -1,4 +1,4 @@
-"""A proxy that puts a rulebook between an MCP client and a stdio server.
+"""A proxy that puts a rulebook between an MCP client and a server, and the way to a stdio server.
 
 It works on the raw lines and not through an SDK, so that whatever it does not repair arrives byte for byte.
 """
@@ -28,7 +28,9 @@ from onward.rules.rulebook import Rulebook
 Message = dict[str, Any]
 Send = Callable[[bytes], None]
 _log = logging.getLogger("onward")
-_VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+UNDELIVERED: Message = {"code": -32000, "data": {"source": "onward guard"}}
+"""An error of the way to the server, which says nothing about the call and is not recorded."""
 _NOTE_KEY = "rulebook_note"
 _GRACE_SECONDS = 2
 
@@ -63,7 +65,7 @@ class Guard:
                 self._unrecorded.popleft()()
 
     def _request(self, request: Message) -> Message | None:
-        method, key, params = request.get("method"), request.get("id"), _object(request.get("params"))
+        method, key, params = request.get("method"), request.get("id"), as_object(request.get("params"))
         if method == "notifications/cancelled":
             self._awaited.pop(params.get("requestId"), None)
             self._tasks.get(params.get("requestId"), threading.Event()).set()
@@ -91,7 +93,7 @@ class Guard:
         return handle(response) if handle else response
 
     def _tools(self, is_first: bool, response: Message) -> Message:
-        result = _object(response.get("result"))
+        result = as_object(response.get("result"))
         if not isinstance(tools := result.get("tools"), list):
             return response
         self._listed = [*([] if is_first else self._listed), *filter(None, map(operator_from, tools))]
@@ -103,7 +105,7 @@ class Guard:
         return response | {"result": result | {"tools": shown}} if shown != tools else response
 
     def _as_shown(self, tool: Any) -> Any:
-        if not isinstance(name := _object(tool).get("name"), str) or not isinstance(tool.get("outputSchema"), dict):
+        if not isinstance(name := as_object(tool).get("name"), str) or not isinstance(tool.get("outputSchema"), dict):
             return tool
         if self._rulebook.may_repair(name):
             tool = tool | {"outputSchema": allowing_note(tool["outputSchema"])}
@@ -120,22 +122,23 @@ class Guard:
         ]
         if not (note := decision.note(failed=failed)):
             return response
-        if error := _object(response.get("error")):
+        if error := as_object(response.get("error")):
             return response | {"error": error | {"message": decision.noted(outcome[0], failed=True)}}
         schema = self._output_schemas.get(decision.call.tool)
         return response | {"result": with_note(response["result"], note, schema)}
 
     def _perform(self, request: Message, task: Invocation) -> None:
         cancelled = self._tasks[request["id"]]
-        meta = {key: each for key, each in _object(request["params"].get("_meta")).items() if key != "progressToken"}
+        meta = {key: each for key, each in as_object(request["params"].get("_meta")).items() if key != "progressToken"}
 
         def send(call: Invocation) -> tuple[str, bool]:
             key, responses = f"onward-{secrets.token_hex(8)}", SimpleQueue[Message]()
             self._awaited[key] = responses.put
             params = _params(call) | ({"_meta": meta} if meta else {})
-            self._to_server(_line({"jsonrpc": "2.0", "id": key, "method": "tools/call", "params": params}))
-            if (outcome := _outcome(responses.get())) is None:
-                raise ToolError("The server wants more input for this step. Call it by itself.")
+            self._to_server(as_line({"jsonrpc": "2.0", "id": key, "method": "tools/call", "params": params}))
+            if (outcome := _outcome(response := responses.get())) is None:
+                undelivered = as_object(response.get("error")).get("message")
+                raise ToolError(undelivered or "The server wants more input for this step. Call it by itself.")
             return outcome
 
         def attempt(step: Invocation) -> tuple[str, bool]:
@@ -153,9 +156,9 @@ class Guard:
 
     def _answer(self, request: Message, text: str, *, failed: bool) -> None:
         result: Message = {"content": [_text(text)], "isError": failed}
-        if _VERSION_KEY in _object(request["params"].get("_meta")):  # Protocols from 2026 on require it.
+        if VERSION_KEY in as_object(request["params"].get("_meta")):  # Protocols from 2026 on require it.
             result["resultType"] = "complete"
-        self._to_client(_line({"jsonrpc": "2.0", "id": request["id"], "result": result}))
+        self._to_client(as_line({"jsonrpc": "2.0", "id": request["id"], "result": result}))
 
 
 def serve(rulebook: Rulebook, command: Sequence[str]) -> int:
@@ -166,10 +169,8 @@ def serve(rulebook: Rulebook, command: Sequence[str]) -> int:
         raise UsageError(f"Cannot start {command[0]}: {error.strerror}. Check the command after --.") from None
     assert server.stdin
     assert server.stdout
-    sys.setswitchinterval(0.0002)  # Otherwise a call waits 5 ms at a time for the thread that learns.
-    # Copies, because Python cannot exit while a thread is reading sys.stdin.
-    stdin, stdout = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    guard = Guard(rulebook, _sender(server.stdin), _sender(stdout))
+    stdin, to_client = stdio()
+    guard = Guard(rulebook, _sender(server.stdin), to_client)
 
     def client_left() -> None:
         assert server.stdin
@@ -192,11 +193,18 @@ def serve(rulebook: Rulebook, command: Sequence[str]) -> int:
         server.kill()
 
 
+def stdio() -> tuple[IO[bytes], Send]:
+    """The client's lines, and the way to answer it."""
+    sys.setswitchinterval(0.0002)  # Otherwise a call waits 5 ms at a time for the thread that learns.
+    # Copies, because Python cannot exit while a thread is reading sys.stdin.
+    return os.fdopen(os.dup(0), "rb"), _sender(os.fdopen(os.dup(1), "wb"))
+
+
 def _relay(line: bytes, handle: Callable[[Message], Message | None], send: Send) -> None:
     message = parsed(line)
     try:
         if isinstance(message, dict) and (passed := handle(message)) is not message:
-            line = b"" if passed is None else _line(passed)
+            line = b"" if passed is None else as_line(passed)
     except Exception as error:
         _log.warning("The guard could not follow a message, so it goes as it is: %r", error)
     if line:
@@ -226,10 +234,10 @@ def _sender(stream: IO[bytes]) -> Send:
 
 
 def _outcome(response: Message) -> tuple[str, bool] | None:
-    """The reply and whether it is marked as an error. `None` for one that asks for input or promises a result."""
-    if error := _object(response.get("error")):
-        return str(error.get("message")), True
-    result = _object(response.get("result"))
+    """The reply and whether it is marked as an error. `None` if it asks for input, promises a result or is ours."""
+    if error := as_object(response.get("error")):
+        return None if error.get("data") == UNDELIVERED["data"] else (str(error.get("message")), True)
+    result = as_object(response.get("result"))
     if result.get("resultType", "complete") != "complete" or not result.keys() & {"content", "structuredContent"}:
         return None
     return text_of(result), result.get("isError") is True
@@ -239,7 +247,7 @@ def _params(call: Invocation) -> Message:
     return {"name": call.tool, "arguments": call.arguments}
 
 
-def _object(value: Any) -> Message:
+def as_object(value: Any) -> Message:
     return value if isinstance(value, dict) else {}
 
 
@@ -247,7 +255,7 @@ def _text(text: str) -> Message:
     return {"type": "text", "text": text}
 
 
-def _line(message: Message) -> bytes:
+def as_line(message: Message) -> bytes:
     return json.dumps(message).encode() + b"\n"
 
 

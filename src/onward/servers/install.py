@@ -1,4 +1,4 @@
-"""`onward install`: gives coding clients the MCP server and the skill, and takes them out again."""
+"""`onward install`: gives coding clients the MCP server and the skill, or the hooks, and takes them out again."""
 
 import hashlib
 import json
@@ -19,6 +19,7 @@ from onward.config.settings import home, user_path
 from onward.errors import UsageError
 from onward.formats.folders import private_folder
 from onward.formats.text import read_bytes, to_text
+from onward.servers.hooks import entries
 from onward.servers.settings_files import SettingsText, toml_table
 
 SKILL = Path(__file__).with_name("plugin") / "skills/onward/SKILL.md"
@@ -30,11 +31,15 @@ _FOR_CODEX = """
 """.split()
 """It passes on only the basics. Without these, the tools would find other runs and toolchains than the shell does."""
 _LARGEST_SETTINGS = 64 << 20
+_HOOK_NOTES = {
+    "codex": "Codex runs a hook only once you have trusted it. Start Codex, and enter /hooks.",
+    "cursor": "These hooks follow Cursor's documentation, and have never been run in Cursor itself.",
+}
 
 
 @dataclass(frozen=True)
 class ClientSetup:
-    """Where a coding client keeps its servers and its skills."""
+    """Where a coding client keeps its servers, its skills and its hooks."""
 
     name: str
     title: str
@@ -43,6 +48,7 @@ class ClientSetup:
     table: str
     entry: dict[str, Any]
     skills: Path
+    hooks: Path
 
     @property
     def skill(self) -> Path:
@@ -50,7 +56,9 @@ class ClientSetup:
 
     @property
     def is_here(self) -> bool:
-        return bool(shutil.which(self.name)) or self.folder.is_dir() or self.settings.exists()
+        """Cursor is set up only by name, since Onward has never been run with it."""
+        is_found = bool(shutil.which(self.name)) or self.folder.is_dir() or self.settings.exists()
+        return is_found and self.name != "cursor"
 
 
 @dataclass
@@ -80,18 +88,36 @@ def clients() -> list[ClientSetup]:
     config = next(opencode.glob("opencode.jsonc"), opencode / "opencode.json")
     forwarding, local = program | {"env_vars": _FOR_CODEX}, {"type": "local", "command": [sys.executable, *_ARGUMENTS]}
     beside_gemini = gemini.with_name(".agents") / "skills"
+    stdio, cursor = {"type": "stdio", **program}, user / ".cursor"
     return [
         ClientSetup(
-            "claude", "Claude Code", claude, state, "mcpServers", {"type": "stdio", **program}, claude / "skills"
+            "claude", "Claude Code", claude, state, "mcpServers", stdio, claude / "skills", claude / "settings.json"
         ),
-        ClientSetup("codex", "Codex", codex, codex / "config.toml", "mcp_servers", forwarding, shared),
-        ClientSetup("gemini", "Gemini CLI", gemini, gemini / "settings.json", "mcpServers", program, beside_gemini),
-        ClientSetup("opencode", "OpenCode", opencode, config, "mcp", local, shared),
+        ClientSetup(
+            "codex", "Codex", codex, codex / "config.toml", "mcp_servers", forwarding, shared, codex / "hooks.json"
+        ),
+        ClientSetup(
+            "gemini",
+            "Gemini CLI",
+            gemini,
+            gemini / "settings.json",
+            "mcpServers",
+            program,
+            beside_gemini,
+            gemini / "settings.json",
+        ),
+        ClientSetup("opencode", "OpenCode", opencode, config, "mcp", local, shared, opencode / "plugins/onward.js"),
+        ClientSetup(
+            "cursor", "Cursor", cursor, cursor / "mcp.json", "mcpServers", stdio, shared, cursor / "hooks.json"
+        ),
     ]
 
 
-def install(name: str | None, *, undo: bool, dry_run: bool) -> list[Installation]:
-    """For that client, or all that are found. One whose settings cannot be edited is left as it was."""
+def install(name: str | None, *, undo: bool, dry_run: bool, hooks: Sequence[str] | None = None) -> list[Installation]:
+    """For that client, or all that are found. One whose settings cannot be edited is left as it was.
+
+    With `hooks`, which are their options, it is about the hooks alone. Without, undoing takes those out too.
+    """
     known = clients()
     names = ", ".join(each.name for each in known)
     chosen = [each for each in known if each.name == name or (name is None and (undo or each.is_here))]
@@ -101,25 +127,34 @@ def install(name: str | None, *, undo: bool, dry_run: bool) -> list[Installation
     files, outcomes = _Files(dry_run), [Installation(each) for each in chosen]
     for outcome in outcomes:
         client = outcome.client
+        path, wanted = client.settings, ""
         try:
-            if undo:
+            if undo and hooks is None:
                 _remove_server(outcome, files)
                 others = (each for each in known if each not in chosen and each.skills == client.skills)
-                _remove_skill(outcome, files, [each.title for each in others if _has_server(each)])
-            else:
+                users = [each.title for each in others if _has_server(each)]
+                _remove_file(outcome, files, client.skill, _skill(), "skill", users)
+            elif hooks is None:
+                wanted = f" Or add this yourself:\n{_shown(client)}"
                 _add_server(outcome, files)
-                _add_skill(outcome, files)
+                _add_file(outcome, files, client.skill, _skill(), "skill")
+            path = client.hooks
+            if undo:
+                _remove_hooks(outcome, files)
+            elif hooks is not None:
+                _add_hooks(outcome, files, hooks)
         except ValueError as error:
-            wanted = "" if undo else f" Or add this yourself:\n{_shown(client)}"
-            outcome.error = f"{client.settings} was left as it is, as {error}. Correct it, and try again.{wanted}"
+            outcome.error = f"{path} was left as it is, as {error}. Correct it, and try again.{wanted}"
         except UsageError as error:
             outcome.error = str(error)
         except OSError as error:
-            outcome.error = f"Cannot write {error.filename or client.settings}: {error.strerror}."
-    return outcomes
+            outcome.error = f"Cannot write {error.filename or path}: {error.strerror}."
+    if not dry_run and (undo or hooks is not None):
+        entries.stop_daemon()
+    return [each for each in outcomes if name or each.client.name != "cursor" or each.changes]
 
 
-def describe(outcomes: Sequence[Installation], *, undo: bool, dry_run: bool) -> Iterator[str]:
+def describe(outcomes: Sequence[Installation], *, undo: bool, dry_run: bool, hooks: bool) -> Iterator[str]:
     for outcome in outcomes:
         lines = [f"{path}: {change}" for path, change in outcome.changes] + outcome.notes
         lines += [f"Error: {outcome.error}"] if outcome.error else []
@@ -127,6 +162,10 @@ def describe(outcomes: Sequence[Installation], *, undo: bool, dry_run: bool) -> 
         yield indent("\n".join(lines) or ("Nothing to take out." if undo else "It is set up already."), "  ")
     if dry_run:
         yield "Nothing was changed, as this was a dry run."
+    elif hooks and not undo and any(each.changes for each in outcomes):
+        yield "From your agent's next start, its shell and file calls are checked, and recorded on this machine:"
+        yield "programs, options, paths and errors, but no output and no file's content. See `onward rules list`."
+        yield "`onward install --hooks --undo` takes the hooks out again."
     elif not undo and any(each.changes for each in outcomes):
         yield "Start your agent anew in a project, and ask it to make something faster."
         yield "`onward install --undo` takes all this out again."
@@ -227,27 +266,80 @@ def _remove_server(outcome: Installation, files: _Files) -> None:
     outcome.changes.append((client.settings, "removes the server"))
 
 
-def _add_skill(outcome: Installation, files: _Files) -> None:
-    path, skill = outcome.client.skill, _skill()
-    if (before := files.read(path)) == skill:
+def _add_hooks(outcome: Installation, files: _Files, options: Sequence[str]) -> None:
+    client = outcome.client
+    if client.name == "opencode":
+        _add_file(outcome, files, client.hooks, entries.plugin(options), "hooks")
+        return
+    decoded = to_text((before := files.read(client.hooks)) or b"")
+    settings, made, shown = SettingsText(decoded.text, is_toml=False), [], []
+    if client.name == "cursor" and settings.get(["version"]) is None:
+        settings.put(["version"], 1)
+        made.append(_key_in(client.hooks, ["version"]))
+    for event, item in entries.entries(client.name, options).items():
+        place, ((_, hook),) = ("hooks", event), entries.ours([item])
+        made += [_key_in(client.hooks, each) for each in (place, place[:1]) if settings.get(each) is None]
+        found, earlier = list(entries.ours(items := settings.get(place))), settings.text
+        for path, _ in found:  # The user may have changed its matcher or its time-out.
+            settings.put((*place, *path, "command"), hook["command"])
+        if items is None:
+            settings.put(place, [item])
+        elif not found:  # At the end, since Codex remembers by their places which hooks are trusted.
+            settings.put((*place, len(items) if isinstance(items, list) else 0), item)
+        shown += [event] * (settings.text != earlier)
+    if shown:
+        files.write(client.hooks, before, decoded.encode(settings.text), *made)
+        change = f"sets the hooks {', '.join(shown)}\n  + {hook['command']}"
+        outcome.changes.append((client.hooks, change))
+        outcome.notes += filter(None, [_HOOK_NOTES.get(client.name)])
+
+
+def _remove_hooks(outcome: Installation, files: _Files) -> None:
+    path = outcome.client.hooks
+    if outcome.client.name == "opencode":
+        _remove_file(outcome, files, path, entries.plugin([]), "hooks")
+        return
+    decoded = to_text((before := files.read(path)) or b"")
+    if entries.MARK not in decoded.text:
+        return
+    settings = SettingsText(decoded.text, is_toml=False)
+    events = [("hooks", event) for event in settings.get(["hooks"]) or ()]
+    for event in events:
+        for place, _ in reversed(list(entries.ours(settings.get(event)))):
+            is_alone = len(settings.get((*event, place[0], "hooks")) or ()) <= 1
+            settings.remove((*event, *place[: 1 if is_alone else None]))
+    for key in (*events, ("hooks",), ("version",)):
+        is_unused = settings.get(key) in ([], {}) or (key == ("version",) and settings.get(["hooks"]) is None)
+        if is_unused and settings.get(key) is not None and files.has_made(_key_in(path, key)):
+            settings.remove(key)
+    if settings.text != decoded.text:
+        is_spent = settings.text.strip() == "{}" and files.has_made(path)
+        files.write(path, before, None if is_spent else decoded.encode(settings.text))
+        outcome.changes.append((path, "removes the hooks"))
+
+
+def _add_file(outcome: Installation, files: _Files, path: Path, data: bytes, what: str) -> None:
+    if (before := files.read(path)) == data:
         return
     if before is not None and not files.has_made(_digest(before)):
         outcome.notes.append(f"{path} is not as Onward wrote it, and stays. Remove it to get this version.")
         return
-    files.write(path, before, skill, _digest(skill))
-    outcome.changes.append((path, "adds the skill" if before is None else "updates the skill"))
+    files.write(path, before, data, _digest(data))
+    outcome.changes.append((path, f"adds the {what}" if before is None else f"updates the {what}"))
 
 
-def _remove_skill(outcome: Installation, files: _Files, users: Sequence[str]) -> None:
-    if (before := files.read(path := outcome.client.skill)) is None:
+def _remove_file(
+    outcome: Installation, files: _Files, path: Path, data: bytes, what: str, users: Sequence[str] = ()
+) -> None:
+    if (before := files.read(path)) is None:
         return
     if users:
         outcome.notes.append(f"{path} stays, for {' and '.join(users)}.")
-    elif before != _skill() and not files.has_made(_digest(before)):
+    elif before != data and not files.has_made(_digest(before)):
         outcome.notes.append(f"{path} is not as Onward wrote it, and stays.")
     else:
         files.write(path, before, None)
-        outcome.changes.append((path, "removes the skill"))
+        outcome.changes.append((path, f"removes the {what}"))
 
 
 def _skill() -> bytes:
@@ -281,7 +373,11 @@ def _shown(client: ClientSetup) -> str:
 
 
 def _table_of(client: ClientSetup) -> str:
-    return f"{client.table} in {client.settings}"
+    return _key_in(client.settings, [client.table])
+
+
+def _key_in(path: Path, key: Sequence[str]) -> str:
+    return f"{'.'.join(key)} in {path}"
 
 
 def _digest(data: bytes) -> str:
