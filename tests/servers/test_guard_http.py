@@ -210,6 +210,16 @@ def test_a_server_that_is_down_is_named_and_the_exit_status_says_so():
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
 
 
+def test_requests_that_are_piped_in_wait_for_the_handshake_and_are_answered_after_the_input_has_ended(shop):
+    lines = [
+        request("initialize", **HELLO).replace(b'"id": 7', b'"id": 1'),
+        b'{"jsonrpc": "2.0", "method": "notifications/initialized"}\n\n',
+        request("tools/call", name="search", arguments={"query": "tea"}),
+    ]
+    done = subprocess.run([*GUARD, "--url", shop.url], input=b"".join(lines), capture_output=True)
+    assert (done.returncode, done.stderr, b"3 of tea" in done.stdout.splitlines()[1]) == (0, b"", True)
+
+
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
 def test_nothing_follows_a_redirect_to_another_origin(shop, status):
     shop.replies.append(Response(status_code=status, headers={"location": shop.url.replace("127.0.0.1", "localhost")}))

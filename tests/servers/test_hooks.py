@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 
 import psutil
 import pytest
+import yaml
 
 from onward import Rulebook
 from onward.servers.hooks import entries, relay
@@ -15,13 +16,10 @@ from onward.servers.hooks.daemon import HookServer, project_rulebook
 from onward.servers.hooks.protocols import PROTOCOLS
 from tests.projects import survivors, wait_until, write
 from tests.rules.episodes import declare, sentences
+from tests.test_docs import blocks
 
 RENAME = {"kind": "rename_tool", "tool": "$python", "to": "$python3"}
-NO_FORCE = {
-    "kind": "precondition",
-    "tool": "$git",
-    "require": {"left": {"argument": "--force"}, "must_be": "other than", "right": {"value": True}},
-}
+(NO_FORCE,) = yaml.safe_load(*blocks("yml", "$git"))["rules"]
 MISSING = "/bin/bash: line 1: python: command not found"
 
 
@@ -159,7 +157,11 @@ def test_no_content_operand_or_output_is_stored(server, book, home):
         ("cat >a.py <<'E'\npython x\nE", "cat"),
         ("echo $(a; b) && c", "echo"),
         ('echo "$(a "; b")"; c', "echo"),
-        ("a # ; b", "a"),
+        ("# it's; x\na b#c # ; d\ne", "a e"),
+        ("a ${HOME} $B; c $'it\\'s; d'", "a c"),
+        ("a ${B:-x; c}", "a"),
+        ("a$(b) c", ""),
+        ("a >| b", "a"),
         ("a; source env; python", "a"),
         ("PATH=bin python", ""),
         ("python() { a; }", ""),
@@ -188,6 +190,7 @@ def test_a_line_is_read_only_as_far_as_is_sure(line, programs):
         ("pytest --cov", "pytest: error: unrecognized arguments: --cov-report", True, [False]),
         ("ls -z", "ls: invalid option -- 'z'", True, [True]),
         ("cat -n", "unknown option -n", False, [False]),
+        pytest.param("cat" + " -n" * 20_000, "a: " * 100_000, True, [False], id="long"),
     ],
 )
 def test_only_a_command_that_could_not_be_run_as_written_has_failed(line, output, failed, outcomes):

@@ -24,7 +24,7 @@ from onward.servers.streamable_http import (
 )
 
 _log = logging.getLogger("onward")
-_HANDSHAKE_SECONDS, _LEAVING_SECONDS = 60, 2
+_HANDSHAKE_SECONDS, _DRAIN_SECONDS, _CLOSE_SECONDS = 60, 30, 1
 _RESTORED = ("resources/subscribe", "logging/setLevel")
 _STATE_LOST = (
     "This call was not made: the server has restarted or ended the session, and the guard has opened a new one. "
@@ -62,17 +62,20 @@ class HttpUpstream:
         if line.strip():
             sent = parsed(line)
             awaited = request_ids(sent)
-            self._start(self._forward(line, as_object(sent), awaited), awaited)
+            task = self._start(self._forward(line, as_object(sent), awaited), awaited)
+            task.set_name(as_object(sent).get("method"))
+
+    async def drain(self) -> None:
+        """Wait for the answers that are still due, as a stdio server would give them after its input has ended."""
+        due = [each for each in self._tasks if each is not self._listener and each.get_name() != "subscriptions/listen"]
+        if due:
+            await asyncio.wait(due, timeout=_DRAIN_SECONDS)
 
     async def close(self) -> None:
-        if self._listener:
-            self._listener.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=_LEAVING_SECONDS)
         for task in self._tasks:
             task.cancel()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._transport.close(self._session), _LEAVING_SECONDS)
+            await asyncio.wait_for(self._transport.close(self._session), _CLOSE_SECONDS)
 
     def _start(self, work: Coroutine[None, None, None], awaited: set[object]) -> asyncio.Task[None]:
         self._tasks[task := asyncio.create_task(work)] = awaited
@@ -157,7 +160,7 @@ class HttpUpstream:
                 if is_last_try:
                     raise
                 was_used = self._used is session
-                await self._renew(session)
+                await asyncio.shield(self._renew(session))  # The request may be cancelled in mid-handshake.
         if method == "tools/call":
             self._used = session
         elif method in _RESTORED:
@@ -216,6 +219,7 @@ def serve(rulebook: Rulebook, endpoint: HttpEndpoint) -> int:
         try:
             for line in from_client:
                 guard.from_client(line)
+            portal.call(upstream.drain)
         finally:
             portal.call(upstream.close)
             guard.finish_recording()

@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import re
+import signal
 import socket
 import sys
 import time
@@ -23,7 +24,7 @@ from onward.servers.hooks.relay import PAUSE, SOCKET
 from onward.servers.hooks.session import HookSession
 
 _log = logging.getLogger("onward")
-_IDLE_SECONDS = 600
+_IDLE_SECONDS, _STUCK_SECONDS = 600, 60
 _MOST_SESSIONS = 32
 
 
@@ -92,10 +93,12 @@ def serve(listener: socket.socket, server: HookServer) -> None:
             if time.monotonic() - last_event > _IDLE_SECONDS:
                 os.unlink(SOCKET)  # A hook that has just connected is still answered.
             continue
+        signal.alarm(_STUCK_SECONDS)  # That ends this process, and a later hook starts another.
         with connection, connection.makefile("rb") as stream, suppress(OSError):
             connection.settimeout(2)
             arguments = stream.readline().decode().removesuffix("\n").split("\0")
             connection.sendall(server.answer(arguments, stream.read()) + b"\n")
+        signal.alarm(0)
         last_event = time.monotonic()
 
 

@@ -6,13 +6,17 @@ It reads only as far as it is sure. What it does not read is neither checked nor
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import dropwhile
 
+_PLAIN_DOLLAR = r"\$(?![('\[]|\{(?!\w+\}))"
+_WORD = rf"""(?:[^\s'"\\;&|<>()`$]|\\.|{_PLAIN_DOLLAR}|'[^']*+'|"(?:[^"\\`$]|\\.|{_PLAIN_DOLLAR})*+")++"""
 _TOKEN = re.compile(
-    r"(?:[ \t]|\\\n)*+(?:(?P<operator>&&|\|\||\|&?|[;\n]|&(?!>))|(?P<redirect>\d?(?:&?>>?|<(?!<))&?)|(?P<end>\Z)|"
-    r"""(?P<word>(?!#)(?:[^\s'"\\;&|<>()`]|\\.|'[^']*+'|"(?:[^"\\`$]|\\.|\$(?!\())*+")++))""",
+    r"(?:[ \t]|\\\n|#[^\n]*)*+(?:(?P<operator>&&|\|\||\|&?|[;\n]|&(?!>))|(?P<redirect>\d?(?:&?>[>|]?|<(?!<))&?)|"
+    rf"(?P<end>\Z)|(?P<word>{_WORD})(?![$'\"`]))",
     re.DOTALL,
 )
-_ASSIGNMENT = re.compile(r"\w+=")
+_ASSIGNMENT = re.compile(r"(?!PATH=)\w+=")
+"""One to PATH is taken for a program that cannot be read."""
 _PROGRAM = re.compile(r"[\w./][\w./+-]{0,63}", re.ASCII)
 _OPTION = re.compile(r"(--[a-z][a-z\d-]{1,30}(?==|$)|-[A-Za-z]$)")
 """Not `-pVALUE`, which may be a password."""
@@ -22,8 +26,14 @@ _UNREAD = frozenset(
     "module".split()
 )
 """Keywords, and commands after which a name may mean another program."""
-_UNKNOWN_OPTION = (
-    r"(?i:unrecogni[sz]ed|unknown|invalid|illegal|unexpected|no such|bad) (?i:option|argument|flag|switch)s?"
+_NO_PROGRAM = re.compile(
+    r"^\S*(?:sh|\(eval\)):(?: line)? ?(?:\d+:)? ?(?:(\S+): (?:command )?not found|command not found: (\S+))\r?$",
+    re.MULTILINE,
+)
+_NO_OPTION = re.compile(
+    r"^(?:\S+(?: \S+)?: ){0,3}(?:unrecogni[sz]ed|unknown|invalid|illegal|unexpected|no such|bad) "
+    r"(?:option|argument|flag|switch)s?:? (?:-- )?['\"`]?-{0,2}([\w-]+)",
+    re.MULTILINE | re.IGNORECASE,
 )
 _MOST_CHARS, _MOST_COMMANDS, _ENDS = 100_000, 20, 2000
 
@@ -43,23 +53,16 @@ class SimpleCommand:
     def complaint(self, output: str) -> str | None:
         """If the output says that the command could not be run as written, that in words of our own."""
         ends = output if len(output) <= 2 * _ENDS else f"{output[:_ENDS]}\n{output[-_ENDS:]}"
-        name = re.escape(self.program[0])
-        missing = rf"^\S*(sh|\(eval\)):( line)? ?(\d+:)? ?({name}: (command )?not found|command not found: {name})\s*$"
-        if re.search(missing, ends, re.MULTILINE):
+        if any(self.program[0] in found for found in _NO_PROGRAM.findall(ends)):
             return f"No such tool: ${self.program[0]}."
-        for option in (each[0] for each in self.options):
-            spelt = rf"(--?|-- .?|['`]){option.lstrip('-')}(?![\w-])"  # As "--x", "-- 'x'" and "`x'".
-            if re.search(rf"^(\S+( \S+)?: )*{_UNKNOWN_OPTION}:? ['\"]?{spelt}", ends, re.MULTILINE):
-                return f"Unknown argument {option}."
-        return None
+        unknown = set(_NO_OPTION.findall(ends))
+        return next((f"Unknown argument {each[0]}." for each in self.options if each[0].lstrip("-") in unknown), None)
 
 
 def simple_commands(line: str) -> list[SimpleCommand]:
-    commands = []
-    for joiner, words in _split(line[:_MOST_CHARS]):
-        while words and _ASSIGNMENT.match(words[0]["word"]):
-            if words.pop(0)["word"].startswith("PATH="):
-                return commands
+    commands: list[SimpleCommand] = []
+    for joiner, given in _split(line[:_MOST_CHARS]):
+        words = list(dropwhile(lambda word: _ASSIGNMENT.match(word["word"]), given))
         if not words:
             continue
         program = _PROGRAM.fullmatch(line, *words[0].span("word"))
@@ -83,7 +86,7 @@ def _command(line: str, joiner: str, program: re.Match[str], words: list[re.Matc
 
 
 def _split(line: str) -> Iterator[tuple[str, list[re.Match[str]]]]:
-    """The words between operators, up to a here-document, a substitution, a bracket or a comment."""
+    """The words between operators, up to a here-document, a substitution or a bracket."""
     joiner, words, position, is_target = "", list[re.Match[str]](), 0, False
     while token := _TOKEN.match(line, position):
         position = token.end()
