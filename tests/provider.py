@@ -239,7 +239,7 @@ class Provider:
         self._require_names([each["name"] for each in (*body.get("tools", ()), *items) if "name" in each])
         text, calls = self._move(body)
         usage = self._count(items, dict.fromkeys(range(len(items)), 300), (text, calls))
-        output = [{"type": "reasoning", "id": f"rs_{len(self.requests)}", "summary": []}]
+        output = [{"type": "reasoning", "id": f"rs_{len(self.sizes)}", "summary": []}]
         if "reasoning.encrypted_content" in body.get("include", ()):
             output[0]["encrypted_content"] = _signed(output[0]["id"])
         output += [
@@ -249,9 +249,9 @@ class Provider:
         if text or self._part(Declined):
             content = [{"type": "output_text", "text": text, "annotations": []}]
             content = content if text else [{"type": "refusal", "refusal": self._part(Declined).reason}]
-            output.append({"type": "message", "id": "msg", "role": "assistant", "content": content})
+            output.append({"type": "message", "id": f"msg_{len(self.sizes)}", "role": "assistant", "content": content})
         return {
-            "id": "resp",
+            "id": f"resp_{len(self.sizes)}",
             "object": "response",
             "created_at": 0,
             "status": "incomplete" if self._part(Ending) else "completed",
@@ -434,6 +434,9 @@ def _responses_stream(whole, request, provider):
         events.append({"type": "response.output_item.added", "output_index": index, "item": item | empty})
         for piece in _halves(item.get("arguments", "")):
             events.append({"type": "response.function_call_arguments.delta", "delta": piece, **at})
+        for part in item.get("content", ()):
+            empty = part | {"text": ""} if "text" in part else part
+            events.append({"type": "response.content_part.added", "content_index": 0, "part": empty, **at})
         for piece in _halves(item.get("content", [{}])[0].get("text", "")):
             events.append({"type": "response.output_text.delta", "delta": piece, "content_index": 0, **at})
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})

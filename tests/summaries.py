@@ -29,7 +29,7 @@ def with_summaries(moves, summarise=faithful):
     def script(body):
         if body.get("tools"):
             return next(moves)
-        content = body["messages"][-1]["content"]
+        content = (body.get("messages") or body["input"])[-1]["content"]
         return summarise(content if isinstance(content, str) else content[0]["text"])
 
     return script

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from onward.jobs.research.findings import Findings as Findings
     from onward.jobs.research.run import research as research
     from onward.librarian.librarian import Librarian as Librarian
+    from onward.memory.memory import Memory as Memory
     from onward.progress import Progress as Progress
     from onward.rules.rulebook import Rulebook as Rulebook
     from onward.runs.lifecycle import resume as resume
@@ -40,6 +41,7 @@ _HOMES = {
     "FlowReport": "onward.flows.report",
     "Librarian": "onward.librarian.librarian",
     "McpServer": "onward.agent.mcp",
+    "Memory": "onward.memory.memory",
     "OnwardError": "onward.errors",
     "Paused": "onward.errors",
     "Progress": "onward.progress",

@@ -27,6 +27,7 @@ _COMMANDS = {
     "install": "servers:install",
     "mcp": "servers:mcp",
     "guard": "servers:guard",
+    "proxy": "proxy:command",
     "init": "jobs:init",
     "ui": "servers:ui",
     "runs": "runs:runs",

@@ -15,6 +15,8 @@ class Exchange:
 
     step: int
     messages: tuple[Message, ...]
+    recall_name: str = RECALL
+    """Another, where the app has a tool of its own with the usual name."""
 
     def whole(self) -> str:
         """For `recall` to find. Its own calls are left out, or each search would find the searches before it."""
@@ -42,8 +44,9 @@ class Exchange:
                 continue
             if text.strip() or message.role == "tool":
                 lines.append(f"{ {'tool': 'Result', 'assistant': 'Agent'}.get(message.role, 'User') }: {text}")
-            hidden |= {call.call_id for call in message.tool_calls if whole and call.name == RECALL}
-            lines += [f"Call: {_call(call)}" for call in message.tool_calls if not whole or call.name != RECALL]
+            hidden |= {call.call_id for call in message.tool_calls if whole and call.name == self.recall_name}
+            shown = [call for call in message.tool_calls if not whole or call.name != self.recall_name]
+            lines += [f"Call: {_call(call)}" for call in shown]
         return lines
 
 

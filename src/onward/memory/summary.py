@@ -8,6 +8,7 @@ from onward.errors import ContextOverflow, OnwardError
 from onward.formats.templates import render
 from onward.formats.text import one_line
 from onward.journal.records import Message, Summary
+from onward.memory.quotations import with_quotations
 from onward.memory.steps import Exchange
 from onward.models.protocol import Model, Request
 from onward.models.tokens import fit, request_tokens, text_tokens
@@ -73,7 +74,7 @@ class Summariser:
             text = self.model.reply(_request(task, earlier, piece, tokens)).message.text.strip()
             if not is_summary(text, "\n".join([earlier, *piece]), through):
                 raise NoSummary(f"It replied {one_line(text[:400], 80)!r}.")
-            summary = Summary(through, fit(text, tokens))
+            summary = Summary(through, with_quotations(text, earlier, pending[: len(piece)], tokens))
             yield summary
 
 

@@ -14,12 +14,13 @@ from pydantic_core import to_jsonable_python
 
 from onward.errors import OnwardError
 from onward.memory.recall import Recall
-from onward.middleware.stores import ThreadStore
-from onward.middleware.thread import Link, Marker, Opening, Thread, ThreadStep, as_steps
+from onward.memory.stores import ThreadStore, latest_opening
+from onward.memory.thread import Opening, ThreadStep, as_steps
+from onward.middleware.content import to_entry
+from onward.middleware.thread import GraphThread, Link, Marker
 from onward.progress import Progress
 
 _SERIALISER = JsonPlusSerializer()
-_KEYS_AT_ONCE = 50
 _MOST_INDEXED_THREADS = 32
 
 
@@ -32,8 +33,6 @@ def name_of(thread_id: object) -> str:
 class _Indexed:
     recall: Recall = field(default_factory=Recall)
     evicted: Link | None = None
-    keys: dict[int, str] = field(default_factory=dict)
-    """Of the live steps that it holds."""
 
 
 class Archive:
@@ -47,16 +46,14 @@ class Archive:
 
     def opening(self, name: str, keys: Sequence[str], carried: Mapping[str, Opening]) -> Opening | None:
         """The one under the last of `keys` that has one, in the store or `carried` by the thread."""
-        for end in range(len(keys), 0, -_KEYS_AT_ONCE):
-            batch = keys[max(end - _KEYS_AT_ONCE, 0) : end]
-            if found := {key: carried[key] for key in batch if key in carried} | self._store.get(name, batch):
-                return Opening.model_validate(found[max(found, key=keys.index)])
-        return None
+        return latest_opening(self._store, name, reversed(keys), carried)
 
     def save(self, name: str, key: str, opening: Opening) -> None:
         self._store.put(name, key, opening.model_dump(mode="json"))
 
-    def evict(self, name: str, thread: Thread, opening: Opening, state: Sequence[BaseMessage]) -> list[BaseMessage]:
+    def evict(
+        self, name: str, thread: GraphThread, opening: Opening, state: Sequence[BaseMessage]
+    ) -> list[BaseMessage]:
         """Store the steps that `opening` leaves out, and return the update that takes them out of `state`."""
         if thread.marker and thread.marker.opening == opening:
             return []
@@ -64,8 +61,9 @@ class Archive:
             return []
         # Other middleware may have changed what the model is sent. What leaves the state is what must be kept.
         originals = {each.id: each for each in state if each.id}
-        leaving = [each for step in thread.steps if step.number < opening.first for each in step.messages]
-        staying = {each.id: number for number in opening.told for each in thread.said.get(number, ()) if each.id}
+        leaving = [each.source for step in thread.steps if step.number < opening.first for each in step.entries]
+        told = ((each.source.id, number) for number in opening.told for each in thread.said.get(number, ()))
+        staying = {message_id: number for message_id, number in told if message_id}
         *removed, place = [each.id for each in (*thread.before, *leaving) if each.id not in staying] or [None]
         if place is None or place not in originals:
             return []
@@ -73,19 +71,19 @@ class Archive:
         if leaving:
             messages = [_dump(originals.get(each.id or "", each)) for each in leaving]
             value = {"parent": link and list(link), "first": thread.steps[0].number, "messages": messages}
-            link = name, f"evicted-{thread.keys[opening.first]}"
+            link = name, f"evicted-{thread.since(opening.first)[0].key}"
             self._store.put(*link, value)
         assert link
         marker = Marker(opening=opening, evicted=link, steps=staying).message(place)
         return [*(RemoveMessage(each) for each in removed if each and each in originals), marker]
 
-    def history(self, thread: Thread) -> list[BaseMessage]:
+    def history(self, thread: GraphThread) -> list[BaseMessage]:
         steps = [*self._evicted(thread, None)[0], *thread.steps]
         if steps[0].number > 1:
             raise OnwardError(_missing(steps[0].number))
-        return [*thread.system, *(each for step in steps for each in step.messages)]
+        return [each.source for each in (*thread.system, *(each for step in steps for each in step.entries))]
 
-    def recall(self, name: str, thread: Thread, query: str, step: int | None, start: int, tokens: int) -> str:
+    def recall(self, name: str, thread: GraphThread, query: str, step: int | None, start: int, tokens: int) -> str:
         with self._thread_lock(name):
             with self._lock:
                 known = self._indexed.pop(name, None)
@@ -109,7 +107,7 @@ class Archive:
     def _thread_lock(self, name: str) -> threading.Lock:
         return self._thread_locks[hash(name) % len(self._thread_locks)]
 
-    def _caught_up(self, known: _Indexed, thread: Thread) -> _Indexed:
+    def _caught_up(self, known: _Indexed, thread: GraphThread) -> _Indexed:
         evicted, joins = self._evicted(thread, known.evicted)
         if not joins:  # Another branch of the thread, or records are missing.
             known.recall.close()
@@ -117,21 +115,16 @@ class Archive:
             if known.recall.first > 1:
                 Progress().warn(_missing(known.recall.first))
         *live, current = thread.steps
-        if not current.messages and live:  # The reply that asks is the last, and its results are still to come.
+        if not current.entries and live:  # The reply that asks is the last, and its results are still to come.
             current = live.pop()
-        keys = {step.number: thread.keys[step.number + 1] for step in live}
-        same = [number for number, key in keys.items() if known.keys.get(number) == key]
-        known.recall.forget_after(evicted[0].number - 1 if evicted else max(same, default=thread.steps[0].number - 1))
-        for step in (*evicted, *live, ThreadStep(current.number, current.said)):
-            if step.number > known.recall.last and step.messages:
-                known.recall.add(step.exchange())
-        return _Indexed(known.recall, thread.marker.evicted if thread.marker else None, keys)
+        known.recall.follow([*evicted, *live, current.unanswered()])
+        return _Indexed(known.recall, thread.marker.evicted if thread.marker else None)
 
-    def _evicted(self, thread: Thread, since: Link | None) -> tuple[list[ThreadStep], bool]:
+    def _evicted(self, thread: GraphThread, since: Link | None) -> tuple[list[ThreadStep], bool]:
         """The evicted steps after the record `since`, and whether that is among this thread's. If not, all of them."""
         parts, link = [], thread.marker.evicted if thread.marker else None
         while link and link != since and (value := self._record(*link)):
-            parts.append(as_steps(map(_load, value["messages"]), value["first"])[:-1])
+            parts.append(as_steps((to_entry(_load(each)) for each in value["messages"]), value["first"])[:-1])
             link = (value["parent"][0], value["parent"][1]) if value["parent"] else None
         return [step for part in reversed(parts) for step in part], link == since
 

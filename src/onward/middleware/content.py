@@ -1,113 +1,82 @@
-"""Reads, sizes, shortens and joins LangChain messages, whatever blocks they hold."""
+"""Translates between LangChain's messages and working memory's entries, and repairs what providers would refuse."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from itertools import groupby, takewhile
+from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from onward.journal.records import Message, ToolCall
-from onward.models.tokens import FRAME, json_tokens, message_tokens, shortened
+from onward.memory.entries import Entry, as_blocks, joined, plain
+from onward.memory.thread import ThreadStep
 
-M = TypeVar("M", bound=BaseMessage)
-Block = dict[str, Any]
+_NO_RESULT = "This call has no result. It may or may not have taken effect."
 
-_PICTURE_TOKENS = 1600  # About the most that providers charge for one.
-_PICTURES = {"image", "image_url", "input_image"}
-_MEDIA = {*_PICTURES, "audio", "input_audio", "video", "media", "file", "input_file", "document"}
-_THINKING = {"thinking", "redacted_thinking", "reasoning", "reasoning_content"}
-_CALLS = {"tool_use", "tool_call", "function_call", "invalid_tool_call"}
+
+def to_entry(message: BaseMessage) -> Entry:
+    # Without its id, since a client that sends the whole chat each time gets new ones each time.
+    asked = [(call["name"], call["args"]) for call in getattr(message, "tool_calls", ())]
+    identity = json.dumps([message.type, message.content, asked], default=str).encode()
+    known: dict[str, Any] = {"blocks": as_blocks(message.content), "source": message, "own_identity": identity}
+    if isinstance(message, ToolMessage):
+        return Entry("tool", call_id=message.tool_call_id, **known)
+    if not isinstance(message, AIMessage):
+        return Entry("system" if isinstance(message, SystemMessage) else "user", **known)
+    calls = [ToolCall(each["name"], each["args"], each["id"] or "") for each in message.tool_calls]
+    calls += [ToolCall(each["name"] or "", each["args"] or "", each["id"] or "") for each in message.invalid_tool_calls]
+    reasoning = [value for key, value in message.additional_kwargs.items() if "reasoning" in key]
+    return Entry("assistant", calls=tuple(calls), reasoning=reasoning, **known)
 
 
 def record(message: BaseMessage) -> Message:
-    """The text and the calls. A picture or a file leaves its kind, and thinking leaves nothing."""
-    text = "\n".join(filter(None, map(_as_text, _blocks(message))))
-    if isinstance(message, ToolMessage):
-        return Message("tool", text, call_id=message.tool_call_id)
-    if not isinstance(message, AIMessage):
-        return Message("user", text)
-    calls = [ToolCall(each["name"], each["args"], each["id"] or "") for each in message.tool_calls]
-    calls += [ToolCall(each["name"] or "", each["args"] or "", each["id"] or "") for each in message.invalid_tool_calls]
-    return Message("assistant", text, tuple(calls))
+    return to_entry(message).record
 
 
-def tokens(*messages: BaseMessage) -> int:
-    total = 0
-    for message in messages:
-        total += message_tokens(record(message)) + sum(map(_media_tokens, _media(message)))
-        thinking = [block for block in _blocks(message) if block.get("type") in _THINKING]
-        thinking += [value for key, value in message.additional_kwargs.items() if "reasoning" in key]
-        total += json_tokens(thinking) if thinking else 0
-    return total
+def to_messages(entries: Sequence[Entry]) -> list[BaseMessage]:
+    """Several messages of the user's in a row, or a late system message, become one message of the user's."""
+    messages = [each.source for each in takewhile(lambda each: each.role == "system", entries)]
+    for is_said, group in groupby(entries[len(messages) :], lambda each: each.is_said):
+        run = list(group)
+        is_alone = len(run) == 1 and isinstance(run[0].source, HumanMessage) and run[0].record.text.strip()
+        messages += map(_to_message, [joined(*run)] if is_said and not is_alone else run)
+    return messages
 
 
-def within(message: M, step: int, text_tokens: int, all_tokens: int) -> M:
-    """With its text cut to its head and tail, and without the pictures and files that go beyond `all_tokens`."""
-    media, whole = _media(message), record(message)
-    cut = shortened(whole, step, text_tokens)
-    left, kept = all_tokens - message_tokens(cut), []
-    for block in media:
-        if (left := left - _media_tokens(block)) >= 0:
-            kept.append(block)
-    if cut.shown_chars is None and len(kept) == len(media):
-        return message
-    if len(kept) < len(media):
-        note = f"\n[{len(media) - len(kept)} of {len(media)} attachments did not fit.]"
-        cut = shortened(replace(whole, text=whole.text + note), step, text_tokens)
-    return message.model_copy(update={"content": [{"type": "text", "text": cut.shown}, *kept] if kept else cut.shown})
+def repaired(step: ThreadStep, ids: set[str]) -> list[Entry]:
+    """A reply with one result for each call. Real histories reuse ids, lose results, and keep stray ones."""
+    reply, results, shown, calls = step.reply, step.results, list[Entry](), list[ToolCall]()
+    assert reply
+    for position, call in enumerate(reply.calls):
+        at = next((at for at, each in enumerate(results) if each.call_id == call.call_id), None)
+        result = to_entry(ToolMessage(_NO_RESULT, tool_call_id=call.call_id)) if at is None else results.pop(at)
+        if not call.call_id or call.call_id in ids:
+            call = replace(call, call_id=f"step_{step.number}_call_{position}")
+            result = replace(result, call_id=call.call_id, rewritten=True)
+        ids.add(call.call_id)
+        calls.append(call)
+        shown.append(result)
+    is_sound = tuple(calls) == reply.calls and (calls or reply.record.text.strip())
+    return [reply if is_sound else plain(replace(reply, calls=tuple(calls))), *shown]
 
 
-def plain(reply: AIMessage, ids: Sequence[str]) -> AIMessage:
-    """The text and the calls of a reply, under `ids`. Thinking is signed together with the messages before it."""
-    said = record(reply)
+def _to_message(entry: Entry) -> BaseMessage:
+    source: BaseMessage = entry.source
+    if not entry.rewritten:
+        return source
+    if entry.role == "tool":
+        return source.model_copy(update={"content": entry.content, "tool_call_id": entry.call_id})
+    if entry.is_said:
+        content: Any = entry.content
+        return HumanMessage(content)
     calls = [
         {
-            "id": call_id,
+            "id": call.call_id,
             "name": call.name or "unnamed",
             "args": call.arguments if isinstance(call.arguments, dict) else {},
         }
-        for call_id, call in zip(ids, said.tool_calls, strict=True)
+        for call in entry.calls
     ]
-    text = said.text if said.text.strip() else "" if calls else "(empty)"
-    return AIMessage(text, tool_calls=calls, name=reply.name)
-
-
-def joined(*parts: BaseMessage | str) -> HumanMessage:
-    """One message of the user's, since many chat templates insist that the roles alternate."""
-    blocks = [block for part in parts for block in _blocks(HumanMessage(part) if isinstance(part, str) else part)]
-    blocks = [block for block in blocks if block.get("type") != "text" or _as_text(block).strip()]
-    if all(block.get("type") == "text" for block in blocks):
-        return HumanMessage("\n\n".join(map(_as_text, blocks)) or "(empty)")
-    return HumanMessage(list(blocks))
-
-
-def _blocks(message: BaseMessage) -> list[Block]:
-    content = [message.content] if isinstance(message.content, str) else message.content
-    return [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
-
-
-def _media(message: BaseMessage) -> list[Block]:
-    return [block for block in _blocks(message) if _is_media(block)]
-
-
-def _is_media(block: Block) -> bool:
-    source = block.get("source")
-    return block.get("type") in _MEDIA and not (isinstance(source, dict) and source.get("type") in ("text", "content"))
-
-
-def _media_tokens(block: Block) -> int:
-    """Only the provider knows what a file costs, and its count corrects this guess from the next step on."""
-    size = 0 if block["type"] in _PICTURES else len(str(block)) // 100
-    return FRAME + max(size, _PICTURE_TOKENS)
-
-
-def _as_text(block: Block) -> str:
-    kind = block.get("type")
-    if kind in _THINKING or kind in _CALLS:
-        return ""
-    if isinstance(text := block.get("text"), str):
-        return text
-    if _is_media(block):
-        return "[image]" if kind in _PICTURES else f"[{kind}]"
-    return json.dumps(block, ensure_ascii=False, default=str)
+    text = entry.record.text
+    return AIMessage(text if text.strip() else "", tool_calls=calls, name=source.name if source else None)

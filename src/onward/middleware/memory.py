@@ -21,30 +21,32 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Command, StateSnapshot
 from pydantic import BaseModel
 
-from onward.config.settings import DEFAULT_CONTEXT_TOKENS, LEAST_CONTEXT_TOKENS, ModelSettings, home
+from onward.config.settings import DEFAULT_CONTEXT_TOKENS, home
 from onward.errors import ToolError, UsageError
 from onward.journal.records import Reply
-from onward.memory.compaction import Compactor, least_ceiling
+from onward.memory.compaction import Compactor
+from onward.memory.entries import tokens
 from onward.memory.recall import DESCRIPTION
 from onward.memory.steps import RECALL
+from onward.memory.stores import ProcessStore
+from onward.memory.summarisers import BrieflyRetried, check_ceiling, open_summariser
 from onward.memory.summary import Summariser
-from onward.middleware import content, tasks
+from onward.memory.thread import Opening, Thread
+from onward.memory.view import PromptView
+from onward.middleware import tasks
 from onward.middleware.archive import Archive, name_of
-from onward.middleware.stores import JournalStore, LangGraphStore, ProcessStore
-from onward.middleware.thread import Opening, Thread, openings_in, with_opening
-from onward.middleware.view import PromptView
+from onward.middleware.content import repaired, to_entry, to_messages
+from onward.middleware.stores import JournalStore, LangGraphStore
+from onward.middleware.thread import GraphThread, openings_in, with_opening
 from onward.models.failures import is_overflow
 from onward.models.protocol import Model, ModelInfo, Request
-from onward.models.providers import ModelLike, open_model
-from onward.models.retries import retry
-from onward.models.tokens import after_overflow, json_tokens
+from onward.models.providers import ModelLike
+from onward.models.tokens import TokenCalibration, json_tokens
+from onward.models.wire import to_reply
 from onward.progress import Progress
 
 T = TypeVar("T")
 Node = TypeVar("Node", bound=Callable[..., Any])
-_LEAST_TASK_TOKENS = 100
-_RETRIES = 2  # Someone may be waiting for the answer, and a digest will do.
-_MOST_SECONDS_OF_WAITING = 5
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ class _Prompt:
     eviction: list[BaseMessage]
     unsaved: str | None = None
     """The key under which the reply is to carry the opening, where the state is its only lasting place."""
+
+    @functools.cached_property
+    def messages(self) -> list[BaseMessage]:
+        return to_messages(self.view.entries)
 
     def carried_by(self, reply: BaseMessage) -> BaseMessage:
         return with_opening(reply, self.unsaved, self.view.opening) if self.unsaved else reply
@@ -88,8 +94,7 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
         store: BaseStore | Literal["journal"] | None = None,
         evict: bool = True,
     ) -> None:
-        if not isinstance(context_tokens, int) or context_tokens < LEAST_CONTEXT_TOKENS:
-            raise UsageError(f"context_tokens cannot be {context_tokens!r}. Give {LEAST_CONTEXT_TOKENS} or more.")
+        check_ceiling(context_tokens)
         if every is not None and (not isinstance(every, int) or every < 1):
             raise UsageError(f"every cannot be {every!r}. Give a number of steps, or None.")
         if store not in (None, "journal") and not isinstance(store, BaseStore):
@@ -99,11 +104,8 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
         self._fixed = 0
         held = ExitStack()
         weakref.finalize(self, held.close)
-        summariser = None
-        if model is not None:
-            name, given = (model, None) if isinstance(model, str) else (None, model)
-            opened = held.enter_context(open_model(ModelSettings(model=name), context_tokens, Progress(), given))
-            summariser = _Retried(_Unstreamed(opened))
+        opened = open_summariser(model, context_tokens, held)
+        summariser = opened and BrieflyRetried(_Unstreamed(opened))
         self._compactor = Compactor(Summariser(summariser, Progress()), every)
         # Other settings make other openings, also for the very same messages.
         self._settings_key = name_of((context_tokens, every, summariser and summariser.info.name))[:8]
@@ -139,20 +141,20 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
         @functools.wraps(call_model)
         def node(state: Any, **more: Any) -> Any:
             output, prompt = self._send(call_of(state), lambda shown: call_model(_with_messages(state, shown), **more))
-            return _node_output(output, prompt.view.messages, prompt.eviction, prompt.carried_by)
+            return _node_output(output, prompt.messages, prompt.eviction, prompt.carried_by)
 
         @functools.wraps(call_model)
         async def async_node(state: Any, **more: Any) -> Any:
             output, prompt = await self._asend(
                 call_of(state), lambda shown: call_model(_with_messages(state, shown), **more)
             )
-            return _node_output(output, prompt.view.messages, prompt.eviction, prompt.carried_by)
+            return _node_output(output, prompt.messages, prompt.eviction, prompt.carried_by)
 
         return cast(Node, async_node if inspect.iscoroutinefunction(call_model) else node)
 
     def history(self, state: Any) -> list[BaseMessage]:
         """Every message of a thread, with the evicted ones back in place. Takes its state or its messages."""
-        return self._archive.history(Thread.read(_messages_of(state)))
+        return self._archive.history(GraphThread.read(_messages_of(state)))
 
     def delete(self, thread_id: object) -> None:
         """Delete what is kept for a thread, or with `None` for all calls that had no thread id."""
@@ -166,73 +168,63 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
     def _send(self, call: _Call, send: Callable[[list[Any]], T]) -> tuple[T, _Prompt]:
         prompt = self._prompt(call)
         try:
-            return send(list(prompt.view.messages)), prompt
+            return send(list(prompt.messages)), prompt
         except Exception as error:
             prompt = self._tighter(call, prompt, error)
-        return send(list(prompt.view.messages)), prompt
+        return send(list(prompt.messages)), prompt
 
     async def _asend(self, call: _Call, send: Callable[[list[Any]], Awaitable[T]]) -> tuple[T, _Prompt]:
         prompt = await asyncio.to_thread(self._prompt, call)
         try:
-            return await send(list(prompt.view.messages)), prompt
+            return await send(list(prompt.messages)), prompt
         except Exception as error:
             prompt = await asyncio.to_thread(self._tighter, call, prompt, error)
-        return await send(list(prompt.view.messages)), prompt
+        return await send(list(prompt.messages)), prompt
 
     def _prompt(self, call: _Call) -> _Prompt:
         self._fixed = call.fixed
         ceiling = min(self._context_tokens, call.window or self._context_tokens)
-        view = self._view(call, ceiling)
-        if ceiling < (least := _least_ceiling(view)):
-            raise UsageError(f"The system prompt and the tools need a ceiling of {least:,}. Raise context_tokens.")
-        cap, steps = view.opening.cap, view.thread.steps[-1].number - 1
-        ceiling = min(ceiling, cap or ceiling)
-        due = self._compactor.is_due(view.opening.summary, steps)
-        if self._compactor.is_full(view.tokens, ceiling, view.calibration, due=due):
-            view = self._reopened(call, view, max(view.calibration.ceiling(ceiling), least), cap, due)
-        return self._with_eviction(call, view)
+        thread = GraphThread.read(call.messages)
+        view = self._view(call, thread, ceiling)
+        fitted = view.fitted(self._compactor, ceiling, _calibration(view))
+        return self._with_eviction(call, thread, fitted, is_new=fitted is not view)
 
     def _tighter(self, call: _Call, prompt: _Prompt, error: Exception) -> _Prompt:
-        cap = after_overflow(min(prompt.view.tokens, prompt.view.opening.ceiling))
-        if not is_overflow(error) or cap < _least_ceiling(prompt.view):
+        if not is_overflow(error) or not (view := prompt.view.tighter(self._compactor)):
             raise error
-        return self._with_eviction(call, self._reopened(call, prompt.view, cap, cap, due=False))
+        return self._with_eviction(call, GraphThread.read(call.messages), view, is_new=True)
 
-    def _view(self, call: _Call, ceiling: int) -> PromptView:
+    def _view(self, call: _Call, thread: GraphThread, ceiling: int) -> PromptView:
         """A stored opening is newer than the marker's if nothing was evicted, or the call after it failed."""
-        thread = Thread.read(call.messages)
         stored = self._archive.opening(_thread_name(), self._keys(call, thread), openings_in(call.state))
-        return PromptView(
-            thread, stored or (thread.marker.opening if thread.marker else Opening(ceiling=ceiling)), call.fixed
-        )
-
-    def _reopened(self, call: _Call, view: PromptView, ceiling: int, cap: int | None, due: bool) -> PromptView:
-        view = view.reopened(self._compactor, ceiling, cap, due=due)
-        self._archive.save(_thread_name(), self._keys(call, view.thread)[-1], view.opening)
-        return view
+        opening = stored or (thread.marker.opening if thread.marker else Opening(ceiling=ceiling))
+        return PromptView(thread, opening, call.fixed, repaired)
 
     def _keys(self, call: _Call, thread: Thread) -> list[str]:
         """From the state where it has the same steps, since other middleware may word each call differently."""
-        state = Thread.read(call.state)
-        keys = (state if state.steps[-1].number == thread.steps[-1].number else thread).keys
-        return [f"opening-{self._settings_key}-{key}" for key in keys.values()]
+        state = GraphThread.read(call.state)
+        steps = (state if state.current.number == thread.current.number else thread).steps
+        return [f"opening-{self._settings_key}-{step.key}" for step in steps]
 
-    def _with_eviction(self, call: _Call, view: PromptView) -> _Prompt:
+    def _with_eviction(self, call: _Call, thread: GraphThread, view: PromptView, *, is_new: bool) -> _Prompt:
+        if is_new:
+            self._archive.save(_thread_name(), self._keys(call, thread)[-1], view.opening)
         is_first = view.opening == Opening(ceiling=view.opening.ceiling)
         if self._in_state and not is_first and view.opening not in openings_in(call.state).values():
-            return _Prompt(view, [], self._keys(call, view.thread)[-1])
+            return _Prompt(view, [], self._keys(call, thread)[-1])
         if not self._evict or not call.settled:
             return _Prompt(view, [])
-        return _Prompt(view, self._archive.evict(_thread_name(), view.thread, view.opening, call.state))
+        return _Prompt(view, self._archive.evict(_thread_name(), thread, view.opening, call.state))
 
     def _recall_tool(self) -> BaseTool:
         def recall(runtime: ToolRuntime[Any, Any], query: str = "", step: int | None = None, start: int = 0) -> str:
             messages = _messages_of(runtime.state)
-            view = self._view(_Call(messages, messages, self._fixed), self._context_tokens)
-            asking = next((each.reply for each in reversed(view.thread.steps) if each.reply), None)
-            tokens = view.result_tokens // max(len(asking.tool_calls) if asking else 0, 1)
+            thread = GraphThread.read(messages)
+            view = self._view(_Call(messages, messages, self._fixed), thread, self._context_tokens)
+            asking = next((each.reply for each in reversed(thread.steps) if each.reply), None)
+            room = view.result_tokens // max(len(asking.calls) if asking else 0, 1)
             try:
-                return self._archive.recall(_thread_name(), view.thread, query, step, start, tokens)
+                return self._archive.recall(_thread_name(), thread, query, step, start, room)
             except ToolError as error:
                 raise ToolException(str(error)) from None
 
@@ -259,11 +251,16 @@ def _call_of(request: ModelRequest[Any]) -> _Call:
 
 def _fixed_tokens(system: BaseMessage | None, tools: Sequence[Any]) -> int:
     schemas = [each if isinstance(each, dict) else convert_to_openai_tool(each) for each in tools]
-    return json_tokens(schemas) + (content.tokens(system) if system else 0)
+    return json_tokens(schemas) + (to_entry(system).tokens if system else 0)
 
 
-def _least_ceiling(view: PromptView) -> int:
-    return least_ceiling(view.fixed + content.tokens(*view.thread.system) + _LEAST_TASK_TOKENS)
+def _calibration(view: PromptView) -> TokenCalibration:
+    """From the provider's count in the latest reply, if that was a reply to this conversation."""
+    if not view.answered or not view.answered.reply:
+        return TokenCalibration()
+    at = max(at for at, each in enumerate(view.entries) if each.role == "assistant")
+    reply = to_reply(view.answered.reply.source, None)
+    return TokenCalibration.of(view.fixed + tokens(*view.entries[:at]), reply.message, reply.usage)
 
 
 def _extended(response: ModelResponse[Any], prompt: _Prompt) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
@@ -313,20 +310,8 @@ class _Unstreamed:
 
     @property
     def info(self) -> ModelInfo:
-        return replace(self.model.info, retries=_RETRIES)
+        return self.model.info
 
     def reply(self, request: Request) -> Reply:
         call = RunnableLambda(self.model.reply, name="summarise")
         return call.invoke(request, {"tags": [TAG_NOSTREAM]})
-
-
-@dataclass(frozen=True)
-class _Retried:
-    model: Model
-
-    @property
-    def info(self) -> ModelInfo:
-        return self.model.info
-
-    def reply(self, request: Request) -> Reply:
-        return retry(self.model, request, Progress(), longest_wait=_MOST_SECONDS_OF_WAITING)

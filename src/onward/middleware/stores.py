@@ -4,31 +4,17 @@ import json
 import os
 import threading
 import zlib
-from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
 from onward.journal.database import Database
 from onward.journal.runs import Journal
 from onward.journal.sealing import seal, unseal
-
-_MOST_IN_PROCESS = 2000
-
-
-class ThreadStore(Protocol):
-    """JSON records by thread and key."""
-
-    def get(self, thread: str, keys: Sequence[str]) -> dict[str, dict[str, Any]]:
-        """Those of the records that exist."""
-
-    def put(self, thread: str, key: str, value: dict[str, Any]) -> None: ...
-
-    def delete(self, thread: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -74,28 +60,6 @@ class JournalStore:
         with self._lock:
             self._database = self._database or self._held.enter_context(Journal(self._home)).database
             return self._database
-
-
-class ProcessStore:
-    """The latest openings, for a call that fails and for a client that sends back only its messages' text."""
-
-    def __init__(self) -> None:
-        self._records: OrderedDict[tuple[str, str], dict[str, Any]] = OrderedDict()
-        self._lock = threading.Lock()
-
-    def get(self, thread: str, keys: Sequence[str]) -> dict[str, dict[str, Any]]:
-        with self._lock:
-            return {key: self._records[thread, key] for key in keys if (thread, key) in self._records}
-
-    def put(self, thread: str, key: str, value: dict[str, Any]) -> None:
-        with self._lock:
-            self._records[thread, key] = value
-            if len(self._records) > _MOST_IN_PROCESS:
-                self._records.popitem(last=False)
-
-    def delete(self, thread: str) -> None:
-        with self._lock:
-            self._records = OrderedDict(each for each in self._records.items() if each[0][0] != thread)
 
 
 def _namespace(thread: str) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ Body = dict[str, Any]
 
 _MOST_BYTES = 256 << 20
 _SSE_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b"error:", b":")
-_DONE: Body = {"type": "done"}
+DONE: Body = {"type": "done"}
 _TEXTS = {"content", "text", "refusal", "arguments", "partial_json", "thinking", "summary", "delta"}
 _TEXTS |= {"reasoning", "reasoning_content"}
 """The keys whose text comes in pieces."""
@@ -45,7 +45,7 @@ def events(chunks: Iterable[bytes], heard: Callable[[int], None]) -> Iterator[Bo
             raise BadReply(line[6:].decode(errors="replace"))
         elif line.startswith(b"data:") and (piece := line[5:].strip()):
             if piece == b"[DONE]":
-                yield _DONE
+                yield DONE
                 return
             data.append(piece)
             try:
@@ -139,7 +139,7 @@ def chat_completion(stream: Iterable[Body]) -> Body:
     calls: list[_Pieces] = []
     latest: dict[int | None, _Pieces] = {}
     for event in stream:
-        done = event is _DONE
+        done = event is DONE
         head |= {key: value for key, value in event.items() if value and not done}
         for choice in event.get("choices") or ():
             if choice.get("error"):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise, zip_longest
 
 _MOST_CHARS = 2000
 _MOST_TERMS = 64
@@ -15,7 +15,10 @@ COMMON = frozenset(
 )
 _LONGEST = 800
 _PAUSES = ("\n\n", "\n", ". ", "。", "; ", ", ", " ")
-_SENTENCE_START = re.compile(r"(?<=[.!?] )|(?<=[\n。])")
+_SENTENCE_END = re.compile(
+    r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|Jr|No|vs))(?<!\bMrs)[.!?][\"”’)]*[ \t]+(?![a-z])|[\n。]\s*"
+)  # Not after an initial or a title.
+_LONGEST_SENTENCE = 500
 
 
 def spaced(text: str) -> str:
@@ -50,22 +53,54 @@ def passages(text: str) -> Iterator[tuple[int, str]]:
         start = end
 
 
+def sentences(text: str) -> list[tuple[int, int]]:
+    """The start and the end of each sentence or line. Together they are the whole text."""
+    return list(pairwise(dict.fromkeys([0, *(each.end() for each in _SENTENCE_END.finditer(text)), len(text)])))
+
+
+def best_sentence(text: str, query: str) -> tuple[int, int] | None:
+    """The start and the end of the first with the most of the query in it, unless that is too long to be one."""
+    stems = _stems(query)
+    start, end = max(sentences(text), key=lambda span: _matched(stems, text[span[0] : span[1]].lower()), default=(0, 0))
+    return (start, end) if end - start <= _LONGEST_SENTENCE else None
+
+
 def excerpt(text: str, query: str, chars: int) -> str:
-    """The stretch of about `chars` characters with the most of the query in it, from a sentence's start if it can."""
+    """At most `chars` characters with the most of the query in them: whole sentences, if the best one fits."""
     if len(text) <= chars:
         return text
-    lowered = text.lower()
-    stems = [term.replace(" ", "")[:6] for term in terms(query[:500])] or [query.strip().lower()]
-    starts = [0, *(each.start() for each in _SENTENCE_START.finditer(text))]
-    starts += [max(lowered.find(stem) - chars // 4, 0) for stem in stems]
+    best = best_sentence(text, query)
+    if not best or len(text[best[0] : best[1]].strip()) > chars:
+        return _stretch(text, query, chars)
+    spans, (start, end) = sentences(text), best
+    # What is wanted usually follows the words asked for, but the sentence before may say whom they are about.
+    later = [span for span in spans if span[0] >= end]
+    earlier = [span for span in reversed(spans) if span[1] <= start]
+    for first, last in filter(None, chain.from_iterable(zip_longest(later, earlier))):
+        if (first == end or last == start) and max(end, last) - min(start, first) <= chars:
+            start, end = min(start, first), max(end, last)
+    return ("… " if start else "") + text[start:end].strip() + (" …" if end < len(text) else "")
+
+
+def _stretch(text: str, query: str, chars: int) -> str:
+    lowered, stems = text.lower(), _stems(query)
+    starts = [start for start, _ in sentences(text)] + [max(lowered.find(stem) - chars // 4, 0) for stem in stems]
 
     def worth(at: int) -> int:
         """A match in the first half counts twice, since what is wanted usually follows the words asked for."""
-        return sum(len(stem) for stem in stems for length in (chars, chars // 2) if stem in lowered[at : at + length])
+        return sum(_matched(stems, lowered[at : at + length]) for length in (chars, chars // 2))
 
     start = max(starts, key=worth)
     end = start + chars
     return ("…" if start else "") + text[start:end].strip() + ("…" if end < len(text) else "")
+
+
+def _stems(query: str) -> list[str]:
+    return [term.replace(" ", "")[:6] for term in terms(query[:500])] or [query.strip().lower()]
+
+
+def _matched(stems: list[str], lowered: str) -> int:
+    return sum(len(stem) for stem in stems if stem in lowered)
 
 
 def _pause(text: str, limit: int) -> int:

@@ -15,8 +15,8 @@ from onward.journal.runs import Journal
 from onward.journal.transcript import Transcript
 from onward.memory.steps import Exchange
 from onward.memory.summary import is_summary
-from onward.middleware.content import record
-from onward.middleware.thread import as_steps
+from onward.memory.thread import as_steps
+from onward.middleware.content import record, to_entry
 from onward.search.query import terms
 from onward.training.plan import SummariserPlan
 
@@ -68,7 +68,7 @@ def _chats(path: Path) -> Iterator[RecordedRun]:
         except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError) as error:
             cause = one_line(str(error).partition("\n")[0], 120).rstrip(".")
             raise UsageError(f"{path}, line {line}: {cause}. Give `messages` as OpenAI's API takes them.") from None
-        steps = [each.exchange() for each in as_steps(messages[1:], 1) if each.messages]
+        steps = [each.exchange() for each in as_steps(map(to_entry, messages[1:])) if each.entries]
         yield RecordedRun(record(messages[0]).text if messages else "", steps)
 
 

@@ -65,11 +65,12 @@ class ResearchJob(Job):
     def search_either(self, call: ToolCall, query: str, web_only: bool = False) -> str:
         """Find sources by keywords. The same query again gives the next ones. web_only: leave the documents unseen."""
         self._begin(f"search  {query}")
-        docs, web, seen = self._sources.docs, self._sources.web, self._repeats(call) * self._hits
-        own = best_of(docs, query, seen + self._hits) if docs and not web_only else []
+        docs, web, repeats = self._sources.docs, self._sources.web, self._repeats(call)
+        wanted = (repeats + 1) * self._hits
+        own = best_of(docs, query, wanted) if docs and not web_only else []
         withheld = bool(web and self._privacy.is_closed and not web.was_asked(query))
         try:
-            remote = self._search_web(web, query, seen + self._hits, withheld) if web else []
+            remote = self._search_web(web, query, wanted, withheld) if web else []
         except ToolError as error:
             self._session.progress.warn(str(error))
             if not own:
@@ -77,9 +78,9 @@ class ResearchJob(Job):
             remote = []
         if own:
             self._privacy.show_documents()
-        hits = [hit for hit in chain(*zip_longest(own, remote)) if hit][seen : seen + self._hits]
-        lines = [listed(hit, query, min((call.result_tokens - 30 * withheld) // len(hits), 180)) for hit in hits]
-        lines = lines or [f"No {'more ' if seen else ''}sources match. Try other words."]
+        hits = [hit for hit in chain(*zip_longest(own, remote)) if hit][:wanted]
+        lines = listed(hits, query, call.result_tokens - 30 * withheld, self._hits, repeats)
+        lines = lines or [f"No {'more ' if repeats else ''}sources match. Try other words."]
         return "\n".join([*lines, *[_NOT_SENT] * withheld])
 
     def visit(self, call: ToolCall, source: str, goal: str) -> str:

@@ -1,27 +1,61 @@
 """Hits and passages as the model is shown them."""
 
 import re
+from collections.abc import Sequence
+from itertools import accumulate
 
 from onward.formats.documents.notation import table_header
 from onward.formats.text import one_line
 from onward.models.tokens import head, text_tokens
 from onward.search.index import Hit, Index, Source
-from onward.search.query import excerpt
+from onward.search.query import best_sentence, excerpt
 
 HEADING = re.compile(r"^\[(.+?)\]: ", re.MULTILINE)
 _LOOK_BACK = (2_000, 4_000_000)
 _LONGEST_HEADER = 600
+_HIT_TOKENS = 180
+_AROUND_A_HIT = 6
+_STRETCH_CHARS = 150
+_BREAK = re.compile(r"\n\s*\n|\n(?=[|#*-])")
 
 
 def heading(source: str, title: str) -> str:
     return f"[{source}]: {title}"
 
 
-def listed(hit: Hit, query: str, tokens: int) -> str:
-    title = heading(hit.source, one_line(hit.title, 100))
-    tokens = max(tokens - text_tokens(title) - 4, 15)
-    text = " ".join(hit.text.split())
-    return f"{title}\n  {excerpt(text, query, len(head(text, tokens)))}"
+def listed(hits: Sequence[Hit], query: str, tokens: int, most: int, repeats: int) -> list[str]:
+    """Up to `most` hits. Where room is short there are fewer, so that each shows a sentence that can be quoted.
+
+    Each repeat of the call goes on after those that the one before has listed.
+    """
+    needs, page = [_least_tokens(hit, query) for hit in hits], range(0)
+    for _ in range(repeats + 1):
+        fitting = sum(total <= tokens for total in accumulate(needs[page.stop : page.stop + most]))
+        page = range(page.stop, min(page.stop + max(fitting, 1), len(hits)))
+    spare = (tokens - sum(needs[at] for at in page)) // max(len(page), 1)
+    return [_shown(hits[at], query, max(min(needs[at] + spare, _HIT_TOKENS), needs[at] + min(spare, 0))) for at in page]
+
+
+def _least_tokens(hit: Hit, query: str) -> int:
+    text = _flat(hit)
+    start, end = best_sentence(text, query) or (0, _STRETCH_CHARS)
+    return text_tokens(_title(hit)) + text_tokens(text[start:end]) + _AROUND_A_HIT
+
+
+def _shown(hit: Hit, query: str, tokens: int) -> str:
+    text, tokens = _flat(hit), max(tokens - text_tokens(_title(hit)) - _AROUND_A_HIT, 15)
+    start, end = best_sentence(text, query) or (0, 0)
+    chars = max(len(head(text, tokens)), end - start if text_tokens(text[start:end]) <= tokens else 0)
+    return f"{_title(hit)}\n  {' '.join(excerpt(text, query, chars).split())}"
+
+
+def _title(hit: Hit) -> str:
+    return heading(hit.source, one_line(hit.title, 100))
+
+
+def _flat(hit: Hit) -> str:
+    """A sentence may be wrapped over lines, while a blank line or a table's row ends one."""
+    return "\n".join(" ".join(part.split()) for part in _BREAK.split(hit.text.strip()))
 
 
 def best_passages(index: Index, source: Source, goal: str, tokens: int, repeats: int) -> str:

@@ -1,0 +1,88 @@
+"""Working memory for histories that carry no state of ours. All is found again by hashes of their prefixes."""
+
+import hashlib
+import threading
+from dataclasses import asdict
+from weakref import WeakValueDictionary
+
+from onward.errors import ToolError
+from onward.memory.compaction import Compactor
+from onward.memory.histories import Histories, thread_name
+from onward.memory.recall import Recall
+from onward.memory.steps import RECALL
+from onward.memory.stores import ThreadStore, latest_opening
+from onward.memory.thread import Opening, Thread, ThreadStep
+from onward.memory.view import PromptView
+from onward.models.tokens import TokenCalibration
+
+_MOST_INDEXES = 32
+
+
+class Conversations:
+    """Serves any number of conversations at once, for `Memory` and for the proxy."""
+
+    def __init__(self, store: ThreadStore, ceiling: int, summariser: str) -> None:
+        self.histories = Histories(store)
+        self._store, self._ceiling = store, ceiling
+        # Other settings make other openings, also for the very same messages.
+        self._settings = hashlib.sha256(f"{ceiling} {summariser}".encode()).hexdigest()[:8]
+        self._lock = threading.Lock()
+        self._working: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._indexes: list[Recall] = []
+        """Those that are not in use, the latest last."""
+
+    def view(self, thread: Thread, fixed: int, compactor: Compactor) -> PromptView:
+        """The prompt for `thread`. Call `keep` once the provider has accepted it."""
+        with self._lock:
+            working = self._working.setdefault(thread.current.key, threading.Lock())
+        with working:  # A client that has timed out and asks again waits for the summary that is being written.
+            keys = (key for step in reversed(thread.steps) for key in self._keys(step))
+            found = latest_opening(self._store, thread_name(thread), keys) or Opening(ceiling=self._ceiling)
+            view = PromptView(thread, found, fixed)
+            view = view.fitted(compactor, self._ceiling, self._calibration(view))
+            # If the summariser has failed and the call fails too, the next try may well get a real summary.
+            if view.opening != found and not view.opening.summary.digest:
+                self.keep(view)
+            return view
+
+    def keep(self, view: PromptView, calibration: TokenCalibration | None = None) -> None:
+        """Store how the conversation opened, if it did at this step, and how the provider has counted this prompt."""
+        name, step = thread_name(view.thread), view.thread.current
+        if view.opening.after == step.number - 1 and view.opening != Opening(ceiling=self._ceiling):
+            for key in self._keys(step):
+                self._store.put(name, key, view.opening.model_dump(mode="json"))
+        if calibration:
+            self._store.put(name, self._count_key(step), asdict(calibration))
+
+    def recall(self, thread: Thread, query: str, step: int | None, start: int, tokens: int, name: str = RECALL) -> str:
+        """A wrong call gets an answer too, which tells the model what to give instead."""
+        with self._lock:
+            index = next((each for each in reversed(self._indexes) if each.is_behind(thread.steps)), None)
+            self._indexes = [each for each in self._indexes if each is not index]
+        index = index or Recall()
+        try:
+            index.follow(thread.steps, name)
+            return index.answer(query, step, start, tokens)
+        except ToolError as error:
+            return str(error)
+        finally:
+            with self._lock:
+                self._indexes.append(index)
+                if len(self._indexes) > _MOST_INDEXES:
+                    self._indexes.pop(0).close()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._indexes:
+                self._indexes.pop().close()
+
+    def _keys(self, step: ThreadStep) -> list[str]:
+        """Many apps add retrieved text or a reminder to the last message only, and take it out again afterwards."""
+        return [f"opening-{self._settings}-{key}" for key in dict.fromkeys((step.key, step.start_key))]
+
+    def _count_key(self, step: ThreadStep) -> str:
+        return f"count-{self._settings}-{step.key}"
+
+    def _calibration(self, view: PromptView) -> TokenCalibration:
+        found = self._store.get(thread_name(view.thread), [self._count_key(view.answered)]) if view.answered else {}
+        return TokenCalibration(**next(iter(found.values()), {}))
