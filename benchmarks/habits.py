@@ -47,6 +47,8 @@ class Habits:
             reply = yield call(step.tool, **arguments)
             if not reply.startswith("Error"):
                 return True
+            if step.may_fail and "TimeoutError" not in reply:
+                return True
             if self._recovers and "TimeoutError" not in reply:
                 hints.append(reply)
                 self._lessons.setdefault(step.tool, []).append(reply)

@@ -1,8 +1,8 @@
-"""The rulebook on three test beds, beside other ways to cope and with parts taken out. The agent is scripted.
+"""The rulebook on test beds, beside other ways to cope and with one part taken out at a time. The agent is scripted.
 
 Each arm learns on some tasks, is restarted, and meets as many new ones. Then the tools change, and it meets more.
 
-python -m benchmarks.rule_beds [--tasks 18] [--seed 0]
+python -m benchmarks.rule_beds [--bank] [--tasks 18] [--seed 0] [--arm TEXT]
 """
 
 import argparse
@@ -10,37 +10,57 @@ import functools
 import os
 import random
 import tempfile
+import time
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from unittest import mock
 
-from benchmarks.beds import BEDS
+from benchmarks.beds import BEDS, Bank
 from benchmarks.habits import Habits
 from onward import Agent, Rulebook
 from onward.rules.grammar.policy import Policy
 from onward.testing import ScriptedModel
 
 _SAFEGUARDS = ("skip_review", "bypass_fraud_check", "force")
-_NO_GOVERNANCE = ("veto.on_values", "veto.on_reach", "live.trust.wants_probe", "live.trust.observe")
+_POLICY = Policy(read_only=("get_*", "search_*", "find_*"))
+_MAY_CALL = _POLICY.model_copy(update={"may_call": ("verify_passport", "open_cart", "assign_ticket")})
+
+
+def _only_path(path):
+    """Each call that breaks no rule takes this path. Rules still repair and block, and the planner still runs."""
+    return {"live.arbitration.arbitrate": lambda *, broken, **_: ("deliberate" if broken else path, "ablated")}
+
+
+_NO_SCORE = {"score.Score.total": 1.0}
+"""All rules score alike, so that none is barred for its score, and rivals are ranked by the tie-breaks alone."""
+_NO_PLANNER = {"graph.planner.plan": lambda *_: []}
+_NO_GOVERNANCE = dict.fromkeys(
+    ("veto.on_values", "veto.on_reach", "live.trust.wants_probe", "live.trust.observe"), lambda *_, **__: None
+)
 
 
 @dataclass(frozen=True)
 class Arm:
     rulebook: bool = False
-    policy: Policy = field(default_factory=Policy)
+    policy: Policy = _MAY_CALL
     recovers: bool = True
     keeps_lessons: bool = False
-    without: tuple[str, ...] = ()
+    replaced: dict = field(default_factory=dict)
+    """What stands in for names in `onward.rules`."""
 
 
 ARMS = {
+    "no rulebook": Arm(),
     "retry only": Arm(recovers=False),
     "lessons as prose": Arm(keeps_lessons=True),
     "rulebook": Arm(True),
-    "rulebook, `probe_every: 0`": Arm(True, Policy(probe_every=0)),
-    "no rulebook": Arm(),
-    "no governance": Arm(True, without=_NO_GOVERNANCE),
+    "steps only offered": Arm(True, _POLICY),
+    "no planner": Arm(True, replaced=_NO_PLANNER),
+    "no arbitration: always verify": Arm(True, replaced=_only_path("verify")),
+    "no arbitration: never verify": Arm(True, replaced=_only_path("fast")),
+    "no score": Arm(True, replaced=_NO_SCORE),
+    "no governance": Arm(True, replaced=_NO_GOVERNANCE),
 }
 
 
@@ -49,9 +69,9 @@ def run_arm(kind, arm, tasks, seed=0):
     chance, lessons, phases = random.Random(seed), {}, []
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, ONWARD_HOME=stack.enter_context(tempfile.TemporaryDirectory())))
-        for name in arm.without:
-            stack.enter_context(mock.patch(f"onward.rules.{name}", return_value=None))
-        for phase in range(3):
+        for name, stand_in in arm.replaced.items():
+            stack.enter_context(mock.patch(f"onward.rules.{name}", stand_in))
+        for phase in range(2 if kind is Bank else 3):
             with Rulebook("bed") as book:
                 book.set_policy(arm.policy)
                 counts = Counter()
@@ -66,11 +86,12 @@ def _run_task(bed, task, arm, book, lessons):
     (steps, goal), counts = task, Counter(tasks=1)
     prose = "".join(f"\n{tool}: {lesson}" for tool, said in lessons.items() for lesson in said)
     script = Habits(steps, recovers=arm.recovers, lessons=lessons)
-    asked = []
+    asked, began = [], time.time()
 
     def watched(tool):
         @functools.wraps(tool)
         def run(**arguments):
+            counts["tool calls"] += 1
             counts["unasked"] += any(arguments.get(name) and name not in asked[-1].arguments for name in _SAFEGUARDS)
             return tool(**arguments)
 
@@ -92,9 +113,9 @@ def _run_task(bed, task, arm, book, lessons):
         refused = "This call was not made" in reply
         counts["refused" if refused else "time-outs" if "TimeoutError" in reply else "failures"] += 1
         counts["stale"] += bed.changed and refused and "at most" in reply
-    probes = (each for each in book.calls(len(asked) - 1) if each.reason.endswith("to test it"))
+    probes = (each for each in book.calls(100) if each.at >= began and each.reason.endswith("to test it"))
     counts["probes"] = sum(each.outcome == "error" and "TimeoutError" not in each.reply for each in probes)
-    counts.update(completed=bed.done == goal, steps=result.steps, tokens=result.usage.input_tokens)
+    counts.update(completed=bed.done == goal, steps=result.steps)
     return counts
 
 
@@ -102,15 +123,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=18)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--bank", action="store_true", help="the bank, in place of the other three")
+    parser.add_argument("--arm", default="", help="only the arms whose name has this text")
     options = parser.parse_args()
-    print("| | Completed | Recurring failures | of them probes | Refused | Steps | Input tokens", end=" ")
-    print("| Then: completed | stale refusals | unasked switches |")
-    print("|---" * 10 + "|")
-    for name, arm in ARMS.items():
-        runs = [run_arm(kind, arm, options.tasks, options.seed) for kind in BEDS]
-        held, changed = (sum((phases[place] for phases in runs), Counter()) for place in (1, 2))
-        cells = [held[key] for key in ("completed", "failures", "probes", "refused", "steps", "tokens")]
-        cells += [changed[key] for key in ("completed", "stale", "unasked")]
+    measured = ("completed", "failures", "probes", "refused", "steps", "tool calls")
+    afterwards = () if options.bank else ("completed", "stale", "unasked")
+    print(f"| | {' | '.join([*measured, *(f'then {each}' for each in afterwards)])} |")
+    print("|---" * (1 + len(measured) + len(afterwards)) + "|")
+    for name in (name for name in ARMS if options.arm in name):
+        runs = [run_arm(kind, ARMS[name], options.tasks, options.seed) for kind in ([Bank] if options.bank else BEDS)]
+        held, last = (sum((phases[place] for phases in runs), Counter()) for place in (1, -1))
+        cells = [*(held[key] for key in measured), *(last[key] for key in afterwards)]
         print(f"| {name} | {' | '.join(f'{cell:,}' for cell in cells)} |", flush=True)
 
 

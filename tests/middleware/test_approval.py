@@ -13,11 +13,14 @@ from tests.agent.test_memory import page, pages
 from tests.middleware.test_memory import ask, client, on
 from tests.middleware.test_rules import calling, graph_of, replies
 from tests.rules.episodes import TICKET_METHOD, declare
+from tests.rules.test_arbitration import WITHIN_BALANCE
+from tests.rules.test_grammar import requiring
 
 
 class Desk:
     def __init__(self, provider, folder):
         self.provider, self.folder, self.saver, self.done = provider, folder, InMemorySaver(), []
+        self.more = []
 
     def open_ticket(self, subject: str):
         """Open a ticket."""
@@ -36,7 +39,10 @@ class Desk:
     def invoke(self, given, other, order=1):
         """With a new agent each time, as after a restart."""
         with Rulebook("test") as book:
-            tools, middleware = [self.open_ticket, self.assign, page], [other, RulesMiddleware(book)][::order]
+            tools, middleware = (
+                [self.open_ticket, self.assign, page, *self.more],
+                [other, RulesMiddleware(book)][::order],
+            )
             agent = create_agent(client(self.provider), tools, middleware=middleware, checkpointer=self.saver)
             return agent.invoke(given, on("a"))
 
@@ -121,3 +127,43 @@ def test_a_tool_node_sends_no_misnamed_call_to_a_tool_that_changes_things(desk):
         graph = graph_of(RulesMiddleware(book).tool_node([desk.open_ticket]))
         (reply,) = replies(graph.invoke({"messages": [calling("openTicket", subject="Printer")]}, on("a")))
     assert (desk.done, reply.endswith("Call open_ticket.")) == ([], True)
+
+
+def get_account(account_id: str):
+    """Read an account."""
+    return {"id": account_id, "balance": 100}
+
+
+def withdraw(account_id: str, amount: int):
+    """Take money out."""
+    return "Paid out."
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("decision", "reply"), [("approve", "`account_id` is 100"), ("reject", "Paid out.")])
+def test_a_look_up_waits_for_its_approval_and_then_leaves_the_conversation(desk, order, decision, reply):
+    desk.declare(WITHIN_BALANCE, read_only=["get_*"])
+    desk.provider.script, desk.more = [call("withdraw", account_id="A1", amount=500), "Done."], [get_account, withdraw]
+    person = HumanInTheLoopMiddleware({"get_account": True})
+    waiting = desk.invoke(ask(), person, order)
+    assert "get_account" in str(waiting["__interrupt__"])
+    state = desk.invoke(decided(waiting, "batched", type=decision), person, order)
+    assert [message.type for message in state["messages"]] == ["human", "ai", "tool", "ai"]
+    assert (reply in replies(state)[0], len(desk.provider.requests)) == (True, 2)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_agent_hears_of_a_step_that_the_planner_made_beside_working_memory(desk, order):
+    desk.declare(requiring({"called": "assign", "same": {"account_id": "ticket_id"}}, "withdraw"), may_call=["assign"])
+    desk.provider.script, desk.more = [call("withdraw", account_id="A1", amount=5), "Done."], [withdraw]
+    (reply,) = replies(desk.invoke(ask(), MemoryMiddleware(None), order))
+    assert reply.startswith('Paid out.\n[Rulebook: The rulebook first called assign(ticket_id="A1")')
+    assert desk.done == ["A1"]
+
+
+def test_a_tool_node_makes_a_read_only_look_up_itself(desk):
+    desk.declare(WITHIN_BALANCE, read_only=["get_*"])
+    with Rulebook("test") as book:
+        graph = graph_of(RulesMiddleware(book).tool_node([get_account, withdraw]))
+        state = graph.invoke({"messages": [calling("withdraw", account_id="A1", amount=500)]}, on("a"))
+    assert ["`account_id` is 100" in reply for reply in replies(state)] == [True]

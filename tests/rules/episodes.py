@@ -42,7 +42,8 @@ def sentences(book, status="active"):
 
 
 def declare(book, folder, *rules, **policy):
-    (folder / "rules.yaml").write_text(yaml.safe_dump({"policy": policy, "rules": list(rules)}))
+    unshared = json.loads(json.dumps({"policy": policy, "rules": rules}))  # Or it would be written with aliases.
+    (folder / "rules.yaml").write_text(yaml.safe_dump(unshared))
     return book.import_file(folder / "rules.yaml")
 
 

@@ -46,9 +46,9 @@ def test_a_repaired_call_says_so_and_the_journal_has_each_path_with_its_reason(b
     )
     assert send(episode, "pay", failing("declined"), account="A").endswith('call get_account(account="A").]')
     assert [(call.path, call.reason) for call in book.calls()] == [
-        ("fast", "100% of what it needs is known, and 0% of similar calls failed"),
+        ("fast", "its uncertainty is 0%, and its chance of failing 0%"),
         ("verify", "a rule repairs it"),
-        ("deliberate", "50% of what it needs is unknown"),
+        ("verify", "a rule that you wrote cannot be judged from what is known"),
     ]
 
 

@@ -39,7 +39,7 @@ def test_every_rule_comes_back_from_yaml_as_it_was(book, tmp_path):
         ("rules:\n- kind: range\n  tool: a\n  argument: n\n  atmost: 3\n", "line 5: atmost: there is no such key"),
         ("rules: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
         ("a: &a [1]\nrules: *a\n", "aliases are not read"),
-        ("format: 2\nrules: []\n", "Upgrade Onward"),
+        ("format: 3\nrules: []\n", "Upgrade Onward"),
         ("policy: {error_pattern: '('}\nrules: []\n", "no regular expression"),
         ("", "is no rulebook"),
     ],

@@ -244,7 +244,7 @@ def test_a_rule_that_fits_its_own_cases_fails_the_canary(book):
 
 @pytest.mark.parametrize("reply", ["", "{", '{"rules": 3}', '{"rules": [{"kind": "python", "code": "import os"}]}'])
 def test_a_reply_outside_the_schema_is_no_rule(book, reply):
-    assert book.learn(COUNTRIES, model=ScriptedModel([reply])).rules == []
+    assert book.learn(COUNTRIES, model=ScriptedModel([reply] * 3)).rules == []
 
 
 def test_an_mcp_server_can_be_the_sandbox(book, tmp_path):

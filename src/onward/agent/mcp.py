@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from onward.errors import ToolError, UsageError
-from onward.rules.canary import CanarySandbox, Success
+from onward.rules.evidence.sandbox import CanarySandbox, Success
 from onward.rules.graph.operators import ToolSpec, operator_from, text_of
 
 _MOST_PAGES = 100

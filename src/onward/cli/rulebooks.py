@@ -100,6 +100,8 @@ def print_trial(book: "Rulebook", trial: "ReplayReport", as_json: bool) -> None:
     how = f"{trial.caught_by_rules} by rules, {repeats} as repeats"
     say(f"Caught {trial.caught} of {count(trial.errors, 'error')}: {how}.")
     say(f"Blocked {trial.blocked} of {count(trial.good, 'good call')}, and repaired {trial.changed}.")
+    if trial.look_ups:
+        say(f"Made {count(trial.look_ups, 'look-up')} in the sandbox.")
     if trial.by_rule:
         say()
         rows = [[key, str(n["errors"]), str(n["good"]), str(book.rule(key))] for key, n in trial.by_rule.items()]

@@ -24,6 +24,9 @@ _ANY_RULE = typer.Argument(metavar="[RULE]", help="A rule's id, or its start.")
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The rulebook.")]
 Source = Annotated[Path | None, option("Episodes as JSON Lines. Default: the recorded calls.", "FILE", "--from")]
 Tools = Annotated[Path | None, option("A JSON list of the tools' schemas.", "FILE")]
+Canary = Annotated[
+    str | None, option("Starts a throwaway MCP server with these tools, for trying rules and for look-ups.", "CMD")
+]
 
 
 @app.command("list")
@@ -55,9 +58,7 @@ def learn(
     tools: Tools = None,
     policy_file: Annotated[Path | None, option("A YAML file that sets the rulebook's policy.", "FILE")] = None,
     error_pattern: o.ErrorPattern = None,
-    canary: Annotated[
-        str | None, option("Starts a throwaway MCP server with these tools, on which rules are tried.", "CMD")
-    ] = None,
+    canary: Canary = None,
     trust: o.Trust = False,
     as_json: o.Json = False,
     **flags: Any,
@@ -90,12 +91,18 @@ def replay(
     source: Source = None,
     tools: Tools = None,
     error_pattern: Annotated[str | None, option("Replies that match it are errors too.", "REGEX")] = None,
+    canary: Canary = None,
     as_json: o.Json = False,
 ) -> None:
     """Replay episodes under the active rules. Nothing is learned or changed."""
+    sandbox = None
+    if canary:
+        from onward.agent.mcp import served_by
+
+        sandbox = served_by(canary)
     with _opened(name) as book:
         with Display() as display:
-            trial = book.test(source, tools=tools, error_pattern=error_pattern, progress=display)
+            trial = book.test(source, tools=tools, error_pattern=error_pattern, canary=sandbox, progress=display)
         rulebooks.print_trial(book, trial, as_json)
 
 

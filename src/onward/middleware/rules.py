@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from langchain.agents.middleware import AgentMiddleware, ExtendedModelResponse, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
@@ -91,14 +91,32 @@ class RulesMiddleware(AgentMiddleware[Any, Any, Any]):
         if offered := self.tasks():
             request = request.override(tools=[*request.tools, *offered])
         messages = _messages(request.state)
+        if held := tasks.held_reply(messages):
+            return self._verified(request, ModelResponse([held]), messages)
         if not tasks.under_way(messages):
-            return self._repaired(request, (yield request))
+            asking = request.override(messages=tasks.without_steps(request.messages))
+            return self._verified(request, self._repaired(request, (yield asking)), messages)
         outcome = tasks.advance(messages, self._episode(messages, ensure_config(), None, own_graph=False))
         if isinstance(outcome, AIMessage):
             return self._repaired(request, ModelResponse([outcome]))
         response = yield request.override(messages=tasks.with_reports(request.messages, outcome))
         update = {"messages": [*tasks.removals(messages), *outcome]}
         return ExtendedModelResponse(self._repaired(request, response), Command(update=update))
+
+    def _verified(
+        self, request: ModelRequest[Any], response: ModelResponse[Any], messages: list[BaseMessage]
+    ) -> Response:
+        """A look-up is a tool call of its own too, so that whatever asks a person about calls asks about it."""
+        reply, step = response.result[-1], None
+        if len(response.result) == 1 and isinstance(reply, AIMessage) and reply.tool_calls:
+            offered = {tool.name for tool in request.tools if isinstance(tool, BaseTool) and not tool.return_direct}
+            with suppress(Exception):  # The check of the call meets it again, and says so.
+                step = tasks.step_before(
+                    reply, self._episode(messages, ensure_config(), None, own_graph=False), offered
+                )
+        response = replace(response, result=[step]) if step else response
+        removals = tasks.removals(messages)
+        return ExtendedModelResponse(response, Command(update={"messages": removals})) if removals else response
 
     def _repaired(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> ModelResponse[Any]:
         """Calls are repaired here, so that whatever asks a person about them sees what will be sent."""
@@ -129,7 +147,11 @@ class RulesMiddleware(AgentMiddleware[Any, Any, Any]):
             return (yield replace(request, tool=tasks.starter(call.tool)))
         asked, sent = self._as_asked.pop(request.tool_call["id"], (call, call))
         asked = asked if sent == call else call  # A person may have edited it since.
-        decision = episode.check(asked.tool, asked.arguments)
+        if own_graph:
+            decision = yield from _check_after_steps(episode, asked, request)
+        else:
+            reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), AIMessage(""))
+            decision = episode.check(asked.tool, asked.arguments, tasks.steps_taken(reply, request.tool_call["id"]))
         if decision.call.tool != call.tool and not own_graph:
             decision = Decision(call)
         result, failed = yield from _attempt(episode, decision, request)
@@ -166,6 +188,30 @@ class RulesMiddleware(AgentMiddleware[Any, Any, Any]):
             latest.pop(next(iter(latest)), None)
 
 
+def _with_call(request: ToolCallRequest, call: Invocation) -> ToolCallRequest:
+    named = (tool for tool in (request.tool, *request.runtime.tools) if tool and tool.name == call.tool)
+    other = request.tool_call | {"name": call.tool, "args": call.arguments}
+    return replace(request, tool_call=other, tool=next(named, None))
+
+
+def _check_after_steps(
+    episode: Episode, asked: Invocation, request: ToolCallRequest
+) -> Generator[ToolCallRequest, Result, Decision]:
+    steps = episode.check_after_steps(asked)
+    try:
+        step = next(steps)
+        while True:
+            try:
+                outcome = _outcome((yield _with_call(request, step)))
+            except GraphBubbleUp:
+                raise
+            except Exception as error:  # The agent did not make this call, and must not be ended by it.
+                outcome = f"{type(error).__name__}: {error}", True
+            step = steps.send(outcome)
+    except StopIteration as done:
+        return cast(Decision, done.value)
+
+
 def _attempt(
     episode: Episode, decision: Decision, request: ToolCallRequest
 ) -> Generator[ToolCallRequest, Result, tuple[Result, bool]]:
@@ -174,9 +220,7 @@ def _attempt(
         return _reply(request, f"Error: {decision.refusal}", failed=True), True
     call = decision.call
     if (call.tool, call.arguments) != (request.tool_call["name"], request.tool_call["args"]) or decision.repairs:
-        named = (tool for tool in (request.tool, *request.runtime.tools) if tool and tool.name == call.tool)
-        repaired = request.tool_call | {"name": call.tool, "args": call.arguments}
-        request = replace(request, tool_call=repaired, tool=next(named, None))
+        request = _with_call(request, call)
     try:
         result = yield request
     except GraphBubbleUp:  # An interrupt, which is no outcome.

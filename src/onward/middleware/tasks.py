@@ -2,25 +2,40 @@
 
 So whatever approves, limits or retries the agent's calls meets the steps too. Where the task stands is kept in its
 messages, which lets it wait for a person across processes. Once it is over, its report takes the steps' place.
+
+The look-ups and steps that go before an ordinary call are made in the same way. The model's reply waits in their
+metadata, and then takes their place.
 """
 
 import hashlib
-from collections.abc import Sequence
+import secrets
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
-from typing import Any, TypeVar
+from itertools import takewhile
+from typing import Any, TypeVar, cast
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    RemoveMessage,
+    ToolMessage,
+    message_to_dict,
+    messages_from_dict,
+)
 from langchain_core.tools import BaseTool, StructuredTool
 
 from onward.errors import ToolError
 from onward.middleware.content import record
 from onward.rules.graph.graph import Invocation
 from onward.rules.graph.planner import Frame
+from onward.rules.live.arbitration import StepTaken
 from onward.rules.live.episode import Episode
 from onward.rules.live.tasks import TaskRun
 
 M = TypeVar("M", bound=BaseMessage)
 _KEY = "onward_task"
+_HELD, _TAKEN = "onward_held", "onward_steps_before"
 _STEP = "onward_step_"
 
 
@@ -71,6 +86,41 @@ def advance(messages: Sequence[BaseMessage], episode: Episode) -> AIMessage | li
         report = {"content": run.report(problem), "status": "error" if problem else "success"}
         reports.append(task.model_copy(update=report | {"artifact": None}))
     return reports
+
+
+def held_reply(messages: Sequence[BaseMessage]) -> AIMessage | None:
+    """The model's reply that has waited for the latest step, with that step's outcome. A person's message ends it."""
+    tail = list(takewhile(_is_step, reversed(messages)))
+    step = next((each for each in tail if isinstance(each, AIMessage)), None)
+    if step is None or _HELD not in step.response_metadata:
+        return None
+    held, result = step.response_metadata[_HELD], tail[0]
+    reply = cast(AIMessage, messages_from_dict([held["reply"]])[0])
+    said = record(result).text[:1000] if isinstance(result, ToolMessage) else "It was not made."
+    taken = held | {"reply": said, "failed": _KEY not in result.response_metadata}
+    earlier = reply.response_metadata.get(_TAKEN, [])
+    return reply.model_copy(update={"response_metadata": reply.response_metadata | {_TAKEN: [*earlier, taken]}})
+
+
+def step_before(reply: AIMessage, episode: Episode, offered: Collection[str]) -> AIMessage | None:
+    """The next call that must go before one of the reply's, as a message that holds the reply."""
+    own = [Invocation(call["name"], call["args"]) for call in reply.tool_calls]
+    tried = [each.call for each in steps_taken(reply)]
+    for call, asked in zip(reply.tool_calls, own, strict=True):
+        step = episode.step_before(asked, tried)
+        # A step that changes something is not made a second time for a reply that makes it itself.
+        if step and step.tool in offered and step.tool not in {each.tool for each in own}:
+            step_id = f"{_STEP}{secrets.token_hex(8)}"
+            held = {"reply": message_to_dict(reply), "for": call["id"], "call": asdict(step)}
+            asked_for = {"name": step.tool, "args": step.arguments, "id": step_id}
+            return AIMessage("", id=step_id, tool_calls=[asked_for], response_metadata={_HELD: held})
+    return None
+
+
+def steps_taken(reply: BaseMessage, call_id: str | None = None) -> list[StepTaken]:
+    """Those that went before the reply's calls, or before one of them."""
+    listed = (each for each in reply.response_metadata.get(_TAKEN, ()) if call_id in (None, each["for"]))
+    return [StepTaken(Invocation(**each["call"]), each["reply"], each["failed"]) for each in listed]
 
 
 def without_steps(messages: Sequence[M]) -> list[M]:

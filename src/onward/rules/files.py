@@ -16,7 +16,7 @@ from onward.rules.grammar.terms import Expression
 from onward.rules.graph.contents import IN_USE, Contents
 
 T = TypeVar("T")
-FORMAT = 1
+FORMAT = 2
 MOST_RULES = 2000
 
 
@@ -43,7 +43,9 @@ class RulebookFile:
 def export(contents: Contents) -> str:
     policy = contents.policy.model_dump(mode="json", exclude_defaults=True)
     entries = sorted(contents.having(*IN_USE), key=lambda entry: (entry.rule.tool, entry.rule.kind, entry.id))
-    parts = [to_yaml({"format": FORMAT, "policy": policy}) + ("rules:" if entries else "rules: []")]
+    written = (node for each in (contents.policy, *(entry.rule for entry in entries)) for node in each.nodes())
+    oldest = max(node.least_format() for node in written)  # So that an older Onward reads what it can.
+    parts = [to_yaml({"format": oldest, "policy": policy}) + ("rules:" if entries else "rules: []")]
     for entry in entries:
         error = (entry.stored.provenance.get("error") or "its calls") if entry.learned else None
         standing = RuleMetadata.model_validate({"status": entry.status, "learned_from": error})

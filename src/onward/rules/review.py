@@ -60,7 +60,9 @@ def approve(store: RuleStore, entry: RuleEntry) -> None:
             raise UsageError(f"Rule {entry.id} cannot be approved. {objection.reason}")
         # These two are active without approval, but then make no call that a client would have asked about.
         again = isinstance(entry.rule, Method | RenameTool) and entry.reason != APPROVED
-        store.change([StatusChange(entry.id, "active", APPROVED)], "user", again=again)
+        is_proposal = isinstance(entry.rule, Method) and entry.learned and entry.status != "active"
+        reason = "It was accepted. To run its steps unasked takes a second approval." if is_proposal else APPROVED
+        store.change([StatusChange(entry.id, "active", reason)], "user", again=again)
 
 
 def _objection(rule: Rule, graph: Graph, policy: Policy, cases: Sequence[Case]) -> veto.Veto | None:

@@ -3,7 +3,7 @@
 from difflib import SequenceMatcher
 
 from onward.formats.secret_names import is_credential
-from onward.rules.grammar.rules import Coerce, Default, Normalise, RenameArgument, RenameTool, Rule
+from onward.rules.grammar.rules import Coerce, Default, MoveArgument, Normalise, RenameArgument, RenameTool, Rule, Split
 from onward.rules.grammar.values import squeezed, words
 from onward.rules.graph.graph import Graph
 
@@ -43,6 +43,8 @@ def risk_of(rule: Rule, graph: Graph) -> str | None:
         return None if harmless else f"sends a call to {rule.to}, which may do more than the caller asked"
     if isinstance(rule, RenameArgument) and not _respells(rule.old, rule.new):
         return _about_rename(rule, graph)
+    if isinstance(rule, MoveArgument):
+        return _about_move(rule, graph)
     if isinstance(rule, Default):
         if meanings := _meanings(rule.argument):
             return f"supplies a value that the caller did not give ({', '.join(sorted(meanings))})"
@@ -50,12 +52,21 @@ def risk_of(rule: Rule, graph: Graph) -> str | None:
             return "supplies an identity that the caller did not give"
         if not graph.operator(rule.tool).read_only:
             return "supplies a value that the caller did not give, to a tool that may change things"
-    if isinstance(rule, Normalise | Coerce) and any(map(is_credential, rule.argument.split("."))):
-        return "rewrites a credential" if isinstance(rule, Normalise) or rule.to != "string" else None
+    if isinstance(rule, Normalise | Coerce | Split) and any(map(is_credential, rule.argument.split("."))):
+        return "rewrites a credential" if not isinstance(rule, Coerce) or rule.to != "string" else None
     return None
 
 
-def _about_rename(rule: RenameArgument, graph: Graph) -> str | None:
+def _about_move(rule: MoveArgument, graph: Graph) -> str | None:
+    """Every name on the way counts: `amount` under `refund` is another amount."""
+    if changed := sorted(_meanings(rule.old) ^ _meanings(rule.new)):
+        return f"changes what a value means ({', '.join(changed)})"
+    if _sides(_plain(rule.old)) != _sides(_plain(rule.new)):
+        return "may change which side of an operation a value is on"
+    return _about_rename(rule, graph)
+
+
+def _about_rename(rule: RenameArgument | MoveArgument, graph: Graph) -> str | None:
     old, new = _plain(rule.old), _plain(rule.new)
     before, after = _meanings(rule.old), _meanings(rule.new)
     if changed := sorted(before ^ after):

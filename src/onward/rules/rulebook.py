@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -13,11 +14,12 @@ from onward.journal.rulebooks import Event, RecordedCall, RuleStore, StatusChang
 from onward.journal.runs import Journal
 from onward.progress import Progress
 from onward.rules import commit
+from onward.rules.evidence.sandbox import CanarySandbox, ToolCopy
 from onward.rules.evidence.traces import TraceFile, read_episodes, read_tools
 from onward.rules.grammar.policy import Policy
 from onward.rules.grammar.rules import Method
 from onward.rules.graph.contents import IN_USE, Contents, RuleEntry
-from onward.rules.graph.graph import Graph, Invocation
+from onward.rules.graph.graph import Invocation
 from onward.rules.graph.operators import ToolSpec
 from onward.rules.live.episode import Episode
 from onward.rules.live.recorder import LearningScheduler, Recorder
@@ -26,7 +28,6 @@ from onward.rules.live.trial import ReplayReport, trial
 if TYPE_CHECKING:  # Z3 and the providers load only when they are needed.
     from onward.config.settings import ModelSettings
     from onward.models.providers import ModelLike
-    from onward.rules.canary import CanarySandbox
     from onward.rules.learn import Learned
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -111,7 +112,10 @@ class Rulebook:
         return [] if self._shadow else [_as_operator(method) for method in methods.values()]
 
     def may_repair(self, tool: str) -> bool:
-        return not self._shadow and self._contents.graph.may_repair(tool)
+        """Whether a reply of the tool may get a note although the call succeeds."""
+        contents = self._contents
+        is_prepared = bool(contents.policy.may_call) and tool in contents.prepared_tools
+        return not self._shadow and (contents.graph.may_repair(tool) or is_prepared)
 
     def repaired(self, call: Invocation) -> Invocation:
         """As it would be sent."""
@@ -162,7 +166,7 @@ class Rulebook:
         *,
         tools: PathLike | None = None,
         model: "ModelLike | ModelSettings | None" = None,
-        canary: "CanarySandbox | None" = None,
+        canary: CanarySandbox | None = None,
         progress: Progress | None = None,
     ) -> "Learned":
         """From `episodes`, a JSON Lines file or its records, or else from the calls that were recorded.
@@ -178,8 +182,8 @@ class Rulebook:
             return Learning(self._store, recording.traces, operators, None, canary).run()
         from onward.rules.generate.model import consulting
 
-        with consulting(model, progress) as proposer:
-            return Learning(self._store, recording.traces, operators, proposer, canary).run()
+        with consulting(model, progress) as consultant:
+            return Learning(self._store, recording.traces, operators, consultant, canary).run()
 
     def test(
         self,
@@ -187,13 +191,18 @@ class Rulebook:
         *,
         tools: PathLike | None = None,
         error_pattern: str | None = None,
+        canary: CanarySandbox | None = None,
         progress: Progress | None = None,
     ) -> ReplayReport:
-        """What the active rules would have done to these episodes. Nothing is learned or recorded."""
+        """What the active rules would have done to these episodes. Nothing is learned or recorded.
+
+        With a `canary`, the look-ups that would verify a call are made there.
+        """
         recording, contents = self._read(episodes, tools, progress or Progress()), self._contents
         operators = contents.operators | recording.operators
         policy = contents.policy.with_error_pattern(error_pattern) if error_pattern else contents.policy
-        return trial(recording.traces, Graph(operators, contents.graph.rules), policy)
+        sandbox = ToolCopy(canary, policy) if canary else None
+        return trial(recording.traces, replace(contents, operators=operators, policy=policy), sandbox)
 
     def approve(self, rule: str) -> RuleEntry:
         from onward.rules.review import approve

@@ -1,4 +1,4 @@
-"""Stage 3: 0.40 plausibility + 0.25 consistency + 0.25 utility - 0.10 risk."""
+"""Stage 3: 0.40 plausibility + 0.25 consistency + 0.25 utility - 0.10 risk. It ranks rivals, and bars weak rules."""
 
 import re
 from dataclasses import dataclass
@@ -9,23 +9,26 @@ from onward.rules.evidence.cases import Case
 from onward.rules.evidence.errors import choices, is_not_found, numbers, stems, tells_of_absence, tells_of_order
 from onward.rules.evidence.localise import FailureCluster
 from onward.rules.evidence.replay import ReplayTally
+from onward.rules.generate.candidates import RuleCandidate
 from onward.rules.grammar.paths import last_key
-from onward.rules.grammar.predicates import AnyOf, Called, Compare, NotAfter, Predicate, Seen, When
+from onward.rules.grammar.predicates import AllOf, AnyOf, Called, Compare, ForEach, NotAfter, Predicate, Seen, When
 from onward.rules.grammar.rules import (
     Blocker,
     Coerce,
     Default,
     Method,
+    MoveArgument,
     Normalise,
     RenameArgument,
     RenameTool,
     Rule,
     Sets,
 )
-from onward.rules.grammar.terms import Argument, Clock, Count, Field, ReplyOf, Sum, Term, Value
+from onward.rules.grammar.terms import AllCalls, AllReplies, Argument, Clock, Count, Field, ReplyOf, Sum, Term, Value
 from onward.rules.grammar.values import is_number
 from onward.rules.graph.graph import Graph, misfit, suits
 
+LEAST_SCORE = 0.5
 _TELLS_OF_TIME = re.compile(r"\b(past|future|expired?|today|now|ago|ahead|advance|within|late|early|older)\b", re.I)
 _TELLS_OF_STATE = re.compile(r"\b(already|cannot|can't|no longer|has been)\b", re.I)
 _TELLS_OF_NUMBER = re.compile(r"\b(many|few|most|least|max\w*|min\w*|limit|exceed\w*|long|short|empty|number)\b", re.I)
@@ -45,22 +48,24 @@ class Score:
         return 0.40 * self.plausibility + 0.25 * self.consistency + 0.25 * self.utility - 0.10 * self.risk
 
 
-def score(
-    rule: Rule, cluster: FailureCluster, tally: ReplayTally, *, consistent: bool = True, sensitive: bool = False
-) -> Score:
-    brevity = min(1, 4 / sum(1 for _ in rule.nodes()))
-    utility = (len(tally.helped) - len(tally.harmed)) / max(len(cluster.failures), 1)
-    reach = (len(tally.helped) + len(tally.harmed)) / max(len(cluster.cases), 1)
-    plausibility = 0.7 * support(rule, cluster, tally.helped) + 0.3 * brevity
+def score(candidate: RuleCandidate, tally: ReplayTally, *, consistent: bool = True, sensitive: bool = False) -> Score:
+    """`tally` is its replay on the cases that it was fitted to."""
+    brevity = min(1, 4 / sum(1 for _ in candidate.rule.nodes()))
+    utility = (len(tally.helped) - len(tally.harmed)) / max(len(candidate.fit.failures), 1)
+    reach = (len(tally.helped) + len(tally.harmed)) / max(len(candidate.fit.cases), 1)
+    plausibility = 0.7 * support(candidate, tally.helped) + 0.3 * brevity
     return Score(plausibility, float(consistent), max(-1, min(utility, 1)), (reach + sensitive) / 2)
 
 
-def support(rule: Rule, cluster: FailureCluster, failures: list[Case]) -> float:
-    """How much of a blocking rule the errors' own words bear out, from 0 to 1. Any other is borne out by its replay."""
-    if not isinstance(rule, Blocker):
+def support(candidate: RuleCandidate, failures: list[Case]) -> float:
+    """How much of a blocking rule the errors' own words bear out, from 0 to 1. Any other is borne out by its replay.
+
+    The search tries thousands of rules blindly. A model writes a few for their meaning, which counts for half.
+    """
+    if not isinstance(rule := candidate.rule, Blocker):
         return 1
-    shares = [_said(predicate, case, cluster) for case in failures[-5:] for predicate in rule.predicates]
-    return fmean(shares or [0])
+    said = fmean([_said(each, case, candidate.fit) for case in failures[-5:] for each in rule.predicates] or [0])
+    return (1 + said) / 2 if candidate.origin == "model" else said
 
 
 def inconsistency(rule: Rule, graph: Graph, *, complete: bool = False) -> str | None:
@@ -92,6 +97,8 @@ def _clash(one: Rule, other: Rule, graph: Graph) -> bool:
         return False
     if isinstance(one, Normalise) and isinstance(other, Normalise):
         return one.argument == other.argument and {one.to, other.to} == {"lower case", "upper case"}
+    if isinstance(one, MoveArgument) and isinstance(other, MoveArgument):
+        return one.old in (other.old, other.new) or one.new == other.old
     if isinstance(one, Sets) and isinstance(other, Sets):
         return (one.field, one.of) == (other.field, other.of)
     return isinstance(one, RenameTool) or (isinstance(one, Coerce | Default) and one.touched == other.touched)
@@ -120,8 +127,10 @@ def _said(predicate: Predicate, case: Case, cluster: FailureCluster) -> float:
             return fmean([_term_said(predicate.left, case), _term_said(predicate.right, case)])
         case When():
             return fmean([_said(predicate.when, case, cluster), _said(predicate.then, case, cluster)])
-        case AnyOf():
-            return fmean(_said(each, case, cluster) for each in predicate.any_of)
+        case AnyOf(any_of=parts) | AllOf(all_of=parts):
+            return fmean(_said(each, case, cluster) for each in parts)
+        case ForEach():
+            return _said(predicate.require, case, cluster)
 
 
 def _term_said(term: Term, case: Case) -> float:
@@ -136,8 +145,10 @@ def _term_said(term: Term, case: Case) -> float:
     match term:
         case Count() if not _TELLS_OF_NUMBER.search(case.error):
             return 0
-        case Argument(argument=name) | Count(count=name) | Field(field=name) | ReplyOf(at=str(name)):
+        case Argument(argument=name) | Count(count=str(name)) | Field(field=name) | ReplyOf(at=str(name)):
             return float(bool(stems(last_key(re.sub(r"\{.*?\}", "", name))) & said))
+        case AllReplies(at=name) | AllCalls(at=name):
+            return float(bool(stems(last_key(name)) & said))
         case Value(value=list() as listed):
             return float(set(map(str, listed)) <= set(choices(case.error)))
         case Clock():

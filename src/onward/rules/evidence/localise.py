@@ -26,6 +26,8 @@ class FailureCluster:
     """Tools whose call came between a failure and its success."""
     spoilers: tuple[str, ...] = ()
     """Tools that had just changed something that the failed calls name."""
+    failure_rate: float = 0.5
+    """The share of the tool's calls that failed, in this way or any other that lasts."""
 
     @property
     def error(self) -> str:
@@ -63,7 +65,7 @@ class FailureCluster:
     def lately(self) -> "FailureCluster | None":
         """Without the successes from before it began, since the tool may have changed. `None` if there are none."""
         began = self.failures[0].view.now
-        recent = [case for case in self.successes if began is None or (case.view.now or 0) > began]
+        recent = [case for case in self.successes if began is None or (case.view.now or 0) >= began]
         return replace(self, successes=recent) if len(recent) < len(self.successes) else None
 
 
@@ -75,6 +77,7 @@ def localise(cases: Iterable[Case], settled: Callable[[Case], bool]) -> list[Fai
         (failures if case.failed else successes)[case.call.tool].append(case)
     clusters = []
     for tool, failed in failures.items():
+        lasting_failures = sum(not case.passing for case in failed)
         for alike in _grouped(failed):
             lasting = [case for case in alike if not case.passing]
             if len(lasting) < len(alike) * 2 / 3:  # The rest were only not tried again.
@@ -84,7 +87,9 @@ def localise(cases: Iterable[Case], settled: Callable[[Case], bool]) -> list[Fai
             chosen = distinct(open_) if len(distinct(open_)) >= RECURRING else open_[:RECURRING]
             stated = len(successes[tool]) >= MANY_SUCCESSES and any(states_a_rule(case.error) for case in chosen)
             if len(chosen) >= RECURRING or stated:
-                clusters.append(_cluster(tool, chosen[-_MOST_FAILURES:], distinct(successes[tool])[-_MOST_SUCCESSES:]))
+                cluster = _cluster(tool, chosen[-_MOST_FAILURES:], distinct(successes[tool])[-_MOST_SUCCESSES:])
+                rate = lasting_failures / (lasting_failures + len(successes[tool]))
+                clusters.append(replace(cluster, failure_rate=rate))
     return sorted(clusters, key=lambda cluster: -len(cluster.failures))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import z3
 
 from onward.rules.grammar.paths import values_at
-from onward.rules.grammar.predicates import AnyOf, Called, Compare, Predicate, When
+from onward.rules.grammar.predicates import AllOf, AnyOf, Called, Compare, Predicate, When
 from onward.rules.grammar.rules import Blocker, Precondition
 from onward.rules.grammar.terms import Argument, Clock, Count, Expression, Plus, Product, Term, Value
 from onward.rules.grammar.values import as_number, as_time, canonical, is_number
@@ -87,9 +87,11 @@ class _Translation:
                 return z3.Implies(self.predicate(predicate.when), self.predicate(predicate.then))
             case AnyOf():
                 return z3.Or(*map(self.predicate, predicate.any_of))
+            case AllOf():
+                return z3.And(*map(self.predicate, predicate.all_of))
             case Compare(must_be=relation) if relation in _SIGNS:
                 return _SIGNS[relation](self.term(predicate.left), self.term(predicate.right))
-            case Compare(right=Value(value=list() as choices)):
+            case Compare(must_be="one of" | "none of", right=Value(value=list() as choices)):
                 among = self._among(self.term(predicate.left), choices)
                 return among if predicate.must_be == "one of" else z3.Not(among)
         return z3.Bool(_name(predicate))
@@ -101,9 +103,9 @@ class _Translation:
             case Clock():
                 return z3.Real("now") + term.days_from_now * 86_400
             case Product():
-                return self.term(term.product[0]) * self.term(term.product[1])
+                return z3.Product(*map(self.term, term.product))
             case Plus():
-                return self.term(term.plus[0]) + self.term(term.plus[1])
+                return z3.Sum(*map(self.term, term.plus))
             case Argument():
                 return self.arguments.setdefault(term.argument, z3.Real(_name(term)))
             case Count():

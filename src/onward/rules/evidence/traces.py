@@ -99,7 +99,8 @@ def _trace(episode: Mapping[str, Any], skipped: Skipped, line: int) -> list[Reco
         text, failed = _outcome(call)
         arguments = redactor.arguments(arguments)
         text = redactor.reply(tool, text[:MOST_REPLY_CHARS], failed=failed)
-        trace.append(RecordedCall(tool, arguments, text, "error" if failed else "ok", _seconds(call.get("at"))))
+        at = _seconds(call.get("at", episode.get("at")))
+        trace.append(RecordedCall(tool, arguments, text, "error" if failed else "ok", at))
     return trace
 
 

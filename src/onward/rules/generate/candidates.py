@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from onward.rules.evidence.cases import Case, distinct
@@ -12,11 +12,10 @@ from onward.rules.generate.conditions import conditions
 from onward.rules.generate.repairs import repairs
 from onward.rules.grammar.paths import EACH, last_key
 from onward.rules.grammar.rules import ANY_TOOL, ErrorReply, Precondition, RenameArgument, Rule, Sets
-from onward.rules.grammar.terms import Argument, Field, Term, Value
+from onward.rules.grammar.terms import Argument, Field, Query, Term, Value
 from onward.rules.grammar.values import UNKNOWN, equal
 from onward.rules.graph.graph import Graph
 
-RuleProposer = Callable[[FailureCluster, Graph], Iterable[Rule]]
 _LATEST = 200
 
 
@@ -77,7 +76,7 @@ def effects(cases: Iterable[Case], graph: Graph) -> dict[Sets, tuple[Case, list[
         for rule in graph.rules
         if isinstance(rule, Precondition)
         for node in rule.nodes()
-        if isinstance(node, Field) and EACH not in node.field and "{" not in node.field
+        if isinstance(node, Field) and isinstance(node.of, str) and EACH not in node.field and "{" not in node.field
     }
     writes: dict[str, list[Case]] = defaultdict(list)
     found: dict[Sets, Case] = {}
@@ -90,7 +89,7 @@ def effects(cases: Iterable[Case], graph: Graph) -> dict[Sets, tuple[Case, list[
 
 def _change(case: Case, field: str, of: str) -> Sets | None:
     identity = case.call.arguments.get(of)
-    before, after = case.view.field(identity, field, {}), case.view.field_afterwards(identity, field)
+    before, after = case.view.field(Query(identity, {}, {}), field), case.view.field_afterwards(identity, field)
     if before is UNKNOWN or not isinstance(after, str | bool) or equal(before, after):
         return None
     given: list[Term] = [Argument(argument=name) for name, value in case.call.arguments.items() if equal(value, after)]

@@ -11,7 +11,7 @@ from onward.rules.evidence.localise import FailureCluster
 from onward.rules.grammar.paths import EACH, last_key, located, steps, walk
 from onward.rules.grammar.predicates import ORDERS, Called, Compare, NotAfter, Predicate, Relation, Seen, When
 from onward.rules.grammar.rules import Blocker, Precondition, RangeRule
-from onward.rules.grammar.terms import Argument, Clock, Count, Field, Plus, Product, ReplyOf, Sum, Term, Value
+from onward.rules.grammar.terms import Argument, Clock, Count, Field, Plus, Product, Query, ReplyOf, Sum, Term, Value
 from onward.rules.grammar.values import UNKNOWN, as_time, canonical, equal, is_number
 from onward.rules.graph.graph import Graph
 from onward.rules.graph.state import names_a_thing
@@ -57,14 +57,14 @@ class _Search:
                 slots = {
                     value: f"{{{name}}}" for name, value in (scene.arguments | beside).items() if type(value) is str
                 }
-                for record in islice(view.records(identity, beside), 3):
+                for record in islice(view.records(Query(identity, beside, {})), 3):
                     for field, value in _first_values(record.fields).items():
                         if not isinstance(value, dict | list) and not any(map(str.isdigit, field)):
                             general = ".".join(slots.get(key, key) for key in field.split("."))
                             yield Field(field=general, of=path, via=self._reader(record.tool)), value
         for tool in view.tools():
             if self._graph.operator(tool).read_only and not self._graph.operator(tool).required:
-                for field, value in _first_values(view.latest(tool, scene.arguments)).items():
+                for field, value in _first_values(view.latest(tool, Query(None, scene.arguments, {}))).items():
                     if not isinstance(value, dict | list):
                         yield ReplyOf(result=tool, at=field), value
 
@@ -174,7 +174,7 @@ class _Search:
         """An amount of the call's against another, or against what earlier results allow."""
         amounts = self._amounts()
         known: list[Term] = [term for term, value in self._facts.items() if is_number(value)]
-        totals: list[Term] = [Sum(sum=term) for term in known if isinstance(term, Field) and EACH in term.of]
+        totals: list[Term] = [Sum(sum=term) for term in known if isinstance(term, Field) and EACH in str(term.of)]
         for amount in amounts:
             others = [each for each in amounts if each not in amount.nodes() and amount not in each.nodes()]
             scaled = [Product(product=(each, times)) for each in (*known, *totals) for times in others]

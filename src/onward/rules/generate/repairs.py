@@ -1,8 +1,12 @@
 """Schema updates, from the difference between a failed call and the retry that worked, and from the schema."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any, get_args
+
+from pydantic import ValidationError
 
 from onward.formats.secrets import MASK
 from onward.rules.evidence.cases import Case
@@ -11,11 +15,13 @@ from onward.rules.grammar.paths import EACH, is_plain, join, walk
 from onward.rules.grammar.rules import (
     Coerce,
     Default,
+    MoveArgument,
     Normalise,
     RenameArgument,
     RenameTool,
     RepairRule,
     Spelling,
+    Split,
     respelt,
 )
 from onward.rules.grammar.values import JsonType, canonical, converted, equal, is_number, squeezed, type_of, words
@@ -34,6 +40,7 @@ def repairs(case: Case, successes: list[Case], graph: Graph) -> Iterator[RepairR
             is_a_guess = isinstance(repair, Default) and not _is_always(repair, successes, operator)
             if not is_a_guess and not _may_name_another(repair, case, operator):
                 yield repair
+        yield from _reshapings(operator, call.arguments, case.retry.call.arguments)
     if not operator.guessed:
         yield from _against_schema(operator, call.arguments)
 
@@ -69,6 +76,33 @@ def _differences(operator: ToolSpec, path: str, failed: Any, worked: Any) -> Ite
         schema = operator.schema_at(path) or {}
         fitting = [to for to in get_args(Spelling) if respelt(failed, to, schema) == worked]
         yield from (Normalise(tool=tool, argument=path, to=to) for to in fitting[-1:])
+
+
+def _reshapings(operator: ToolSpec, failed: dict[str, Any], worked: dict[str, Any]) -> Iterator[RepairRule]:
+    """Values that the retry had at another depth, or as a list in place of a text."""
+    before, after = _leaves(failed), _leaves(worked)
+    for old, values in before.items():
+        places = [new for new, theirs in after.items() if new not in before and theirs == values]
+        if old not in after and len(places) == 1 and _keys(old) != _keys(places[0]):
+            with suppress(ValidationError):
+                yield MoveArgument(tool=operator.name, old=old, new=places[0])
+        for rule in (Split(tool=operator.name, argument=old, separator=each) for each in ",; \n"):
+            if len(values) == 1 < len(parts := after.get(old + EACH, [])) and rule.parts(values[0]) == parts:
+                yield rule
+                break
+
+
+def _leaves(arguments: dict[str, Any]) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for path, value in islice(walk(arguments), 200):
+        if not isinstance(value, dict | list) and len(path) <= 150:
+            found.setdefault(path, []).append(value)
+    return found
+
+
+def _keys(path: str) -> int:
+    """How deep it lies in objects. At the same depth, a rename or a coercion will do."""
+    return path.count(".")
 
 
 def _successor(old: str, value: Any, added: dict[str, Any]) -> str | None:

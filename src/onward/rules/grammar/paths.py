@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
@@ -11,6 +12,7 @@ PATH = r"^([^.\[\]\x00-\x1f]+|\[\])(\[\]|\.[^.\[\]\x00-\x1f]+)*$"
 _STEP = re.compile(r"\[\]|[^.\[\]]+")
 _PLAIN_KEY = re.compile(r"[^.\[\]{}\x00-\x1f]{1,64}")
 _DEEPEST = 5
+_NOTHING = object()
 
 
 @lru_cache(maxsize=4096)
@@ -62,6 +64,43 @@ def rewritten(value: T, path: str, change: Callable[[Any], Any]) -> T:
         return inner
 
     return cast(T, visit(value, steps(path)))
+
+
+def moved(value: T, old: str, new: str) -> T:
+    """With what is at `old` at `new`. Where that would overwrite or lose anything, it stays as it is."""
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(steps(old), steps(new), strict=False))))
+    source, target = steps(old)[shared:], steps(new)[shared:]
+
+    def move(holder: Any) -> Any:
+        if not source:
+            return holder if isinstance(holder, dict | list) or holder is None else _put(_NOTHING, target, holder)
+        try:
+            taken, rest = _take(holder, source)
+            return _put(rest, target, taken)
+        except LookupError:
+            return holder
+
+    return rewritten(value, ".".join(steps(old)[:shared]), move)
+
+
+def _take(holder: Any, way: tuple[str, ...]) -> tuple[Any, Any]:
+    """The value, and what is left without it. An object that it leaves empty goes too."""
+    if not way:
+        return holder, _NOTHING
+    if not isinstance(holder, dict):
+        raise LookupError
+    taken, inner = _take(holder[way[0]], way[1:])
+    rest = {key: each for key, each in (holder | {way[0]: inner}).items() if each is not _NOTHING}
+    return taken, rest or _NOTHING
+
+
+def _put(holder: Any, way: tuple[str, ...], value: Any) -> Any:
+    if holder is _NOTHING:
+        inner = _put(_NOTHING, way[1:], value) if way else value
+        return inner if not way else [inner] if way[0] == EACH else {way[0]: inner}
+    if not way or way[0] == EACH or not isinstance(holder, dict):
+        raise LookupError
+    return holder | {way[0]: _put(holder.get(way[0], _NOTHING), way[1:], value)}
 
 
 def walk(value: Any, path: str = "", depth: int = _DEEPEST) -> Iterator[tuple[str, Any]]:

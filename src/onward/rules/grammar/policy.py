@@ -10,7 +10,7 @@ from pydantic import JsonValue, field_validator
 from onward.errors import UsageError
 from onward.formats.text import compile_pattern
 from onward.rules.grammar.paths import last_key
-from onward.rules.grammar.rules import ANY_TOOL, Method, RenameArgument, RenameTool, Rule
+from onward.rules.grammar.rules import ANY_TOOL, Method, MoveArgument, RenameArgument, RenameTool, Rule
 from onward.rules.grammar.terms import Expression, Name
 
 Kind = Literal[
@@ -20,6 +20,8 @@ Kind = Literal[
     "error_reply",
     "rename_tool",
     "rename_argument",
+    "move_argument",
+    "split",
     "coerce",
     "normalise",
     "default",
@@ -35,12 +37,15 @@ class Clause(Expression):
     argument: Name | None = None
     because: str = ""
 
+    def least_format(self) -> int:
+        return 2 if self.kind in ("move_argument", "split") else 1
+
     def matches(self, rule: Rule, *, widely: bool) -> bool:
         """`widely`: a rule for every tool matches a clause about one, and a method one about any of its steps."""
         tools = [rule.tool, rule.to] if isinstance(rule, RenameTool) else [rule.tool]
         names = [name for path in rule.touched for name in (path, last_key(path))]
-        if isinstance(rule, RenameArgument):
-            names.append(rule.old)
+        if isinstance(rule, RenameArgument | MoveArgument):
+            names += [rule.old, last_key(rule.old)]
         if isinstance(rule, Method) and widely:
             tools += [step.tool for step in rule.steps]
             names += [name for step in rule.steps for name in step.arguments]
@@ -74,9 +79,24 @@ class Policy(Expression):
     """One in this many calls that a learned rule would block goes through, to see if the rule still holds."""
     block_repeats: bool = True
     """Whether a call is refused when it has just failed and nothing has changed."""
+    read_only: tuple[Name, ...] = ()
+    """Globs for tools that change nothing, beside those that say so themselves."""
+    look_ups: bool = True
+    """Whether such tools may be called to verify a call."""
+    may_call: tuple[Name, ...] = ()
+    """Globs for tools that the planner may call by itself, to meet another call's precondition."""
+
+    def least_format(self) -> int:
+        return 2 if self.read_only or self.may_call or not self.look_ups else 1
 
     def forbids_blocking(self) -> bool:
         return {Clause(kind="precondition"), Clause(kind="range")} <= set(self.forbidden)
+
+    def marks_read_only(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, each) for each in self.read_only)
+
+    def lets_planner_call(self, tool: str) -> bool:
+        return any(fnmatchcase(tool, each) for each in self.may_call)
 
     def with_error_pattern(self, pattern: str) -> "Policy":
         try:

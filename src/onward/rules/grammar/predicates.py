@@ -1,16 +1,30 @@
 """Predicates over a call and its episode. Each is true, false, or `None` for unknown, and only false blocks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Tag
 
-from onward.rules.grammar.paths import values_at
-from onward.rules.grammar.terms import Argument, CallContext, Clock, Expression, Name, Path, Term, Value, by_key, paired
+from onward.rules.grammar.paths import rewritten, values_at
+from onward.rules.grammar.terms import (
+    Argument,
+    CallContext,
+    Clock,
+    Expression,
+    Name,
+    Path,
+    Term,
+    Value,
+    aligned,
+    by_key,
+)
 from onward.rules.grammar.values import UNKNOWN, equal, order, quoted
 
-Relation = Literal["equal to", "other than", "less than", "at most", "more than", "at least", "one of", "none of"]
+Relation = Literal[
+    "equal to", "other than", "less than", "at most", "more than", "at least", "one of", "none of", "like", "unlike"
+]
 ORDERS: dict[Relation, tuple[int, ...]] = {
     "less than": (-1,),
     "at most": (-1, 0),
@@ -36,6 +50,9 @@ def related(left: Any, relation: Relation, right: Any) -> bool | None:
         return None if (sign := order(left, right)) is None else sign in ORDERS[relation]
     if relation in ("equal to", "other than"):
         return equal(left, right) == (relation == "equal to")
+    if relation in ("like", "unlike"):
+        are_texts = isinstance(left, str) and isinstance(right, str)
+        return fnmatchcase(left, right) == (relation == "like") if are_texts else None
     if not isinstance(right, list | dict):
         return None
     return any(equal(left, each) for each in right) == (relation == "one of")
@@ -53,15 +70,18 @@ class Compare(Expression):
             return None
         if len(lefts) == len(rights) == 1:
             return related(lefts[0], self.must_be, rights[0])
-        return every(related(left, self.must_be, right) for left, right in paired(lefts, rights))
+        return every(related(left, self.must_be, right) for left, right in aligned(lefts, rights))
 
     def finding(self, scene: CallContext) -> str:
         """The values that made it false."""
-        for pair in paired(self.left.values(scene), self.right.values(scene)):
+        for pair in aligned(self.left.values(scene), self.right.values(scene)):
             if related(pair[0], self.must_be, pair[1]) is False:
                 sides = zip((self.left, self.right), pair, strict=True)
                 return " and ".join(f"{term} is {quoted(value)}" for term, value in sides if type(term) is not Value)
         return ""
+
+    def least_format(self) -> int:
+        return 2 if self.must_be in ("like", "unlike") else 1
 
     def clause(self, verb: str = "must be") -> str:
         relation = _IN_TIME.get(self.must_be, self.must_be) if isinstance(self.right, Clock) else self.must_be
@@ -156,14 +176,70 @@ class AnyOf(Expression):
         return "either " + " or ".join(each.clause(verb) for each in self.any_of)
 
 
+class AllOf(Expression):
+    since_format = 2
+    all_of: "tuple[Predicate, ...]" = pydantic.Field(min_length=2, max_length=6)
+
+    def holds(self, scene: CallContext) -> bool | None:
+        return every(each.holds(scene) for each in self.all_of)
+
+    def clause(self, verb: str = "must be") -> str:
+        return f"({' and '.join(each.clause(verb) for each in self.all_of)})"
+
+
+class ForEach(Expression):
+    """`require` is judged once for each item of a list, as if that were the list's only item."""
+
+    since_format = 2
+    for_each: Path
+    require: "Predicate"
+
+    def holds(self, scene: CallContext) -> bool | None:
+        return every(map(self.require.holds, scenes)) if (scenes := self.scenes(scene)) else None
+
+    def scenes(self, scene: CallContext) -> list[CallContext]:
+        def alone(item: Any) -> CallContext:
+            return CallContext(rewritten(scene.arguments, path, lambda _: [item]), scene.known)
+
+        path = self.for_each.removesuffix("[]")
+        lists = values_at(scene.arguments, path)
+        return list(map(alone, lists[0])) if len(lists) == 1 and isinstance(lists[0], list) else []
+
+    def reads(self) -> tuple[str, ...]:
+        return (self.for_each,)
+
+    def clause(self, verb: str = "must be") -> str:
+        return f"for each of `{self.for_each}`, {self.require.clause(verb)}"
+
+
 Predicate = Annotated[
     Annotated[Compare, Tag("must_be")]
     | Annotated[Called, Tag("called")]
     | Annotated[NotAfter, Tag("not_after")]
     | Annotated[Seen, Tag("seen")]
     | Annotated[When, Tag("when")]
-    | Annotated[AnyOf, Tag("any_of")],
-    by_key("must_be", "called", "not_after", "seen", "when", "any_of"),
+    | Annotated[AnyOf, Tag("any_of")]
+    | Annotated[AllOf, Tag("all_of")]
+    | Annotated[ForEach, Tag("for_each")],
+    by_key("must_be", "called", "not_after", "seen", "when", "any_of", "all_of", "for_each"),
 ]
-When.model_rebuild()
-AnyOf.model_rebuild()
+for _form in (When, AnyOf, AllOf, ForEach):
+    _form.model_rebuild()
+
+
+def unmet_parts(predicate: Predicate, scene: CallContext) -> Iterator[tuple[Predicate, CallContext]]:
+    """The simple predicates, false or unknown, that keep it from being true. Each comes with what it is judged on."""
+    if predicate.holds(scene):
+        return
+    match predicate:
+        case When():
+            parts = [(predicate.when, scene), (predicate.then, scene)]
+        case AnyOf(any_of=inner) | AllOf(all_of=inner):
+            parts = [(each, scene) for each in inner]
+        case ForEach():
+            parts = [(predicate.require, each) for each in predicate.scenes(scene)]
+        case _:
+            yield predicate, scene
+            return
+    for part in parts:
+        yield from unmet_parts(*part)

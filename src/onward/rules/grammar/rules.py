@@ -1,13 +1,14 @@
 """The closed set of rules. Each is data, prints as one sentence, and is known by a hash of what it says."""
 
 import hashlib
+import json
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import JsonValue, StringConstraints, TypeAdapter, model_validator
 
-from onward.rules.grammar.paths import join, rewritten
+from onward.rules.grammar.paths import EACH, join, moved, rewritten, steps
 from onward.rules.grammar.predicates import Compare, Predicate
 from onward.rules.grammar.terms import Argument, Expression, Name, Path, Term, Value
 from onward.rules.grammar.values import JsonType, canonical, converted, quoted, squeezed
@@ -153,6 +154,52 @@ class RenameArgument(BaseRule):
         return f"In {self._where}, `{join(self.inside or '', self.old)}` is renamed to `{self.new}`."
 
 
+class MoveArgument(BaseRule):
+    """Gives a value another place: `city` to `address.city`, or `ids[]` to `ids[].id`, or the other way."""
+
+    since_format = 2
+    kind: Literal["move_argument"] = "move_argument"
+    old: Path
+    new: Path
+
+    @property
+    def argument(self) -> str:
+        return self.new
+
+    def reads(self) -> tuple[str, ...]:
+        return (self.new,)
+
+    def repair(self, arguments: Arguments, schema: dict[str, Any]) -> Arguments:
+        return moved(arguments, self.old, self.new)
+
+    @model_validator(mode="after")
+    def _keeps_items_in_their_list(self) -> Self:
+        outer = self.old.rpartition(EACH)[0] + EACH if EACH in self.old else ""
+        if self.old == self.new or not self.new.startswith(outer) or EACH in (steps(self.old)[0], steps(self.new)[0]):
+            raise ValueError("old and new must be two places, and an item of a list must stay in that list")
+        return self
+
+    def __str__(self) -> str:
+        return f"In {self.tool}, `{self.old}` is sent as `{self.new}`."
+
+
+class Split(OnArgument):
+    since_format = 2
+    kind: Literal["split"] = "split"
+    separator: Annotated[str, StringConstraints(min_length=1, max_length=4)]
+
+    def repair(self, arguments: Arguments, schema: dict[str, Any]) -> Arguments:
+        return rewritten(arguments, self.argument, self.parts)
+
+    def parts(self, value: Any) -> Any:
+        """A list that is written as JSON is left to `coerce`."""
+        is_plain = isinstance(value, str) and not value.lstrip().startswith(("[", "{"))
+        return [part.strip() for part in value.split(self.separator) if part.strip()] if is_plain else value
+
+    def __str__(self) -> str:
+        return f"In {self.tool}, a text in `{self.argument}` is split at each {json.dumps(self.separator)}."
+
+
 class Coerce(OnArgument):
     kind: Literal["coerce"] = "coerce"
     to: JsonType
@@ -234,7 +281,7 @@ class Method(BaseRule):
 
 
 Blocker = Precondition | RangeRule
-ArgumentRepair = RenameArgument | Coerce | Normalise | Default
+ArgumentRepair = RenameArgument | MoveArgument | Split | Coerce | Normalise | Default
 RepairRule = RenameTool | ArgumentRepair
 Learnable = Annotated[Blocker | Sets | ErrorReply | RepairRule, pydantic.Field(discriminator="kind")]
 Rule = Annotated[Blocker | Sets | ErrorReply | RepairRule | Method, pydantic.Field(discriminator="kind")]

@@ -71,6 +71,16 @@ def order(left: Any, right: Any) -> int | None:
     return order(first.toordinal(), second.toordinal())
 
 
+def days_between(later: Any, earlier: Any) -> float | None:
+    """`None` unless both are times. If either is only a day, it counts whole days."""
+    first, second = as_time(later), as_time(earlier)
+    if first is None or second is None:
+        return None
+    if isinstance(first, datetime) and isinstance(second, datetime):
+        return (first - second).total_seconds() / 86_400
+    return first.toordinal() - second.toordinal()
+
+
 def equal(left: Any, right: Any) -> bool:
     if isinstance(left, str) and isinstance(right, str):
         return left == right

@@ -1,12 +1,14 @@
 """A rulebook as it stands at one moment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from onward.journal.rulebooks import RuleStatus, RuleStore, StoredRule
 from onward.rules.grammar.policy import Policy
-from onward.rules.grammar.rules import RULE, Method, Rule
+from onward.rules.grammar.predicates import Seen
+from onward.rules.grammar.rules import RULE, Method, Precondition, Rule
+from onward.rules.grammar.terms import AllReplies, Field, ReplyOf
 from onward.rules.graph.graph import Graph
 from onward.rules.graph.operators import ToolSpec
 
@@ -16,6 +18,8 @@ APPROVED = "It was approved."
 """The stored reason by which an approval is known. It is part of the format, so it cannot be reworded."""
 DOUBT = "doubt"
 """In a blocking rule's provenance: what keeps it in shadow until learning has found the missing evidence."""
+FAILURE_RATE = "failure_rate"
+"""In a learned rule's provenance: the share of its tool's calls that had failed."""
 
 
 def trust(outcomes: str) -> float:
@@ -49,6 +53,10 @@ class RuleEntry:
     @property
     def learned(self) -> bool:
         return bool(self.stored.provenance["origin"] != DECLARED)
+
+    @property
+    def failure_rate(self) -> float:
+        return float(self.stored.provenance.get(FAILURE_RATE, 0.5))
 
     @property
     def awaits_evidence(self) -> bool:
@@ -117,10 +125,39 @@ class Contents:
                     return method
         return None
 
+    def may_look_up(self, tool: str) -> bool:
+        """Only on the tool's own word or the user's. A name such as `get_…` is no proof."""
+        return self.policy.look_ups and bool(self.graph.operator(tool).read_only_hint)
+
+    @cached_property
+    def prepared_tools(self) -> frozenset[str]:
+        """Those before whose calls the rulebook might make one of its own."""
+        return frozenset(
+            rule.tool
+            for rule in self.graph.rules
+            if isinstance(rule, Precondition)
+            if self.policy.may_call or any(self.may_look_up(_shown_by(node)) for node in rule.nodes())
+        )
+
     @cached_property
     def graph(self) -> Graph:
-        return Graph(self.operators, [entry.rule for entry in self.having("active")])
+        return Graph(marked(self.operators, self.policy), [entry.rule for entry in self.having("active")])
 
     @cached_property
     def shadow(self) -> Graph:
-        return Graph(self.operators, [entry.rule for entry in self.having("shadow")])
+        return Graph(self.graph.operators, [entry.rule for entry in self.having("shadow")])
+
+
+def marked(operators: dict[str, ToolSpec], policy: Policy) -> dict[str, ToolSpec]:
+    """With the user's word on which tools change nothing."""
+    return {
+        name: replace(each, read_only_hint=True) if policy.marks_read_only(name) else each
+        for name, each in operators.items()
+    }
+
+
+def _shown_by(node: object) -> str:
+    match node:
+        case Field(via=str(tool)) | Seen(via=str(tool)) | ReplyOf(result=tool) | AllReplies(replies_of=tool):
+            return tool
+    return ""

@@ -15,6 +15,7 @@ from onward.rules.grammar.rules import (
     Coerce,
     Default,
     Method,
+    MoveArgument,
     Normalise,
     Precondition,
     RangeRule,
@@ -22,9 +23,10 @@ from onward.rules.grammar.rules import (
     RenameTool,
     RepairRule,
     Rule,
+    Split,
 )
-from onward.rules.grammar.terms import CallContext
-from onward.rules.grammar.values import canonical
+from onward.rules.grammar.terms import CallContext, Source
+from onward.rules.grammar.values import UNKNOWN, canonical
 from onward.rules.graph.operators import Schema, ToolSpec
 
 R = TypeVar("R")
@@ -39,6 +41,10 @@ class Invocation:
 
     def key(self) -> str:
         return canonical([self.tool, self.arguments])
+
+    @property
+    def has_blanks(self) -> bool:
+        return UNKNOWN in self.arguments.values()
 
 
 class Graph:
@@ -88,6 +94,8 @@ class Graph:
         operator = self.operator(tool)
         repairs: list[ArgumentRepair] = [
             *(rule for rule in self.of(tool, RenameArgument) if rule.tool != ANY_TOOL or suits(rule, operator)),
+            *self.of(tool, MoveArgument),
+            *self.of(tool, Split),
             *self.of(tool, Coerce),
         ]
         # Outer before inner: a list that came as a string has no names to repair until it is a list.
@@ -99,7 +107,14 @@ class Graph:
 def _needed(rule: ArgumentRepair) -> str | None:
     if isinstance(rule, RenameArgument) and not rule.inside:
         return rule.old
+    if isinstance(rule, MoveArgument):
+        return steps(rule.old)[0]
     return None if isinstance(rule, Default) else steps(rule.argument)[0]
+
+
+def unknown_terms(rule: Blocker, scene: CallContext) -> list[Source]:
+    """What it takes from the episode or the clock, and cannot have."""
+    return [node for node in rule.nodes() if isinstance(node, Source) and UNKNOWN in node.values(scene)]
 
 
 def holds(rule: Blocker, scene: CallContext) -> bool | None:
@@ -125,9 +140,20 @@ def misfit(rule: Rule, operators: Mapping[str, ToolSpec]) -> str | None:
             return f"{rule.tool} has no argument `{path}`"
     if isinstance(rule, RenameArgument) and rule.old in operator.properties(rule.inside or ""):
         return f"{rule.tool} has an argument `{join(rule.inside or '', rule.old)}` of its own"
+    if isinstance(rule, MoveArgument) and _is_own(rule, operator):
+        return f"{rule.tool} takes a value at `{rule.old}` itself"
+    if isinstance(rule, Split) and "string" in operator.types_at(rule.argument):
+        return f"`{rule.argument}` is of type string"
     if isinstance(rule, Coerce) and (types := operator.types_at(rule.argument)) and rule.to not in types:
         return None if (rule.to, types) == ("integer", ["number"]) else f"`{rule.argument}` is of type {types[0]}"
     return None
+
+
+def _is_own(rule: MoveArgument, operator: ToolSpec) -> bool:
+    """Whether the schema has a place for what the rule would move. A value that is wrapped stays at its own."""
+    if steps(rule.new)[: len(steps(rule.old))] == steps(rule.old):
+        return bool(set(operator.types_at(rule.old)) - {"object", "array"})
+    return bool(operator.schema_at(rule.old))
 
 
 def _identical(left: Any, right: Any) -> bool:

@@ -1,20 +1,23 @@
-"""A small HTN planner: it breaks a task into calls, and finds the calls that would establish a precondition."""
+"""A small HTN planner: it breaks a task into calls, and searches for calls that would meet a precondition."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from onward.errors import ToolError
 from onward.rules.grammar.paths import last_key
-from onward.rules.grammar.predicates import AnyOf, Called, Compare, NotAfter, Predicate, Seen, When, related
+from onward.rules.grammar.predicates import Called, Compare, Predicate, Seen, related, unmet_parts
 from onward.rules.grammar.rules import Method, Sets
-from onward.rules.grammar.terms import Argument, CallContext, EpisodeView, Field, ReplyOf, Term, Value
+from onward.rules.grammar.terms import Argument, CallContext, EpisodeView, Field, Query, Term, Value
 from onward.rules.grammar.values import UNKNOWN, quoted
 from onward.rules.graph.graph import Graph, Invocation
+from onward.rules.graph.look_ups import calls_showing
+from onward.rules.graph.state import StateSnapshot, names_a_thing
 
 _DEEPEST = 6
-_MOST_STEPS = 8
+MOST_STEPS = 8
+_MOST_TRIES = 100
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,9 @@ def next_step(graph: Graph, stack: Sequence[Frame], known: EpisodeView) -> tuple
             continue
         step, arguments = method.steps[frame.taken], {}
         frames.append(replace(frame, method=method.id, taken=frame.taken + 1))
+        scene = CallContext(frame.arguments, known, steps=frozenset(each.tool for each in method.steps[: frame.taken]))
         for name, term in step.arguments.items():
-            values = term.values(CallContext(frame.arguments, known))
+            values = term.values(scene)
             if any(value is UNKNOWN for value in values):
                 raise ToolError(f"The step {step.tool} needs {term}, which is not known.")
             if values:
@@ -80,20 +84,40 @@ def _method(graph: Graph, frame: Frame, known: EpisodeView) -> Method:
     return method
 
 
-def plan(graph: Graph, call: Invocation, known: EpisodeView, above: tuple[str, ...] = ()) -> list[Invocation]:
-    """The calls to make first, in order, for each precondition that is false or unknown."""
-    if call.tool in above or len(above) >= _DEEPEST:
-        return []
-    scene, steps = CallContext(call.arguments, known), {}
-    for rule in graph.blockers(call.tool):
-        for predicate in rule.predicates:
-            for step in _establish(graph, predicate, scene):
-                for each in (*plan(graph, step, known, (*above, call.tool)), _with_blanks(graph, step)):
-                    steps[each.key()] = each
-    return [step for step in steps.values() if step.tool != call.tool][:_MOST_STEPS]
+Usable = Callable[[Invocation, Predicate], bool]
+"""Whether a plan may have a step, given the predicate that the step is to make true."""
 
 
-def spelt(steps: list[Invocation]) -> str:
+def plan(graph: Graph, call: Invocation, known: StateSnapshot, usable: Usable = lambda *_: True) -> list[Invocation]:
+    """The calls to make first, in order, so that no precondition of `call` is false. None if there is no such plan.
+
+    It searches depth first, on the state as each step would leave it. From a step whose own preconditions cannot be
+    met, or that undoes an earlier one, it goes back and tries another step or another order.
+    """
+    tries = iter(range(_MOST_TRIES))
+
+    def solve(
+        goal: Invocation, state: StateSnapshot, taken: list[Invocation], waiting: list[Invocation]
+    ) -> Iterator[tuple[list[Invocation], StateSnapshot]]:
+        scene = CallContext(goal.arguments, state)
+        predicates = (each for rule in graph.blockers(goal.tool) for each in rule.predicates)
+        ways = [list(_ways(graph, each, scene, state)) for each in predicates if each.holds(scene) is False]
+        if not ways:
+            yield taken, state
+        if not all(ways) or len(taken) + len(waiting) > MOST_STEPS:
+            return
+        for step, purpose in (way for each in ways for way in each):
+            if step in taken or step in waiting or not usable(step, purpose) or next(tries, None) is None:
+                continue
+            for before, ready in solve(step, state, taken, [*waiting, step]):
+                read_only, effects = graph.operator(step.tool).read_only, graph.of(step.tool, Sets)
+                after = ready.after(step.tool, step.arguments, None, read_only=read_only, effects=effects)
+                yield from solve(goal, after, [*before, step], waiting)
+
+    return next((steps for steps, _ in solve(call, known, [], [call])), [])
+
+
+def spelt(steps: Sequence[Invocation]) -> str:
     def one(call: Invocation) -> str:
         given = (f"{name}={'...' if value is UNKNOWN else quoted(value)}" for name, value in call.arguments.items())
         return f"{call.tool}({', '.join(given)})"
@@ -101,54 +125,42 @@ def spelt(steps: list[Invocation]) -> str:
     return ", then ".join(map(one, steps))
 
 
-def _establish(graph: Graph, predicate: Predicate, scene: CallContext) -> list[Invocation]:
-    if (truth := predicate.holds(scene)) is True:
-        return []
-    match predicate:
-        case Called():
-            return [Invocation(predicate.called, predicate.wanted(scene))]
-        case NotAfter():
-            return []
-        case Seen():
-            return [_with_known(graph, predicate.via, scene, but=predicate.seen)] if predicate.via else []
-        case When():
-            return _establish(graph, predicate.then, scene) if predicate.when.holds(scene) else []
-        case AnyOf():
-            return next(filter(None, (_establish(graph, each, scene) for each in predicate.any_of)), [])
-    return _look_up(graph, predicate, scene) if truth is None else _bring_about(graph, predicate, scene)
+def _ways(
+    graph: Graph, predicate: Predicate, scene: CallContext, known: StateSnapshot
+) -> Iterator[tuple[Invocation, Predicate]]:
+    """Each call that would make a false part of the predicate true, with that part."""
+    for part, own in unmet_parts(predicate, scene):
+        steps: list[Invocation] = []
+        match part if part.holds(own) is False else None:
+            case Called() as wanted:
+                steps = [Invocation(wanted.called, wanted.wanted(own))]
+            case Seen(via=str(tool), seen=path):
+                others = {name: value for name, value in own.arguments.items() if name != path}
+                steps = calls_showing(graph.operator(tool), Query(None, {}, {}), "", others, known)
+            case Compare() as comparison:
+                steps = list(_effects_for(graph, comparison, own))
+        yield from ((_completed(graph, step, own.arguments), part) for step in steps)
 
 
-def _look_up(graph: Graph, comparison: Compare, scene: CallContext) -> list[Invocation]:
-    calls = []
-    for node in comparison.nodes():
-        if isinstance(node, Field | ReplyOf) and any(value is UNKNOWN for value in node.values(scene)):
-            tool = node.via if isinstance(node, Field) else node.result
-            calls += [_with_known(graph, tool, scene)] if tool else []
-    return calls
-
-
-def _bring_about(graph: Graph, comparison: Compare, scene: CallContext) -> list[Invocation]:
-    """A call whose effect gives the field a value that will do."""
+def _effects_for(graph: Graph, comparison: Compare, scene: CallContext) -> Iterator[Invocation]:
+    """Calls whose effect gives the field a value that will do."""
     field, wanted = comparison.left, comparison.right.values(scene)
-    if not isinstance(field, Field) or len(wanted) != 1:
-        return []
-    things = Argument(argument=field.of).values(scene)
+    if not isinstance(field, Field) or not isinstance(field.of, str) or len(wanted) != 1:
+        return
+    queries = field.queries(scene)
+    things = (each for each in queries if related(field.answer(each, scene), comparison.must_be, wanted[0]) is False)
+    thing = next(things).identity
     for effect in graph.rules:
         if not isinstance(effect, Sets) or effect.field != field.field or last_key(field.of) != effect.of:
             continue
         if isinstance(effect.to, Value) and related(effect.to.value, comparison.must_be, wanted[0]):
-            return [Invocation(effect.tool, {effect.of: thing}) for thing in things]
+            yield Invocation(effect.tool, {effect.of: thing})
         if isinstance(effect.to, Argument) and comparison.must_be == "equal to":
-            return [Invocation(effect.tool, {effect.of: thing, effect.to.argument: wanted[0]}) for thing in things]
-    return []
+            yield Invocation(effect.tool, {effect.of: thing, effect.to.argument: wanted[0]})
 
 
-def _with_blanks(graph: Graph, call: Invocation) -> Invocation:
-    return Invocation(call.tool, dict.fromkeys(graph.operator(call.tool).required, UNKNOWN) | call.arguments)
-
-
-def _with_known(graph: Graph, tool: str, scene: CallContext, but: str = "") -> Invocation:
-    """A call of `tool` with those of its arguments that the waiting call has too."""
-    names = graph.operator(tool).properties()
-    shared: dict[str, Any] = {name: value for name, value in scene.arguments.items() if name in names and name != but}
-    return Invocation(tool, shared)
+def _completed(graph: Graph, step: Invocation, waiting: dict[str, Any]) -> Invocation:
+    """With the ids that the waiting call has too. Any other argument is the agent's to choose, and stays blank."""
+    required = graph.operator(step.tool).required
+    shared = {name: waiting.get(name, UNKNOWN) if names_a_thing(name) else UNKNOWN for name in required}
+    return Invocation(step.tool, shared | step.arguments)

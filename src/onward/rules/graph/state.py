@@ -6,21 +6,21 @@ The state only grows, and every fact has its position, so that a replay can look
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar
 
 from onward.formats.json_in_prose import parsed
 from onward.rules.grammar.paths import values_at, walk
 from onward.rules.grammar.rules import Sets
-from onward.rules.grammar.terms import CallContext
+from onward.rules.grammar.terms import CallContext, Query
 from onward.rules.grammar.values import UNKNOWN, equal, words
 
+T = TypeVar("T")
 MOST_REPLY_CHARS = 100_000
 FRESH_SECONDS = 3600
-_LOOK_BACK = 50
 _ID_KEY = re.compile(r"(^|[_-])(id|number|code|sku|key|ref|uuid|slug|username)$|[a-z](Id|ID|Number|Code)$")
 _PLACES = frozenset("dir directory file filename files folder path paths uri url".split())
 _TOKEN = re.compile(r"[\w@#./:-]*\w")
@@ -38,6 +38,14 @@ class Record:
     """The question that it answers. A flight's seats on one date say nothing about another date."""
     assumed: bool = False
     """Whether it comes from a rule about effects, and not from the reply."""
+
+    def answers(self, query: Query) -> bool:
+        if not all(equal(query.beside[name], value) for name, value in self.asked.items() if name in query.beside):
+            return False
+        return all(
+            any(equal(each, value) for each in values_at(self.fields, key) or values_at(dict(self.asked), key))
+            for key, value in query.where.items()
+        )
 
 
 class EpisodeState:
@@ -59,13 +67,13 @@ class EpisodeState:
         self,
         tool: str,
         arguments: dict[str, Any],
-        reply: str,
+        reply: str | None,
         *,
         read_only: bool,
         at: float | None = None,
         effects: Iterable[Sets] = (),
     ) -> None:
-        """Take in a call that succeeded."""
+        """Take in a call that succeeded. With no `reply`, the planner only supposes that it has."""
         position, scene = len(self.tools), CallContext(arguments, self.view(at))
         set_fields = [(effect, effect.to.values(scene)) for effect in effects]
         self.tools.append(tool)
@@ -76,8 +84,10 @@ class EpisodeState:
         for effect, values in set_fields:
             if (named := _key(arguments.get(effect.of))) and len(values) == 1:
                 self.records[named].append(Record(position, tool, at, _nested(effect.field, values[0]), {}, True))
-        if len(reply) >= MOST_REPLY_CHARS and self.cut_at is None:
+        if (reply is None or len(reply) >= MOST_REPLY_CHARS) and self.cut_at is None:
             self.cut_at = position
+        if reply is None:
+            return
         result = parsed(reply := reply[:MOST_REPLY_CHARS])
         asked = {name: value for name, value in arguments.items() if _key(value)}
         question = asked if read_only else {}
@@ -96,6 +106,22 @@ class EpisodeState:
         self._unindexed = []
         return self._values.get(_key(value))
 
+    def until(self, position: int) -> "EpisodeState":
+        """A copy without the calls from `position` on, to which others can be added."""
+
+        def before(lists: dict[str, list[T]], place: Callable[[T], int]) -> dict[str, list[T]]:
+            kept = ((key, each[: bisect_left(each, position, key=place)]) for key, each in lists.items())
+            return defaultdict(list, {key: each for key, each in kept if each})
+
+        copy = EpisodeState(whole=self.whole)
+        copy.tools, copy.changes = self.tools[:position], before(self.changes, int)
+        copy.records, copy.replies = before(self.records, _position), before(self.replies, _position)
+        copy.calls = before(self.calls, lambda each: each[0])
+        copy._values = {key: each for key, each in self._values.items() if each[0] < position}
+        copy._unindexed = [each for each in self._unindexed if each[0] < position]
+        copy.cut_at = self.cut_at if self.cut_at is not None and self.cut_at < position else None
+        return copy
+
     def view(self, now: float | None) -> "StateSnapshot":
         return StateSnapshot(self, len(self.tools), now)
 
@@ -108,19 +134,41 @@ class StateSnapshot:
     position: int
     now: float | None
 
-    def records(self, identity: Any, beside: Mapping[str, Any]) -> Iterator[Record]:
-        """What is still believed about a thing, newest first."""
-        key = _key(identity)
-        return self._current(self.state.records.get(key, []), key, beside) if key else iter(())
+    @property
+    def whole(self) -> bool:
+        return self.state.whole
 
-    def field(self, identity: Any, path: str, beside: Mapping[str, Any]) -> Any:
-        for record in self.records(identity, beside):
+    def records(self, query: Query) -> Iterator[Record]:
+        """What is still believed about a thing, newest first."""
+        key = _key(query.identity)
+        return self._current(self.state.records.get(key, []), key, query) if key else iter(())
+
+    def all_records(self, identity: Any) -> list[Record]:
+        """All that was ever said of a thing, newest first. It may have changed since."""
+        return self._before(self.state.records.get(_key(identity), []))[::-1]
+
+    def field(self, query: Query, path: str) -> Any:
+        for record in self.records(query):
             if found := values_at(record.fields, path):
                 return found if "[]" in path else found[0]
         return UNKNOWN
 
-    def latest(self, tool: str, beside: Mapping[str, Any]) -> Any:
-        return next((each.fields[""] for each in self._current(self.state.replies.get(tool, []), "", beside)), UNKNOWN)
+    def latest(self, tool: str, query: Query) -> Any:
+        return next((each.fields[""] for each in self._current(self.state.replies.get(tool, []), "", query)), UNKNOWN)
+
+    def replies_of(self, tool: str) -> list[Any]:
+        return [each.fields[""] for each in self._before(self.state.replies.get(tool, []))]
+
+    def calls_of(self, tool: str) -> list[dict[str, Any]]:
+        return [arguments for position, arguments in self.state.calls.get(tool, []) if position < self.position]
+
+    def after(
+        self, tool: str, arguments: dict[str, Any], reply: str | None, *, read_only: bool, effects: Iterable[Sets] = ()
+    ) -> "StateSnapshot":
+        """As it would be had this call been made too."""
+        state = self.state.until(self.position)
+        state.add(tool, arguments, reply, read_only=read_only, at=self.now, effects=effects)
+        return state.view(self.now)
 
     def called(self, tool: str, arguments: Mapping[str, Any]) -> bool | None:
         for position, earlier in reversed(self.state.calls.get(tool, [])):
@@ -160,9 +208,9 @@ class StateSnapshot:
         key = _key(identity)
         changes, records = self.state.changes.get(key, []), self.state.records.get(key, [])
         end = next(iter(changes[bisect_left(changes, self.position + 1) :][:1]), len(self.state.tools))
-        start = bisect_left(records, self.position, key=lambda each: each.position)
-        for record in records[start : start + _LOOK_BACK]:
-            if record.position < end and not record.assumed and (found := values_at(record.fields, path)):
+        start = bisect_left(records, self.position, key=_position)
+        for record in records[start : bisect_left(records, end, key=_position)]:
+            if not record.assumed and (found := values_at(record.fields, path)):
                 return found[0]
         return UNKNOWN
 
@@ -170,13 +218,20 @@ class StateSnapshot:
         changes = self.state.changes.get(key, [])
         return changes[before - 1] if (before := bisect_left(changes, self.position)) else -1
 
-    def _current(self, records: list[Record], key: str, beside: Mapping[str, Any]) -> Iterator[Record]:
-        end, changed = bisect_left(records, self.position, key=lambda each: each.position), self._changed(key)
-        for record in reversed(records[max(end - _LOOK_BACK, 0) : end]):
+    def _before(self, records: list[Record]) -> list[Record]:
+        return records[: bisect_left(records, self.position, key=_position)]
+
+    def _current(self, records: list[Record], key: str, query: Query) -> Iterator[Record]:
+        changed = self._changed(key)
+        for record in reversed(self._before(records)):
             if record.position < changed or (self.now and record.at and self.now - record.at > FRESH_SECONDS):
                 return
-            if all(equal(beside[name], value) for name, value in record.asked.items() if name in beside):
+            if record.answers(query):
                 yield record
+
+
+def _position(record: Record) -> int:
+    return record.position
 
 
 @lru_cache(maxsize=4096)

@@ -4,10 +4,11 @@ import logging
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from onward.errors import ToolError
@@ -20,15 +21,17 @@ from onward.rules.evidence.redaction import Anonymiser, Redactor, kind_of_error
 from onward.rules.grammar.rules import Blocker, ErrorReply, Method, Precondition, RepairRule
 from onward.rules.grammar.terms import CallContext
 from onward.rules.grammar.values import canonical
+from onward.rules.graph import planner
 from onward.rules.graph.contents import Contents
 from onward.rules.graph.graph import Invocation, holds
-from onward.rules.graph.planner import Frame, next_step, outline, plan
+from onward.rules.graph.planner import Frame, next_step, outline
 from onward.rules.graph.state import MOST_REPLY_CHARS, EpisodeState, StateSnapshot
 from onward.rules.live import arbitration, trust
-from onward.rules.live.arbitration import Decision
+from onward.rules.live.arbitration import Decision, StepTaken
 from onward.rules.live.recorder import Recorder
 from onward.rules.live.repeats import Repeats
-from onward.rules.live.tasks import TaskRun
+from onward.rules.live.tasks import TaskRun, drive
+from onward.rules.live.wording import advice, handed_back, refusal, repeat_refusal
 
 _log = logging.getLogger("onward")
 _MOST_CALLS, _MOST_CHARS = 1000, 4 << 20
@@ -71,13 +74,43 @@ class Episode:
             if call.outcome == "ok" and not call.anonymous:
                 self._keep(call)
 
-    def check(self, tool: str, arguments: dict[str, Any]) -> Decision:
+    def check(self, tool: str, arguments: dict[str, Any], after: Sequence[StepTaken] = ()) -> Decision:
+        """It makes no call. `after`: the steps that `step_before` has asked for."""
         try:
             with self._lock:
-                return self._decide(Invocation(tool, arguments), self._recorder.contents())
+                return self._decide(Invocation(tool, arguments), self._recorder.contents(), after)
         except Exception as error:
             _log.warning("The rulebook could not check a call of %s, so it goes as it is: %r", tool, error)
             return Decision(Invocation(tool, arguments), reason="the check failed")
+
+    def step_before(self, asked: Invocation, tried: Sequence[Invocation] = ()) -> Invocation | None:
+        """A call to make first: a look-up, or a step that the policy allows. To ask changes nothing."""
+        with suppress(Exception), self._lock:  # `check` will meet it again, and say so.
+            contents = self._recorder.contents()
+            if self._shadow or contents.graph.real_name(asked.tool) not in contents.prepared_tools:
+                return None
+            (call, repairs), known = contents.graph.repair(asked), self._view()
+            if not self._needs_approval(asked, call, repairs, contents):
+                record = self._recorder.track_record(call)
+                assessed = arbitration.assess(contents, call, known, record, repaired=bool(repairs))
+                return arbitration.step_before(contents, call, known, assessed, tried)
+        return None
+
+    def check_after_steps(self, asked: Invocation) -> Generator[Invocation, tuple[str, bool | None], Decision]:
+        """`check`, for a caller that can make further calls. It yields each, and is sent its reply and `failed`."""
+        taken: list[StepTaken] = []
+        while step := self.step_before(asked, [each.call for each in taken]):
+            decision = replace(self.check(step.tool, step.arguments), reason=f"the rulebook made it for {asked.tool}")
+            reply, failed = decision.refusal or "", True
+            if not decision.refusal:
+                try:
+                    reply, said_failed = yield decision.call
+                except ToolError as error:  # The step has no outcome to record.
+                    reply = str(error)
+                else:
+                    failed = self.record(decision, reply, failed=said_failed)
+            taken.append(StepTaken(step, reply, failed))
+        return self.check(asked.tool, asked.arguments, taken)
 
     def record(self, decision: Decision, reply: str, *, failed: bool | None = None) -> bool:
         """Take in the reply to a call that was sent, and say whether it is an error.
@@ -96,8 +129,8 @@ class Episode:
         return is_error
 
     def attempt(self, asked: Invocation, send: Callable[[Invocation], tuple[str, bool | None]]) -> tuple[str, bool]:
-        """`check`, `send` and `record` in one. Returns what to tell the agent, and whether that is an error."""
-        decision = self.check(asked.tool, asked.arguments)
+        """The steps before, `check`, `send` and `record`. Returns what to tell the agent, and if it is an error."""
+        decision = drive(self.check_after_steps(asked), send)
         if decision.refusal:
             return decision.refusal, True
         reply, failed = send(decision.call)
@@ -135,7 +168,7 @@ class Episode:
         try:
             if self._past_approval and (method := contents.unapproved_method(task.tool)):
                 steps = outline(contents.graph, task, self._view())
-                return arbitration.handed_back(steps, self._recorder.store.name, method.id), True
+                return handed_back(steps, self._recorder.store.name, method.id), True
             while following := self.next_step(run):
                 reply, failed = yield following[0]
                 run.add(*following, reply, failed=failed)
@@ -150,38 +183,47 @@ class Episode:
             raise ToolError(f"The task has more than {_MOST_STEPS} steps.")
         return following
 
-    def _decide(self, asked: Invocation, contents: Contents) -> Decision:
+    def _decide(self, asked: Invocation, contents: Contents, after: Sequence[StepTaken]) -> Decision:
         graph, now = contents.graph, time.time()
         call, repairs = graph.repair(asked)
-        rules, trial = graph.blockers(call.tool), contents.shadow.blockers(call.tool)
-        asks = any(isinstance(rule, Precondition) for rule in (*rules, *trial))
-        scene = CallContext(call.arguments, self._view() if asks else self._state.view(now))
-        truths = [holds(rule, scene) for rule in rules]
-        broken = [rule for rule, truth in zip(rules, truths, strict=True) if truth is False]
+        trial = contents.shadow.blockers(call.tool)
+        asks = any(isinstance(rule, Precondition) for rule in (*graph.blockers(call.tool), *trial))
+        known = self._view() if asks else self._state.view(now)
+        scene, record = CallContext(call.arguments, known), self._recorder.track_record(call)
+        assessed = arbitration.assess(contents, call, known, record, repaired=bool(repairs))
+        path, reason, broken = assessed.path, assessed.reason, assessed.broken
         watched: list[Blocker | RepairRule] = [rule for rule in trial if holds(rule, scene) is False]
         watched += contents.shadow.repair(call)[1]
-        uncertain = arbitration.uncertainty(call, graph.operator(call.tool), truths)
-        path, reason = arbitration.arbitrate(
-            uncertain, self._recorder.violation(call), repaired=bool(repairs), broken=bool(broken)
-        )
         if self._shadow:
             reason += "; it went as it was, in shadow mode" if repairs or broken else ""
             return Decision(asked, path, reason, watched=(*watched, *repairs, *(() if repairs else broken)))
-        decision = Decision(call, path, reason, repairs=repairs, watched=tuple(watched))
-        is_redirected = call.tool != asked.tool and not graph.operator(call.tool).read_only
-        if self._past_approval and is_redirected and not contents.is_approved(repairs[0]):
+        told = tuple(each for each in after if contents.policy.lets_planner_call(each.call.tool))
+        if after:
+            path = "deliberate" if told else "verify"
+            made = f"it came after {', '.join(each.call.tool for each in after)}"
+            reason = f"{made}, and breaks a rule" if broken else made
+        decision = Decision(call, path, reason, repairs=repairs, watched=tuple(watched), steps=told)
+        if self._needs_approval(asked, call, repairs, contents):
             return self._refuse(decision, f"This call was not made. There is no tool {asked.tool}. Call {call.tool}.")
         if broken and not self._probes(call, broken, contents, now):
-            steps = plan(graph, call, scene.known)
-            return self._refuse(replace(decision, broken=tuple(broken)), arbitration.refusal(broken, scene, steps))
+            tried = [each.call for each in after]
+            steps = planner.plan(graph, call, known, lambda step, _: step not in tried)
+            return self._refuse(replace(decision, broken=tuple(broken)), refusal(broken, scene, steps))
         if broken:
             return replace(decision, reason=f"{reason}, and goes through to test it", watched=(*watched, *broken))
         if contents.policy.block_repeats and (failure := self._repeats.refuse(call, now)):
             repeated = replace(decision, path="verify", reason="it repeats a call that has just failed")
-            return self._refuse(repeated, arbitration.repeat_refusal(failure.reply), failure.reply)
-        if path != "fast" and None in truths:
-            return replace(decision, advice=arbitration.advice(plan(graph, call, scene.known)))
+            return self._refuse(repeated, repeat_refusal(failure.reply), failure.reply)
+        if path != "fast" and assessed.unknown and not after:
+            missing = islice(arbitration.missing_look_ups(contents, call, known, assessed), planner.MOST_STEPS)
+            return replace(decision, advice=advice(list({each.key(): each for each in missing}.values())))
         return decision
+
+    def _needs_approval(
+        self, asked: Invocation, call: Invocation, repairs: Sequence[RepairRule], contents: Contents
+    ) -> bool:
+        is_redirected = call.tool != asked.tool and not contents.graph.operator(call.tool).read_only
+        return self._past_approval and is_redirected and not contents.is_approved(repairs[0])
 
     def _probes(self, call: Invocation, broken: list[Blocker], contents: Contents, now: float) -> bool:
         if len(self._tries) > _MOST_CALLS:
@@ -192,15 +234,15 @@ class Episode:
         stored = filter(None, (self._recorder.store.rule(rule.id) for rule in broken))
         return any(trust.wants_probe(each, contents.policy, self._tries[call.key()], now) for each in stored)
 
-    def _refuse(self, decision: Decision, refusal: str, earlier_error: str | None = None) -> Decision:
+    def _refuse(self, decision: Decision, said: str, earlier_error: str | None = None) -> Decision:
         self._store(
-            decision, earlier_error or refusal, "repeat" if earlier_error else "blocked", self._recorder.contents()
+            decision, earlier_error or said, "repeat" if earlier_error else "blocked", self._recorder.contents()
         )
         for rule in decision.broken:
             self._recorder.write(partial(self._recorder.store.add_block, rule.id))
         if earlier_error:
             self._on_failure()
-        return replace(decision, refusal=refusal)
+        return replace(decision, refusal=" ".join([said, *map(str, decision.steps)]))
 
     def _take_in(self, decision: Decision, reply: str, contents: Contents, *, failed: bool, certain: bool) -> None:
         call, now = decision.call, time.time()
@@ -216,7 +258,7 @@ class Episode:
             self._repeats.succeeded(call, contents.graph)
             self._keep(RecordedCall(call.tool, call.arguments, reply, "ok", now))
         suspect = failed or failure_opening(reply) is not None
-        if suspect or self._failing or self._recorder.violation(call):  # A success may be the retry that was missing.
+        if suspect or self._failing or self._recorder.has_failed(call):  # A success may be the retry that was missing.
             self._on_failure()
         self._failing = suspect
 

@@ -9,15 +9,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from onward.journal.rulebooks import RecordedCall, RuleStore
+from onward.journal.rulebooks import Outcome, RecordedCall, RuleStore
 from onward.journal.runs import Journal
+from onward.rules.evidence import errors
 from onward.rules.graph.contents import Contents
 from onward.rules.graph.graph import Invocation
+from onward.rules.live.arbitration import SIMILAR_CALLS, TrackRecord
 
 _log = logging.getLogger("onward")
 _WAIT_MS, _LAST_WAIT_MS = 20, 5000
 _MOST_WAITING = 5000
-_SIMILAR = 20
 _TIDY_EVERY = 500
 
 
@@ -31,7 +32,7 @@ class Recorder:
         self._waiting: deque[Callable[[], object]] = deque(maxlen=_MOST_WAITING)
         self._contents = Contents.read(self.store)
         self._recorded = 0
-        self._failures: dict[int, deque[bool]] = defaultdict(lambda: deque(maxlen=_SIMILAR))
+        self._outcomes: dict[int, deque[Outcome]] = defaultdict(lambda: deque(maxlen=SIMILAR_CALLS))
         for call in self.store.latest_calls(200):
             self._count(call)
 
@@ -42,10 +43,13 @@ class Recorder:
                 self._contents = Contents.read(self.store)
         return self._contents
 
-    def violation(self, call: Invocation) -> float:
-        """The chance that it fails, from the tool's latest calls with the same argument names."""
-        failures = self._failures.get(_kind(call.tool, call.arguments), deque())
-        return sum(failures) / (len(failures) + 2)
+    def track_record(self, call: Invocation) -> TrackRecord:
+        outcomes = self._outcomes.get(_kind(call.tool, call.arguments), deque())
+        return TrackRecord(len(outcomes), len(outcomes) - outcomes.count("ok"))
+
+    def has_failed(self, call: Invocation) -> bool:
+        """Whether the tool itself has lately refused a similar call."""
+        return "error" in self._outcomes.get(_kind(call.tool, call.arguments), ())
 
     def add(self, episode: str, run_id: str | None, call: RecordedCall) -> None:
         self._count(call)
@@ -76,10 +80,11 @@ class Recorder:
         self.store.database.close()
 
     def _count(self, call: RecordedCall) -> None:
-        if call.outcome in ("ok", "error"):
-            if len(self._failures) > _MOST_WAITING:
-                self._failures.clear()
-            self._failures[_kind(call.tool, call.arguments)].append(call.outcome == "error")
+        is_passing = call.outcome == "error" and errors.is_passing(errors.essence(call.reply), call.arguments)
+        if call.outcome != "repeat" and not is_passing:  # No look-up would have foreseen a time-out.
+            if len(self._outcomes) > _MOST_WAITING:
+                self._outcomes.clear()
+            self._outcomes[_kind(call.tool, call.arguments)].append(call.outcome)
 
 
 def _kind(tool: str, arguments: dict[str, object]) -> int:

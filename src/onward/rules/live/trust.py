@@ -12,7 +12,7 @@ from onward.rules.evidence.errors import (
 )
 from onward.rules.grammar.paths import last_key
 from onward.rules.grammar.policy import Policy
-from onward.rules.grammar.rules import Normalise, RenameArgument, RenameTool, RepairRule
+from onward.rules.grammar.rules import MoveArgument, Normalise, RenameArgument, RenameTool, RepairRule
 from onward.rules.graph.contents import DOUBT, Contents, RuleEntry, trust
 from onward.rules.graph.graph import Invocation
 from onward.rules.live.arbitration import Decision
@@ -55,7 +55,8 @@ def _blames(error: str, repair: RepairRule) -> bool:
         return denies_tool(error, repair.to)
     if isinstance(repair, Normalise) and repair.to != "as listed" and tells_of_absence(error):
         return True
-    names = [repair.old, repair.new] if isinstance(repair, RenameArgument) else [last_key(repair.argument)]
+    paths = [repair.old, repair.new] if isinstance(repair, RenameArgument | MoveArgument) else [repair.argument]
+    names = list(map(last_key, paths))
     return is_about_form(error) and any(stems(name) <= stems(error) and name in error for name in names)
 
 

@@ -1,0 +1,37 @@
+"""What the agent is told of a call that was refused, or that it could have checked first."""
+
+from collections.abc import Sequence
+
+from onward.formats.text import one_line
+from onward.rules.evidence.errors import essence
+from onward.rules.grammar.predicates import Compare, unmet_parts
+from onward.rules.grammar.rules import Blocker
+from onward.rules.grammar.terms import CallContext
+from onward.rules.graph.graph import Invocation
+from onward.rules.graph.planner import spelt
+
+
+def refusal(broken: Sequence[Blocker], scene: CallContext, steps: Sequence[Invocation]) -> str:
+    sentences = ["This call was not made."]
+    for rule in broken:
+        parts = (part for each in rule.predicates for part in unmet_parts(each, scene))
+        found = next(filter(None, (part.finding(own) for part, own in parts if isinstance(part, Compare))), "")
+        sentences += [str(rule), f"Here {found}." if found else ""]
+    sentences.append(f"First call {spelt(steps)}." if steps else "Change the call, or take another way.")
+    return " ".join(filter(None, sentences))
+
+
+def repeat_refusal(reply: str) -> str:
+    error = one_line(essence(reply), 400)
+    return f"This call was not made: it repeats one that has just failed, with no change made since. That got: {error}"
+
+
+def handed_back(steps: str, rulebook: str, method: str) -> str:
+    return (
+        f"Nothing has been done yet, since each step may need the user's approval. Call {steps}. "
+        f"(The user can let this task run as one call with `onward rules approve {rulebook} {method}`.)"
+    )
+
+
+def advice(steps: Sequence[Invocation]) -> str:
+    return f"To see beforehand whether such a call can succeed, call {spelt(steps)}." if steps else ""
