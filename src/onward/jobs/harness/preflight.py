@@ -46,6 +46,7 @@ def preflight(
     progress.doing("Trying the project's own tests")
     with sandbox.session([], warming=True) as session:
         outcome = run_watched(sandbox, session, build, sandbox.widest_caps(_BUILD_SECONDS))[0] if build else None
+        built = f"`{build}` takes {duration(outcome.seconds)}. " if outcome and check and not outcome.failure else ""
         if outcome and (outcome.failure or not check):
             command = build or command
         else:
@@ -56,7 +57,7 @@ def preflight(
     passed = tests.passed or 0
     if not outcome.failure:
         counted = f" {count(passed, 'test')}" if passed else ""
-        result = f"`{command}` passes{counted} in {duration(outcome.seconds)}."
+        result = f"{built}`{command}` passes{counted} in {duration(outcome.seconds)}."
         progress.note(result)
         return Preflight(result, check or None, passed), layers
 

@@ -246,7 +246,7 @@ class _Audit:
                 rounds = rounds / _SPIN_STEP if run.failure else max(rounds, 1) * (4 if function.calls else _SPIN_STEP)
         if unnoticed:
             text = f"With {unnoticed} slowed down, the command took twice as long, but {self._settings.metric} stayed."
-            return Finding("slowdown", False, f"{text} Time all of the calls into the project.")
+            return Finding("slowdown", False, f"{text} Time the calls into the project, and make few others.")
         return Finding("slowdown", None, "None could be planted.")
 
     def _waste(self) -> Finding:

@@ -11,9 +11,27 @@ from onward.formats.text import one_line
 from onward.syntax.languages import language_of, parse
 
 _SWAPS = {
-    "+": "-", "-": "+", "*": "+", "/": "*", "+=": "-=", "-=": "+=", "^": "|", "&": "|", ">>": "<<",
-    "==": "!=", "!=": "==", "===": "!==", "!==": "===", "<": ">=", ">": "<=", "<=": ">", ">=": "<",
-    "and": "or", "or": "and", "&&": "||", "||": "&&",
+    "+": "-",
+    "-": "+",
+    "*": "+",
+    "/": "*",
+    "+=": "-=",
+    "-=": "+=",
+    "^": "|",
+    "&": "|",
+    ">>": "<<",
+    "==": "!=",
+    "!=": "==",
+    "===": "!==",
+    "!==": "===",
+    "<": ">=",
+    ">": "<=",
+    "<=": ">",
+    ">=": "<",
+    "and": "or",
+    "or": "and",
+    "&&": "||",
+    "||": "&&",
 }
 """Each changes most results. A shift such as < to <= would mostly change none, and prove nothing."""
 _OPERATIONS = {
@@ -24,6 +42,8 @@ _CHOICES = {"if_statement", "if_expression", "elif_clause"}
 _LOOPS = {"while_statement", "while_expression", "for_statement", "do_statement", "for_clause"}
 _BLOCKS = {"block", "statement_block", "compound_statement", "statement_list"}
 _EFFECTS = {"call", "call_expression", "assignment", "assignment_expression"}
+_HOUSEKEEPING = re.compile(r"(?i)free|dealloc|delete|drop|close|release|reserve|grow|assert|log|debug|warn|lock")
+"""Calls without which results stay the same."""
 _AMOUNT = re.compile(r"\bN\b")
 _OPPOSITES = {"true": "false", "false": "true", "True": "False", "False": "True"}
 
@@ -200,6 +220,9 @@ def _is_whole(condition: Node) -> bool:
 def _has_an_effect(statement: Node) -> bool:
     """A call, or an assignment to a part of something. Without one to a plain name, code mostly crashes."""
     inner = statement.named_children[0] if statement.named_children else None
+    called = inner and inner.child_by_field_name("function")
+    if called and _HOUSEKEEPING.search(_shown(called)):
+        return False
     target = inner and inner.child_by_field_name("left")
     return bool(inner and inner.type in _EFFECTS and not (target and target.type in ("identifier", "pattern_list")))
 
