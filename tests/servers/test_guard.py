@@ -3,15 +3,19 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
+from queue import SimpleQueue
 
 import pytest
 from mcp import Client, StdioServerParameters
 
 from onward import Rulebook
-from tests.projects import cli, commit, survivors, write
+from onward.servers.guard import Guard
+from tests.projects import cli, commit, survivors, wait_until, write
 from tests.rules.episodes import TICKET_METHOD, declare, limited, renamed, sentences, taught
+from tests.rules.test_arbitration import WITHIN_BALANCE, bank
 
 GUARD = [sys.executable, "-m", "onward", "guard", "--rulebook", "test"]
 
@@ -122,3 +126,25 @@ def test_a_methods_steps_go_back_through_the_client_until_it_is_approved(tmp_pat
         result = call(guard, "file_ticket", subject="Printer")["result"]
     assert 'Call open_ticket(subject="Printer"), then assign(' in result["content"][0]["text"]
     assert (tmp_path / "log").read_bytes() == b""
+
+
+@pytest.mark.parametrize(("amount", "is_cancelled"), [(500, False), (5, False), (5, True)])
+def test_a_call_waits_for_its_look_up_and_other_messages_do_not(tmp_path, amount, is_cancelled):
+    to_server, to_client, threads = SimpleQueue(), SimpleQueue(), set(threading.enumerate())
+    asked = request("tools/call", name="withdraw", arguments={"account_id": "A1", "amount": amount}).replace(b" ", b"")
+    other = json.dumps({"method": "notifications/cancelled", "params": {"requestId": 7 if is_cancelled else 8}})
+    with Rulebook("test") as book:
+        declare(book, tmp_path, WITHIN_BALANCE)
+        bank(book, hint=True)
+        guard = Guard(book, to_server.put, to_client.put)
+        guard.from_client(asked)
+        look_up = json.loads(to_server.get(timeout=60))
+        assert look_up["params"] == {"name": "get_account", "arguments": {"id": "A1"}}
+        guard.from_client(other.encode())
+        assert to_server.get_nowait() == other.encode()
+        account = {"structuredContent": {"id": "A1", "balance": 100}}
+        guard.from_server(json.dumps({"id": look_up["id"], "result": account}).encode())
+        wait_until(lambda: set(threading.enumerate()) <= threads)
+    sent, answered = ([each.get() for _ in range(each.qsize())] for each in (to_server, to_client))
+    assert sent == [asked] * (amount == 5 and not is_cancelled)
+    assert [b"is 100" in each for each in answered] == [True] * (amount == 500)

@@ -210,7 +210,7 @@ def test_each_project_has_a_rulebook_which_is_made_again_after_it_was_deleted(se
     for _ in range(2):
         agent.shell("ls", cwd=str(project / "src"))
         with Rulebook(name) as book:
-            assert len(book.calls()) == 1
+            assert (len(book.calls()), book.policy.forbidden[0].kind) == (1, "method")
             book.delete()
 
 

@@ -43,7 +43,8 @@ class Guard:
         self._episode = rulebook.episode(sees_all=False, past_approval=True)
         self._awaited: dict[object, Callable[[Message], Message | None]] = {}
         """For a request's id, what to do with its response. It returns what to pass on."""
-        self._tasks: dict[object, threading.Event] = {}
+        self._cancelled: dict[object, threading.Event] = {}
+        """For each request for which the guard is making calls of its own."""
         self._listed: list[ToolSpec] = []
         self._output_schemas: dict[str, Any] = {}
         """As the client has them."""
@@ -51,7 +52,7 @@ class Guard:
         self._recording = threading.Lock()
 
     def from_client(self, line: bytes) -> None:
-        _relay(line, self._request, self._to_server)
+        _relay(line, partial(self._request, line), self._to_server)
 
     def from_server(self, line: bytes) -> None:
         _relay(line, self._response, self._to_client)
@@ -64,11 +65,11 @@ class Guard:
             while self._unrecorded:
                 self._unrecorded.popleft()()
 
-    def _request(self, request: Message) -> Message | None:
+    def _request(self, line: bytes, request: Message) -> Message | None:
         method, key, params = request.get("method"), request.get("id"), as_object(request.get("params"))
         if method == "notifications/cancelled":
             self._awaited.pop(params.get("requestId"), None)
-            self._tasks.get(params.get("requestId"), threading.Event()).set()
+            self._cancelled.get(params.get("requestId"), threading.Event()).set()
         if not isinstance(key, str | int):
             return request
         if method == "tools/list":
@@ -77,16 +78,23 @@ class Guard:
         if method != "tools/call" or not isinstance(tool, str) or not isinstance(arguments, dict):
             return request
         self.finish_recording()
+        asked = Invocation(tool, arguments)
         if self._episode.is_task(tool):
-            self._tasks[key] = threading.Event()
-            threading.Thread(target=self._perform, args=(request, Invocation(tool, arguments)), daemon=True).start()
-            return None
-        decision = self._episode.check(tool, arguments)
+            work = partial(self._perform, request, asked)
+        elif self._episode.step_before(asked):
+            work = partial(_relay, line, partial(self._verify, asked), self._to_server)
+        else:
+            return self._decided(self._episode.check(tool, arguments), request)
+        self._cancelled[key] = threading.Event()
+        threading.Thread(target=work, daemon=True).start()  # The client's other messages must not wait for it.
+        return None
+
+    def _decided(self, decision: Decision, request: Message) -> Message | None:
         if decision.refusal:
             self._answer(request, decision.refusal, failed=True)
             return None
-        self._awaited[key] = partial(self._result, decision)
-        return request | {"params": params | _params(decision.call)} if decision.repairs else request
+        self._awaited[request["id"]] = partial(self._result, decision)
+        return request | {"params": request["params"] | _params(decision.call)} if decision.repairs else request
 
     def _response(self, response: Message) -> Message | None:
         handle = None if "method" in response else self._awaited.pop(response.get("id"), None)
@@ -127,23 +135,32 @@ class Guard:
         schema = self._output_schemas.get(decision.call.tool)
         return response | {"result": with_note(response["result"], note, schema)}
 
-    def _perform(self, request: Message, task: Invocation) -> None:
-        cancelled = self._tasks[request["id"]]
+    def _send_step(self, request: Message, call: Invocation) -> tuple[str, bool]:
+        """A call of the guard's own, on behalf of `request`. Raises `ToolError` if it has no outcome."""
+        if self._cancelled[request["id"]].is_set():
+            raise ToolError("Cancelled.")
         meta = {key: each for key, each in as_object(request["params"].get("_meta")).items() if key != "progressToken"}
+        key, responses = f"onward-{secrets.token_hex(8)}", SimpleQueue[Message]()
+        self._awaited[key] = responses.put
+        params = _params(call) | ({"_meta": meta} if meta else {})
+        self._to_server(as_line({"jsonrpc": "2.0", "id": key, "method": "tools/call", "params": params}))
+        if (outcome := _outcome(response := responses.get())) is None:
+            undelivered = as_object(response.get("error")).get("message")
+            raise ToolError(undelivered or "The server wants more input for this step. Call it by itself.")
+        return outcome
 
-        def send(call: Invocation) -> tuple[str, bool]:
-            key, responses = f"onward-{secrets.token_hex(8)}", SimpleQueue[Message]()
-            self._awaited[key] = responses.put
-            params = _params(call) | ({"_meta": meta} if meta else {})
-            self._to_server(as_line({"jsonrpc": "2.0", "id": key, "method": "tools/call", "params": params}))
-            if (outcome := _outcome(response := responses.get())) is None:
-                undelivered = as_object(response.get("error")).get("message")
-                raise ToolError(undelivered or "The server wants more input for this step. Call it by itself.")
-            return outcome
+    def _verify(self, asked: Invocation, request: Message) -> Message | None:
+        """Make the look-ups that the rulebook wants first, and then treat the call as any other."""
+        try:
+            decision = drive(self._episode.check_after_steps(asked), partial(self._send_step, request))
+        finally:
+            is_cancelled = self._cancelled.pop(request["id"]).is_set()
+        return None if is_cancelled else self._decided(decision, request)
 
+    def _perform(self, request: Message, task: Invocation) -> None:
         def attempt(step: Invocation) -> tuple[str, bool]:
             try:
-                return ("Cancelled.", True) if cancelled.is_set() else self._episode.attempt(step, send)
+                return self._episode.attempt(step, partial(self._send_step, request))
             except ToolError as error:  # The step has no outcome to record.
                 return str(error), True
 
@@ -151,7 +168,7 @@ class Guard:
             text, failed = drive(self._episode.perform(task), attempt)
         except Exception as error:  # The client must not wait for ever.
             text, failed = f"{task.tool} could not be finished: {error}", True
-        if not self._tasks.pop(request["id"]).is_set():
+        if not self._cancelled.pop(request["id"]).is_set():
             self._answer(request, text, failed=failed)
 
     def _answer(self, request: Message, text: str, *, failed: bool) -> None:

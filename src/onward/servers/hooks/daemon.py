@@ -18,6 +18,7 @@ from pathlib import Path
 from onward.formats.secrets import redact
 from onward.journal.rulebooks import rulebook_names
 from onward.journal.runs import Journal
+from onward.rules.grammar.policy import Policy
 from onward.rules.rulebook import Rulebook
 from onward.servers.hooks.protocols import PROTOCOLS, HookEvent
 from onward.servers.hooks.relay import PAUSE, SOCKET
@@ -26,6 +27,7 @@ from onward.servers.hooks.session import HookSession
 _log = logging.getLogger("onward")
 _IDLE_SECONDS, _STUCK_SECONDS = 600, 60
 _MOST_SESSIONS = 32
+_FIRST_POLICY = Policy.model_validate({"forbidden": [{"kind": "method", "because": "A hook cannot offer a task."}]})
 
 
 class HookServer:
@@ -67,7 +69,9 @@ class HookServer:
             options = dict(each.partition("=")[::2] for each in arguments[1:])
             name, shadow = options.get("--rulebook") or project_rulebook(Path(event.folder)), "--shadow" in options
             if (name, shadow) not in self._rulebooks:
-                self._rulebooks[name, shadow] = Rulebook(name, shadow=shadow)
+                self._rulebooks[name, shadow] = opened = Rulebook(name, shadow=shadow)
+                if name not in names:
+                    opened.set_policy(_FIRST_POLICY)
             session = HookSession(self._rulebooks[name, shadow], f"{arguments[0]}-{event.session}")
         self._sessions[key] = session
         return session
