@@ -65,16 +65,17 @@ def test_a_look_up_that_shows_nothing_is_made_once_and_the_call_goes(book, tmp_p
 
 def test_look_ups_follow_a_chain_and_try_another_guess_at_their_arguments(book, tmp_path):
     team = {"field": "team_id", "of": "project_id", "via": "get_project"}
-    seats = {"field": "seats", "of": team, "via": "list_teams"}
+    seats = {"field": "seats", "of": team, "via": ["get_team", "list_teams"]}
     declare(book, tmp_path, requiring(must(seats, "at least", 1), "join"), read_only=["get_*", "list_*"])
     book.describe([operator("get_project", project_id="string"), operator("list_teams", site="string")])
+    book.describe([operator("get_team", team_id="string")])
     tools = Tools(
         book,
         get_project=lambda project_id: {"id": project_id, "team_id": "T1", "site": "Oslo"},
         list_teams=lambda site: [{"id": "T1", "seats": 0}] * (site == "Oslo"),
     )
     assert "is 0" in tools.attempt("join", project_id="P1", site="Rome")
-    assert tools.calls == ["get_project", "list_teams", "list_teams"]
+    assert tools.calls == ["get_project", "get_team", "list_teams", "list_teams"]
 
 
 def overdrawn(n):

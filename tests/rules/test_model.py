@@ -6,7 +6,7 @@ from onward.config.settings import JobSettings
 from onward.testing import ScriptedModel
 from tests.rules.episodes import bad, episodes, ok, sentences
 from tests.rules.test_grammar import must, requiring
-from tests.rules.test_learning import COUNTRIES, NOW, day
+from tests.rules.test_learning import COUNTRIES, NOW, day, priced
 
 TO = {"argument": "to"}
 RIGHT = requiring(must(TO, "none of", ["KP", "XX"]), "ship")
@@ -74,3 +74,20 @@ def test_it_is_asked_three_times_at_most_and_not_past_the_budget(book, provider)
     provider.script = ['{"rules": []}']
     book.learn(COUNTRIES, model=JobSettings(model="openai:any", base_url=f"{provider.url}/v1", token_budget=100))
     assert (len(model.requests), provider.requests) == (3, [])
+
+
+def test_a_model_may_complete_a_formula_that_the_search_found_but_not_turn_it_into_an_equality(book):
+    def make(n):
+        paid = (each | {"args": each["args"] | {"people": ["a"]}} for each in (priced(n, False), priced(n, True)))
+        return [ok("get_item", {"price": 100 + 7 * n}, sku=f"S{n}"), *paid]
+
+    goods = {"product": [{"field": "price", "of": "sku"}, {"count": "people"}]}
+    due = {"plus": [goods, {"product": [{"value": 5}, {"argument": "wrapped"}, {"count": "people"}]}]}
+    model = replying(*([requiring(must({"argument": "amount"}, each, due))] for each in ("equal to", "at least")))
+    learned = book.learn(episodes(make), model=model).rules
+    assert [(each.stored.provenance["origin"], each.status) for each in learned] == [
+        ("search", "active"),
+        ("model", "rejected"),
+        ("model", "active"),
+    ]
+    assert '"at least" would do' in model.requests[-1].messages[-1].text

@@ -13,7 +13,7 @@ rules:
     require:
       all_of:
       - {left: {argument: hotel}, must_be: unlike, right: {value: "test_*"}}
-      - left: {field: free, of: hotel, where: {night: {argument: "nights[]"}}, via: get_rooms}
+      - left: {field: free, of: hotel, where: {night: {argument: "nights[]"}}, via: [get_rooms, list_rooms]}
         must_be: at least
         right: {count: {field: members, of: {field: team_id, of: trip_id}}}
 - kind: precondition

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 
 from onward.rules.evidence.cases import Case
 from onward.rules.grammar.paths import last_key, steps, values_at, walk
-from onward.rules.grammar.predicates import Called, NotAfter, Seen
+from onward.rules.grammar.predicates import Called, Compare, NotAfter, Seen
 from onward.rules.grammar.rules import Blocker
-from onward.rules.grammar.terms import CallContext
-from onward.rules.grammar.values import canonical, words
+from onward.rules.grammar.terms import Arithmetic, CallContext, aligned
+from onward.rules.grammar.values import canonical, order, words
 from onward.rules.graph.graph import holds
 
 
@@ -33,6 +33,16 @@ def confounder(rule: Blocker, failures: Sequence[Case], cases: Sequence[Case]) -
             return f"No failure shows that the earlier call needs the same `{unshown}`."
     twin = next(_twins(rule, failures, cases), None)
     return twin and f"The same rule about `{twin[1]}` in place of `{twin[0]}` fits the calls as well."
+
+
+def one_sided(rule: Blocker, failures: Sequence[Case]) -> str | None:
+    """The bound that would do in place of an equality, which blocks good calls if its formula lacks a term."""
+    equalities = (node for node in rule.nodes() if isinstance(node, Compare) and node.must_be == "equal to")
+    for node in (each for each in equalities if any(isinstance(inner, Arithmetic) for inner in each.nodes())):
+        values = (aligned(node.left.values(case.scene), node.right.values(case.scene)) for case in failures)
+        if len(sides := {order(*pair) for pairs in values for pair in pairs} - {0, None}) == 1:
+            return "at least" if sides == {-1} else "at most"
+    return None
 
 
 def _repeated_with(predicate: NotAfter, failures: Sequence[Case]) -> list[str]:

@@ -20,6 +20,8 @@ from onward.rules.graph.contents import DOUBT, FAILURE_RATE
 from onward.rules.graph.graph import Graph, unknown_terms
 from onward.rules.score import LEAST_SCORE, Score, inconsistency, score, support
 
+IMPLIED = "The other rules imply it."
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -108,7 +110,9 @@ def _useless(rule: Rule, fitted: ReplayTally, graph: Graph) -> str | None:
         return f"It is wrong about {count(len(fitted.harmed), 'recorded call')}."
     if not fitted.helped:
         return "It would have made no difference to the calls that failed."
-    return "The other rules imply it." if isinstance(rule, Blocker) and logic.implied(graph, rule) else None
+    if isinstance(rule, Blocker) and (bound := cause.one_sided(rule, fitted.helped)):
+        return f'An equality claims more than the failures show, which all lie on one side. "{bound}" would do.'
+    return IMPLIED if isinstance(rule, Blocker) and logic.implied(graph, rule) else None
 
 
 def _provenance(candidate: RuleCandidate, marks: Score, fitted: ReplayTally) -> dict[str, Any]:

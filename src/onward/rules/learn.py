@@ -23,11 +23,13 @@ from onward.rules.generate.candidates import (
     shared_renames,
 )
 from onward.rules.generate.methods import routines
+from onward.rules.grammar.predicates import ORDERS, Compare
 from onward.rules.grammar.rules import ANY_TOOL, Blocker, Method, RepairRule, Rule, Sets
+from onward.rules.grammar.terms import Field, ReplyOf
 from onward.rules.graph.contents import IN_USE, Contents, RuleEntry, marked
 from onward.rules.graph.graph import Graph
 from onward.rules.graph.operators import ToolSpec
-from onward.rules.judge import judge
+from onward.rules.judge import IMPLIED, judge
 from onward.rules.score import inconsistency, score, support
 
 if TYPE_CHECKING:  # The providers load only if there is a model.
@@ -78,12 +80,16 @@ class Learning:
         self._operators = marked(with_guesses(given, traces, self._contents.policy), self._contents.policy)
         self._decided: list[str] = []
         self._tried: set[int] = set()
+        self._to_review: list[FailureCluster] = []
+        """Those for which the search has just found a bound. It is the simplest that fits, and may lack a term."""
 
     def run(self) -> Learned:
         cases, clusters = self._search()
         if self._consultant:
             by_tool, decided = defaultdict(list), len(self._decided)
-            for cluster in clusters:
+            left = {_place(case) for cluster in clusters for case in cluster.failures}
+            solved = [each for each in self._to_review if left.isdisjoint(map(_place, each.failures))]
+            for cluster in (*clusters, *solved):
                 if cluster.recurs and not all(case.anonymous for case in cluster.failures):
                     by_tool[cluster.tool].append(cluster)
             for own in by_tool.values():
@@ -137,7 +143,9 @@ class Learning:
                 return
             if not self._contents.policy.forbids_blocking():
                 best = self._ranked(blockers(version, self._graph), least_support)
-                if any(map(self._consider, best[:_TRIES])):
+                if found := next(filter(self._consider, best[:_TRIES]), None):
+                    if _bounds_an_amount(found.rule):
+                        self._to_review.append(version)
                     return
 
     def _retry_shadowed(self, cluster: FailureCluster) -> bool:
@@ -179,7 +187,7 @@ class Learning:
         self._consider(candidate)
         if (entry := self._contents.entries.get(rule.id)) is None:
             return Feedback(rule, "left out", "The rulebook has changed meanwhile.", fit, tally)
-        if entry.status in IN_USE:
+        if entry.status in IN_USE or entry.reason == IMPLIED:
             unexplained -= helped
         wrong = tally.harmed or replay(rule, self._informed(rule, candidate.held.successes), graph).harmed
         return Feedback(rule, entry.status, entry.reason, fit, tally, wrong[-2:])
@@ -292,6 +300,12 @@ def _with_shown(
     moved = [case for case in held.successes if _place(case) in shown]
     kept = [case for case in held.successes if case not in moved]
     return replace(fit, successes=[*fit.successes, *moved]), replace(held, successes=kept)
+
+
+def _bounds_an_amount(rule: Rule) -> bool:
+    """By what earlier replies have shown, such as a price or a stock."""
+    bounds = (node for node in rule.nodes() if isinstance(node, Compare) and node.must_be in ORDERS)
+    return any(isinstance(term, Field | ReplyOf) for each in bounds for term in each.nodes())
 
 
 def _step_tools(rule: Rule) -> list[str]:

@@ -1,5 +1,6 @@
 """Preconditions, from a search over the grammar. Each is built to be false for a failure; the successes then judge."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice, permutations
 from typing import Any
@@ -18,12 +19,15 @@ from onward.rules.graph.state import names_a_thing
 
 _EXAMPLES = 6
 _MOST_PATHS, _MOST_FIELDS, _MOST_PREDICATES = 24, 60, 3000
+Readers = dict[tuple[str, str], Counter[str]]
+"""For an argument and a key of the thing that it names, the read-only tools that have shown it."""
 
 
 def conditions(cluster: FailureCluster, graph: Graph) -> Iterator[Blocker]:
     found: dict[str, Predicate] = {}
+    readers = _readers(cluster, graph)
     for case in cluster.failures[-_EXAMPLES:]:
-        search = _Search(cluster, case, graph)
+        search = _Search(cluster, case, graph, readers)
         for predicate in islice(search.predicates(), _MOST_PREDICATES):
             if predicate.holds(case.scene) is False:
                 found.setdefault(predicate.model_dump_json(), predicate)
@@ -34,9 +38,19 @@ def conditions(cluster: FailureCluster, graph: Graph) -> Iterator[Blocker]:
             yield from (_as_rule(cluster.tool, each) for each in _narrowed(predicate, cluster))
 
 
+def _readers(cluster: FailureCluster, graph: Graph) -> Readers:
+    found: Readers = defaultdict(Counter)
+    for case in (*cluster.failures[-_EXAMPLES:], *cluster.successes[-20:]):
+        for path, identity in islice(walk(case.call.arguments), 50):
+            for record in case.view.all_records(identity)[:5]:
+                for key in islice(record.fields, _MOST_FIELDS) if graph.operator(record.tool).read_only else ():
+                    found[path, key][record.tool] += 1
+    return found
+
+
 class _Search:
-    def __init__(self, cluster: FailureCluster, case: Case, graph: Graph) -> None:
-        self._cluster, self._case, self._graph = cluster, case, graph
+    def __init__(self, cluster: FailureCluster, case: Case, graph: Graph, readers: Readers) -> None:
+        self._cluster, self._case, self._graph, self._readers = cluster, case, graph, readers
         self._arguments = _first_values(case.call.arguments)
         self._named = [path for path, value in self._arguments.items() if _may_name(path, value)]
         self._facts = dict(islice(self._earlier_facts(), _MOST_FIELDS))
@@ -61,7 +75,8 @@ class _Search:
                     for field, value in _first_values(record.fields).items():
                         if not isinstance(value, dict | list) and not any(map(str.isdigit, field)):
                             general = ".".join(slots.get(key, key) for key in field.split("."))
-                            yield Field(field=general, of=path, via=self._reader(record.tool)), value
+                            via = tuple(tool for tool, _ in self._readers[path, steps(field)[0]].most_common(3))
+                            yield Field(field=general, of=path, via=via[0] if len(via) == 1 else via or None), value
         for tool in view.tools():
             if self._graph.operator(tool).read_only and not self._graph.operator(tool).required:
                 for field, value in _first_values(view.latest(tool, Query(None, scene.arguments, {}))).items():

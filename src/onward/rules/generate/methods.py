@@ -1,6 +1,5 @@
 """Methods, from sequences of calls that succeed again and again with the same flow of values."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -109,7 +108,7 @@ def _is_worth_one_call(steps: list[MethodStep], graph: Graph) -> bool:
 
 def _named(steps: list[MethodStep], parameters: dict[str, JsonType]) -> Method | None:
     tools = [step.tool for step in steps]
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", "_then_".join(tools))
+    name = "_then_".join(tools).replace(".", "_")  # What is no tool's name, such as a shell command, makes no task.
     try:
         return Method(
             tool=name if len(name) <= 64 else f"{name[:31]}__{name[-31:]}",

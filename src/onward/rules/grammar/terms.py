@@ -134,8 +134,12 @@ class Field(Expression):
     field: Path
     of: "PathOrTerm"
     where: "Keys | None" = None
-    via: Name | None = None
-    """The tool that shows it, for a look-up."""
+    via: Name | Annotated[tuple[Name, ...], pydantic.Field(min_length=1, max_length=4)] | None = None
+    """The tool that shows it, for a look-up, or several to try in turn."""
+
+    @property
+    def readers(self) -> tuple[str, ...]:
+        return (self.via,) if isinstance(self.via, str) else self.via or ()
 
     def values(self, scene: CallContext) -> list[Any]:
         if not isinstance(self.of, str) or self.where:
@@ -157,7 +161,7 @@ class Field(Expression):
         return (self.of,) if isinstance(self.of, str) else ()
 
     def least_format(self) -> int:
-        return 1 if isinstance(self.of, str) and not self.where else 2
+        return 1 if isinstance(self.of, str) and not self.where and not isinstance(self.via, tuple) else 2
 
     def __str__(self) -> str:
         return f"the `{self.field}` of {_named(self.of)}{_narrowing(self.where)}"
@@ -398,6 +402,7 @@ def aligned(*columns: list[Any]) -> list[tuple[Any, ...]]:
     return list(zip(*(each * rows if len(each) == 1 else each for each in columns), strict=True))
 
 
+Arithmetic = Sum | Plus | Minus | Product | Quotient
 Source = Field | ReplyOf | AllReplies | AllCalls | Clock
 """The terms whose values come from outside the call."""
 Term = Annotated[

@@ -136,7 +136,7 @@ class Contents:
             rule.tool
             for rule in self.graph.rules
             if isinstance(rule, Precondition)
-            if self.policy.may_call or any(self.may_look_up(_shown_by(node)) for node in rule.nodes())
+            if self.policy.may_call or any(self.may_look_up(tool) for node in rule.nodes() for tool in _readers(node))
         )
 
     @cached_property
@@ -156,8 +156,8 @@ def marked(operators: dict[str, ToolSpec], policy: Policy) -> dict[str, ToolSpec
     }
 
 
-def _shown_by(node: object) -> str:
+def _readers(node: object) -> tuple[str, ...]:
     match node:
-        case Field(via=str(tool)) | Seen(via=str(tool)) | ReplyOf(result=tool) | AllReplies(replies_of=tool):
-            return tool
-    return ""
+        case Seen(via=str(tool)) | ReplyOf(result=tool) | AllReplies(replies_of=tool):
+            return (tool,)
+    return node.readers if isinstance(node, Field) else ()

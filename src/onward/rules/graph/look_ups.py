@@ -1,7 +1,7 @@
 """Finds the read-only calls that would show what a precondition needs to know."""
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from onward.rules.grammar.paths import last_key, walk
@@ -22,11 +22,14 @@ def look_ups(graph: Graph, rule: Blocker, call: Invocation, known: StateSnapshot
     scene = CallContext(call.arguments, known)
     for part, own in (each for predicate in rule.predicates for each in unmet_parts(predicate, scene)):
         for node in part.nodes():
-            for tool, query, subject in islice(_wanted(node, own, known), _MOST_THINGS):
-                operator = graph.operator(tool)
-                for step in calls_showing(operator, query, subject, own.arguments, known) if operator.read_only else ():
-                    if known.latest(tool, Query(None, {}, step.arguments)) is UNKNOWN:
-                        yield step
+            guesses = [
+                calls_showing(graph.operator(tool), query, subject, own.arguments, known)
+                for tool, query, subject in islice(_wanted(node, own, known), _MOST_THINGS)
+                if graph.operator(tool).read_only
+            ]
+            for step in filter(None, chain(*zip_longest(*guesses))):  # Every first guess before any second one.
+                if known.latest(step.tool, Query(None, {}, step.arguments)) is UNKNOWN:
+                    yield step
 
 
 def _wanted(node: object, scene: CallContext, known: StateSnapshot) -> Iterator[tuple[str, Query, str]]:
@@ -40,9 +43,9 @@ def _wanted(node: object, scene: CallContext, known: StateSnapshot) -> Iterator[
             continue
         if isinstance(node, ReplyOf):
             yield node.result, query, ""
-        elif node.via and not any(record.tool == node.via for record in known.records(query)):
+        elif not any(record.tool in node.readers for record in known.records(query)):
             path = node.of.field if isinstance(node.of, Field) else node.of
-            yield node.via, query, last_key(path) if isinstance(path, str) else ""
+            yield from ((tool, query, last_key(path) if isinstance(path, str) else "") for tool in node.readers)
 
 
 def calls_showing(
