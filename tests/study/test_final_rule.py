@@ -97,3 +97,15 @@ def test_the_interval_of_a_gain_does_not_widen_with_load_that_meets_both_halves(
     pairs = [(-0.1 * load, -1.0 * load) for load in (1, 3, 1.5, 1, 2, 1, 4, 1, 1.2, 2.5)]
     found = usual_gain(lambda number: pairs[number - 1], PairedTest(1, 0.05, 10, by_ratio=True), 0, lambda _: False)
     assert (found.low / -found.baseline, found.high / -found.baseline) == pytest.approx((0.9, 0.9))
+
+
+@pytest.mark.parametrize("share", [0.4, 0.1, 0.01])
+def test_a_large_gain_is_measured_until_its_ratio_is_exact(share):
+    rng = random.Random(0)
+
+    def pair(number):
+        return -share * rng.lognormvariate(0, 0.06), -rng.lognormvariate(0, 0.06)
+
+    found = usual_gain(pair, PairedTest(1, 0.05, 160, by_ratio=True), 0, lambda pairs: False)
+    least, most = (found.baseline / (found.baseline + each) for each in (found.low, found.high))
+    assert least < 1 / share < most < 1.11 * least

@@ -23,7 +23,7 @@ _COMMANDS = {"build", "run", "check", "holdout"}
 _MOST_NAMED = 10
 _WHOLE_PATCH = 6
 """The scale at which an experiment's result has all of the diff that the journal keeps."""
-_GO_ON = "Make one change, and call try_experiment. When you are out of ideas, call finish_run."
+_GO_ON = "Make one change, and call try_experiment. When the card has no stage left to redesign, call finish_run."
 _AFTER = {
     "kept": "Your files hold the best code now. Go on from there.",
     "inconclusive": "It may be a gain, and stays in play: finish_run measures such changes further and tries them "

@@ -12,8 +12,9 @@ from onward.formats.templates import render
 from onward.formats.text import clip, one_line
 from onward.journal.ledger import Ledger
 from onward.journal.records import Experiment, Profile
+from onward.study.outlook import SMALL_GAIN, outlook, share_gained
 from onward.study.plan import Plan
-from onward.study.profile.text import for_card
+from onward.study.profile.text import for_card, percent
 from onward.study.state import StudyState
 
 _LATEST, _KEPT, _DEAD_ENDS, _UNDER_WAY, _TRIALS = 5, 3, 10, 8, 5
@@ -55,7 +56,7 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1, profil
     older = (each for each in reversed(state.kept) if each.targets and each.number < latest[0].number)
     kept = list(islice(older, _KEPT if scale > 0.5 else 0))[::-1]
     pooled = (each for each in state.pooled.values() if each.targets and each.number < latest[0].number)
-    hopes = heapq.nlargest(int(_POOLED * scale), pooled, key=_share)
+    hopes = heapq.nlargest(int(_POOLED * scale), pooled, key=share_gained)
     under_way = [each for each in state.under_way if each.source != "sampler"][-max(int(_UNDER_WAY * scale), 1) :]
     return render(
         __package__,
@@ -72,6 +73,9 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1, profil
         most=plan.most_experiments and plan.most_experiments + state.proposed - state.counted,
         tally=", ".join(f"{count} {verdict}" for verdict, count in sorted(state.verdicts.items())),
         profile=for_card(profiles, scale),
+        outlook=outlook(profiles, state.ideas) if scale >= 1 and not state.branch else None,
+        small=f"{SMALL_GAIN:.0%}",
+        percent=percent,
         notes=clip(state.notes, max(int(_NOTES_CHARS * scale), 200), head=1),
         lists=[
             *(_tuning(state, scale) if settings.param else ()),
@@ -88,7 +92,7 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1, profil
             ("Being evaluated", [one_line(each.hypothesis, 80) for each in under_way]),
         ],
         last=result(ledger, latest[-1], scale)
-        if latest and _has_more_than_its_line(ledger, settings.metric, latest[-1])
+        if latest and _has_more_than_its_line(ledger, settings.metric, latest[-1], width)
         else "",
     )
 
@@ -103,18 +107,14 @@ def _hope(experiment: Experiment, width: int) -> str:
     return f"{experiment.number}. {one_line(experiment.hypothesis, width - 20)}: {one_line(experiment.reason, width)}"
 
 
-def _share(experiment: Experiment) -> float:
-    estimate = experiment.estimate
-    return estimate.gain / (abs(estimate.against) or 1) if estimate else 0
-
-
-def _has_more_than_its_line(ledger: Ledger, metric: str, experiment: Experiment) -> bool:
-    """Most logs hold only the line with the metric."""
-    if experiment.verdict == "refused":
-        return len(experiment.reason) > _WIDTH
-    if experiment.value is None or experiment.verdict == "failed" or len(experiment.reason) > _WIDTH:
+def _has_more_than_its_line(ledger: Ledger, metric: str, experiment: Experiment, width: int) -> bool:
+    """Most logs hold only the line with the metric, and a checksum."""
+    if len(experiment.reason) > width or experiment.verdict == "refused":
+        return len(experiment.reason) > width
+    if experiment.value is None or experiment.verdict == "failed":
         return True
-    return not re.fullmatch(rf"(METRIC )?{re.escape(metric)}[=:] *\S+( \S+)?", ledger.log(experiment).strip())
+    usual = rf"(METRIC )?{re.escape(metric)}[=:] *\S+( \S+)?(\nchecksum\W+\w+)?"
+    return not re.fullmatch(usual, ledger.log(experiment).strip())
 
 
 def _tuning(state: StudyState, scale: float) -> list[tuple[str, list[str]]]:

@@ -6,6 +6,7 @@ tests take new ones, and go on for as long as they are undecided and measuring i
 Everything here is in scores, for which higher is better.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -117,7 +118,9 @@ def usual_gain(
             _require_wins(pairs, min_gain)
             return GainEstimate.of_median(pairs, min(_gains(pairs)), max(_gains(pairs)), 1.0)
         if len(pairs) in test.looks and (bounds := test.bounds(_swapped(pairs))):
-            is_narrow = bounds.high - bounds.low <= _NARROW * bounds.gain or len(pairs) >= _PAIRS_TO_NARROW
+            left = abs(median(ours for ours, _ in pairs)) if test.by_ratio else math.inf
+            size = min(bounds.gain, left)  # A large gain is read as a ratio, which is as exact as what is left.
+            is_narrow = bounds.high - bounds.low <= _NARROW * size or len(pairs) >= _PAIRS_TO_NARROW
             is_clear = bounds.low > 0 and bounds.gain > min_gain and (is_narrow or test.most_pairs <= _PAIRS_TO_NARROW)
             is_hopeless = len(pairs) >= 4 * FEWEST_PAIRS and bounds.gain <= 0
             if is_clear or is_hopeless or bounds.high <= min_gain:

@@ -31,6 +31,7 @@ from onward.study.metrics.metric import Readings
 from onward.study.paired import Scale, varies
 from onward.study.pool import last_round
 from onward.study.state import StudyState
+from onward.study.story import of_skipped
 from onward.workspace.sandbox.process import Caps
 
 DEFAULT_EXPERIMENTS = 30
@@ -364,7 +365,7 @@ class Plan:
         if self.compares and (compared := self.baseline.compared):
             lines.append(f"A keep must behave as the original does, in {' and '.join(compared)}.")
         if self.compares and self.baseline.skipped:
-            lines.append(f"Not compared: {'; '.join(self.baseline.skipped)}.")
+            lines.append(f"Not compared: {of_skipped(self.baseline.skipped)}.")
         if scale and not scale.is_settled:
             lines.append(
                 f"The comma in {scale.first.text} is counted as a separator of thousands. A result that would rank "

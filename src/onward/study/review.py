@@ -160,7 +160,7 @@ class Review:
             if checks.check:
                 yield f"The check is {code_span(self.settings['check'], 400)}."
             if checks.not_compared:
-                yield f"Not compared: {code_span('; '.join(checks.not_compared), 400)}."
+                yield f"Not compared: {code_span(story.of_skipped(checks.not_compared), 400)}."
         if limits := self.settings.get("require"):
             yield f"It meets {', '.join(map(code_span, limits))}."
         if report.holdout:

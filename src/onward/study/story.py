@@ -65,7 +65,22 @@ def of_checks(checks: Checks) -> Iterator[str]:
     if checks.different_results_allowed:
         yield "Its results were not compared with the original's, as --allow-different-results was given."
     if checks.not_compared:
-        yield f"Not compared: {one_line('; '.join(checks.not_compared), 400)}."
+        yield f"Not compared: {one_line(of_skipped(checks.not_compared), 400)}."
+
+
+def of_skipped(skipped: Sequence[str]) -> str:
+    """Each is a reason, after a function's name if it is about one. Functions with one reason are told together."""
+    names: dict[str, list[str]] = {}
+    for each in skipped:
+        name, colon, reason = each.partition(": ")
+        is_named = colon and " " not in name
+        names.setdefault(reason if is_named else each, []).extend([name] if is_named else [])
+
+    def told(reason: str, some: Sequence[str]) -> str:
+        more = f" and {len(some) - 2} more" * (len(some) > 2)
+        return f"{', '.join(some[:2])}{more}: {reason}" if some else reason
+
+    return "; ".join(told(*each) for each in names.items())
 
 
 def of_holdout(holdout: Holdout, checks: Checks | None, direction: str) -> str:

@@ -324,6 +324,10 @@ class Study:
         limit = plan.short_of(budget, noisy, evaluations, reserve, len(state.pending))
         return limit and f"{limit} leaves no room for another experiment"
 
+    def seconds_for_ideas(self) -> float:
+        """What --max-time leaves beside the final measurement."""
+        return self.context.budget.seconds_left - self.plan.closing_seconds(self.state.evidence.noisy)
+
     def restore(self) -> Restored:
         """Put the best code so far into the project's editable files."""
         self._require_open()

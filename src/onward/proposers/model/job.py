@@ -1,5 +1,6 @@
 """The model's prompt, its tools and its stop rule."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -175,6 +176,7 @@ class ExperimentJob(Job):
             learned=self._knowledge.learned(left // 2),
             kept=self._scratch.kept_files(),
             scratch=self._scratch.status(),
+            time_left=self._time_left(),
         )
         diffs = near_misses(self._study, min(left - text_tokens(own), _MOST_DIFF_TOKENS))
         return "\n\n".join(filter(None, [text, diffs, own]))
@@ -197,6 +199,10 @@ class ExperimentJob(Job):
             return []
         found = self._finder.suggest(self._state.base, goal, _CONSIDERED)
         return [each for each in found if each.path in self._study.project.editable][:_LEADS]
+
+    def _time_left(self) -> str:
+        seconds = self._study.seconds_for_ideas()
+        return duration(max(seconds, 0)) if seconds < math.inf else ""
 
     def _note_read(self, pointer: Pointer) -> None:
         self._knowledge.note_read(self._scratch.edits.tree, pointer)

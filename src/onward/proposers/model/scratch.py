@@ -189,8 +189,7 @@ class Scratch:
         """As much memory and disk as the user's commands get, and no time that the final measurement needs."""
         study = self._study
         usual = study.plan.baseline_profile().caps.values()
-        spare = study.context.budget.seconds_left - study.plan.closing_seconds(study.state.evidence.noisy)
-        seconds = max(min(self.seconds, spare), 1)
+        seconds = max(min(self.seconds, study.seconds_for_ideas()), 1)
         return Caps(seconds, max(each.memory_mb for each in usual), max(each.disk_mb for each in usual))
 
     def _variables(self) -> dict[str, str]:

@@ -50,7 +50,7 @@ class AgentProposer:
             study.settle()
         study.refresh_profile()
         news = [each for each in study.state.experiments[self._seen :] if each.source != "sampler"]
-        left = study.context.budget.seconds_left - plan.closing_seconds(study.state.evidence.noisy)
+        left = study.seconds_for_ideas()
         values: dict[str, Any] = {
             "card": study.card(),
             "results": [] if is_opening else [card.result(study.ledger, each) for each in news[-3:-1]],

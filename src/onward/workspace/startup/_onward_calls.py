@@ -196,7 +196,7 @@ def fields(thing: Any) -> dict[str, Any]:
         found = {name: getattr(thing, name) for name in _parameters(thing.__class__)}
         if found.keys() >= {*getattr(thing, "__dict__", ()), *getattr(thing, "__slots__", ())}:
             return found
-    raise Unrecordable(f"it takes a {type(thing).__name__} that no recorded call has made")
+    raise Unrecordable("an argument is an object that no recorded call has made")
 
 
 def rebuild(kind: type, arguments: dict[str, Any]) -> Any:
