@@ -44,8 +44,8 @@ def initial_file(root: Path) -> tuple[str, dict[str, object], list[str]]:
 
 def _own_source(project: Project) -> list[str]:
     with suppress(UsageError):
-        anything = OptimizeSettings(run="true", build="true", metric="wall_seconds", direction="minimize", edit=("**",))
-        return list(with_own_source(project, anything, Muted()).edit)
+        anything = {"run": "true", "build": "true", "metric": "wall_seconds", "direction": "minimize", "edit": ["**"]}
+        return list(with_own_source(project, OptimizeSettings.model_validate(anything), Muted()).edit)
     return []
 
 

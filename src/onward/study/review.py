@@ -13,7 +13,7 @@ from onward.errors import OnwardError
 from onward.formats.figures import count, figure
 from onward.formats.markup import code_block, code_span, commit_line, commit_subject
 from onward.formats.secrets import MASK, redact
-from onward.formats.text import printable
+from onward.formats.text import decode, printable
 from onward.study import story
 from onward.study.commands import words
 from onward.study.facts import ONLY_VALUES
@@ -21,6 +21,7 @@ from onward.study.harness.stored import files_in, is_held_out
 from onward.study.steps import PlannedCommit, edit_of, steps_of
 from onward.syntax.languages import language_name
 from onward.workspace.branch import Branch, Commit
+from onward.workspace.globs import Globs
 from onward.workspace.merge import Write, changes
 from onward.workspace.project import Project
 from onward.workspace.store import File
@@ -33,7 +34,7 @@ _REPEATED = (
     *("duet", "self_check", "sandbox", "network", "readable", "writable", "env", "max_memory", "max_disk"),
 )
 """The settings of a study that `onward compare` takes too."""
-_MOST_FILES = 20
+_MOST_FILES, _LARGEST_SHOWN = 20, 20_000
 
 
 @dataclass(frozen=True)
@@ -183,15 +184,17 @@ class Review:
         yield code_block(command, "sh")
         if MASK in command or redact(printable(command)) != command:
             yield "A secret or a control character in this command is masked. Put it back before you run it."
-        harness = {path: file for path, file in self._harness().items() if not is_held_out(path)}
+        hidden = Globs(self.settings.get("hide", ()), self.project.root)
+        harness = {path: file for path, file in self._harness().items() if not (is_held_out(path) or path in hidden)}
         named = self._named() - self._harness().keys() - {each.path for each in self.writes}
         if absent := self.branch.untracked(sorted(named)):
             yield f"It needs {', '.join(map(code_span, absent))}, which the branch does not hold."
         if lacking := [path for path, file in harness.items() if not self.branch.has(path, file)]:
             yield "First put these files of the benchmark into your working tree. The branch does not hold them."
-            for path in lacking:
-                text = redact(printable(harness[path].data.decode(errors="replace")))
-                block = code_block(text.rstrip(), language_name(path))
+            for path in lacking[:_MOST_FILES]:
+                data, block = harness[path].data, "It is not shown, as it is large or is no text."
+                if len(data) <= _LARGEST_SHOWN and (decoded := decode(data)):
+                    block = code_block(redact(printable(decoded.text)).rstrip(), language_name(path))
                 yield f"<details><summary>{html.escape(path)}</summary>\n\n{block}\n\n</details>"
 
 

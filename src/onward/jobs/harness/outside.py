@@ -1,16 +1,14 @@
 """A coding agent as the writer of a harness: after each of its turns, the harness as it stands is tested."""
 
-from collections.abc import Mapping
-
 from onward.errors import BudgetReached
 from onward.formats.templates import render
 from onward.formats.text import one_line
 from onward.jobs.harness.workbench import Workbench
-from onward.proposers.outside.driver import Driver
+from onward.proposers.outside.driver import Assignment, Driver
 
 
-class AgentWriter:
-    """The driver's `Assignment`."""
+class AgentWriter(Assignment):
+    """Its files stay from turn to turn."""
 
     def __init__(self, bench: Workbench, driver: Driver) -> None:
         self._bench, self._driver, self._problem = bench, driver, ""
@@ -38,12 +36,3 @@ class AgentWriter:
         bench = self._bench
         opening = f"{bench.instructions()}\n\n{bench.task()}" if is_opening else ""
         return render(__package__, "agent", opening=opening, latest=bench.latest, problem=self._problem)
-
-    def reference(self) -> Mapping[str, str]:
-        return {}
-
-    def limit_reached(self) -> str | None:
-        return None
-
-    def idle(self) -> None:
-        pass

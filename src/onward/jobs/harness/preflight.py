@@ -64,7 +64,9 @@ def preflight(
     remedy = _how_to_install(toolchain, missing)
     if missing and not passed:
         lead = f"`{command}` finds no {', '.join(missing[:5])}, and Onward's sandbox has no network."
-        raise UsageError("\n".join([f"{lead} {remedy} Then run Onward again.", *quoted_tail(log, 3)]))
+        raise UsageError(
+            "\n".join([f"{lead} {remedy} Then run Onward again, or give another --check.", *quoted_tail(log, 3)])
+        )
     if command in (settings.check, settings.build) and outcome.status is not None:
         flag = "--check" if command == settings.check else "--build"
         remedy = remedy or diagnosis.remedy(log, sandbox, command) or "Correct it, or leave it to Onward."

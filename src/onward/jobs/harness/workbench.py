@@ -1,5 +1,6 @@
 """The harness while it is being written: its files, which are a tree of the run's store, and their tests."""
 
+import math
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,7 +24,7 @@ from onward.study.opening import project_of, with_files_settled
 from onward.workspace.project import Project
 from onward.workspace.store import File
 
-MOST_TESTS = 6
+MOST_TESTS, _LONGEST_CHECK = 6, 120
 LARGEST_FILE, _MOST_FILES = 200_000, 30
 _NOT_ITS_OWN = {"build", "target", *CACHES, *DEPENDENCIES}
 
@@ -107,10 +108,11 @@ class Workbench:
         try:
             about, settings = settings_with_harness(journal, self._run, tree, self.settings, Muted())
         except UsageError as error:
-            tested = TestedHarness(tree, (Finding("complete", False, str(error)),), told=told)
+            tested = TestedHarness(tree, (Finding("complete", False, str(error)),))
         else:
             project = project_of(journal, journal.find(self._run), tree, settings)
-            findings = audit(project, settings, journal.folder(self._run), self._progress, self._preflight.passed)
+            folder, longest = journal.folder(self._run), math.inf if self.settings.check else _LONGEST_CHECK
+            findings = audit(project, settings, folder, self._progress, self._preflight.passed, longest)
             tested = TestedHarness(tree, findings, about, commands_of(settings.model_dump()))
         self._tests += 1
         journal.record(self._run, HarnessFacts(harness=replace(tested, told=told)))

@@ -83,19 +83,22 @@ class AgentFacts(Facts):
 
 
 class Assignment(Protocol):
-    """What a job asks of the agent."""
+    """What a job asks of the agent. A subclass needs only `prompt`."""
 
     def prompt(self, is_opening: bool) -> str:
         """The first of a conversation must say everything."""
 
     def reference(self) -> Mapping[str, str]:
         """Files for the agent to look things up in."""
+        return {}
 
     def limit_reached(self) -> str | None:
         """A reason of the job's own to end the turn now."""
+        return None
 
     def idle(self) -> None:
         """The agent has no process, and will have none until the next call of `prompt`."""
+        return
 
 
 class Driver:

@@ -3,6 +3,7 @@
 The cheap tests come first, and a failure among them spares the rest.
 """
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,7 @@ from onward.workspace.sandbox.sandbox import Sandbox
 from onward.workspace.store import File
 
 _SEED, _OTHER_SEED = 1_736_291, 2_859_407
-_LEAST_TIMED, _LONGEST_RUN, _LONGEST_REUSED_RUN, _LONGEST_CHECK, _TIMEOUT = 0.03, 10, 30, 120, 300
+_LEAST_TIMED, _LONGEST_RUN, _LONGEST_REUSED_RUN, _TIMEOUT = 0.03, 10, 30, 300
 _FEWEST_RUNS, _MOST_RUNS, _STEADY = 3, 8, 0.15
 _LEAST_SHARE = 0.5
 _NOTICED, _SPIN_TRIES, _SPIN_STEP, _USUAL_CALLS = 1.5, 4, 25, 10_000
@@ -46,7 +47,12 @@ _NONSENSE = b")]} broken on purpose {[(\n"
 
 
 def audit(
-    project: Project, settings: OptimizeSettings, folder: Path, progress: Progress, tests: int = 0
+    project: Project,
+    settings: OptimizeSettings,
+    folder: Path,
+    progress: Progress,
+    tests: int = 0,
+    longest_check: float = math.inf,
 ) -> tuple[Finding, ...]:
     """`folder` is the run's, whose compilers' caches stay warm. `tests` is how many the project is known to have."""
     settings = settings.model_copy(update={"timeout": settings.timeout or _TIMEOUT})
@@ -54,7 +60,12 @@ def audit(
     try:
         with closing(Sandbox(project, settings, folder, settings.commands, time.time())) as sandbox:
             trial = _Audit(sandbox, settings, progress)
-            for stage in (trial.works(tests), trial.quick_tests(), trial.profile(), trial.planted_faults()):
+            for stage in (
+                trial.works(tests, longest_check),
+                trial.quick_tests(),
+                trial.profile(),
+                trial.planted_faults(),
+            ):
                 findings += stage
                 if any(each.passed is False for each in findings):
                     break
@@ -88,7 +99,7 @@ class _Audit:
         self._is_reused = not (is_written or self._project.grep(self._original, "ONWARD_SEED", 1, own))
         """Whether the benchmark is one that the project had. Its inputs are then taken as they are."""
 
-    def works(self, tests: int) -> Iterator[Finding]:
+    def works(self, tests: int, longest_check: float) -> Iterator[Finding]:
         settings = self._settings
         self._progress.doing("Testing the harness: does it run?")
         first = self._evaluate(self._original)
@@ -101,6 +112,8 @@ class _Audit:
         self._check = check = self._evaluate(self._original, "check") if settings.check else None
         if check and check.failure:
             yield self._failed("works", check)
+        elif check and check.seconds > longest_check:
+            yield Finding("short", False, f"The check takes {duration(check.seconds)}. Run fewer tests.")
         elif tests and not (check and check.details.tests_passed):
             text = f"The check runs none of the project's {tests} tests. Include those that concern the goal."
             yield Finding("works", False, text)
@@ -178,8 +191,6 @@ class _Audit:
         if cost and cost.is_time and cost.scale and not self._is_reused and self._value * cost.scale < _LEAST_TIMED:
             timed = f"Only {figure(self._value * cost.scale, 2)} s are timed"
             return Finding("short", False, f"{timed}, which leaves no room for a gain. Aim at half a second.")
-        if self._check and self._check.seconds > _LONGEST_CHECK and FOLDER in (self._settings.check or ""):
-            return Finding("short", False, f"The check takes {duration(self._check.seconds)}. Run fewer tests.")
         return Finding("short", True, text)
 
     def _holdout(self, holdout: Evaluation) -> Finding:
@@ -276,12 +287,12 @@ class _Audit:
         caught = fates["caught"]
         if not caught + len(survivors) + fates["crashed"]:
             return Finding("planted bugs", None, "None could be planted in code that the benchmark runs.")
-        passed = len(survivors) <= max(caught, 1)
+        passed = len(survivors) <= caught if caught or len(survivors) > 1 else None  # Else too few to tell.
         parts = [f"It caught {caught} of {count(caught + len(survivors), 'silent bug')}."]
         parts += [f"{fates[each]} more {each}." for each in ("crashed", "did not compile", "never ran") if fates[each]]
-        if not passed:
+        if passed is False:
             parts.append("Let the checksum cover all of every result, or add tests of these lines to the check.")
-        missed = (f"Not caught{', and perhaps harmless' * passed}: {each}" for each in survivors)
+        missed = (f"Not caught{', and perhaps harmless' * (passed is not False)}: {each}" for each in survivors)
         return Finding("planted bugs", passed, "\n".join([" ".join(parts), *missed]))
 
     def _to_plant(self) -> Iterator[tuple[Bug, bool]]:
@@ -295,8 +306,9 @@ class _Audit:
             sorted(((bug, bug.line in ran) for bug in self._source(path).bugs(start, end)), key=lambda each: -each[1])
             for path, start, end, ran in places
         ]
-        in_turn = filter(None, chain.from_iterable(zip_longest(*queues)))
-        return iter({(bug.path, bug.line): (bug, ran) for bug, ran in in_turn}.values())
+        in_turn = dict(filter(None, chain.from_iterable(zip_longest(*queues))))
+        one_a_line = {(bug.path, bug.line): bug for bug in in_turn}
+        return ((bug, in_turn[bug]) for bug in dict.fromkeys([*one_a_line.values(), *in_turn]))
 
     def _fate(self, bug: Bug, is_reached: bool) -> str:
         source = self._source(bug.path)

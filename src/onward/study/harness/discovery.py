@@ -17,7 +17,8 @@ from onward.workspace.testfiles import is_benchmark, is_test
 _MOST_READ, _MOST_BENCHMARKS = 40, 8
 _MISSING = re.compile(
     r"No module named '?(?P<module>[\w.]+)|No package metadata was found for (?P<package>\S+)"
-    r"|Cannot find (?:module|package) '(?P<node>[^'./][^']*)'|(?P<program>[\w.+-]+): (?:command )?not found"
+    r"|Cannot find (?:module|package) '(?P<node>[^'./][^']*)'"
+    r"|sh: (?:line )?(?:\d+: )?(?P<program>[\w.+-]+): (?:command )?not found"
     r"|(?:no matching package named|failed to download|failed to get) `(?P<crate>[^`]+)`"
     r"|go: downloading (?P<go>\S+)|missing go\.sum entry for module providing package (?P<sum>\S+)"
 )
