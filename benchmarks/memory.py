@@ -4,6 +4,8 @@ The agent and the summariser are scripted. So tokens, cost, disk and what `recal
 the facts in the prompt show only what each design lets a faithful summariser keep.
 
 python -m benchmarks.memory [--steps 100 1000] [--recorded trajectories.jsonl] [--only NAME ...]
+
+The rows for deepagents and headroom need `pip install deepagents 'headroom-ai[proxy]'`, and are left out without them.
 """
 
 import argparse
@@ -14,7 +16,9 @@ import re
 import tempfile
 import time
 from collections import Counter, deque
-from contextlib import closing
+from contextlib import ExitStack, closing
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from langchain.agents import create_agent
@@ -27,9 +31,11 @@ from langchain.agents.middleware import (
 from langchain_anthropic import ChatAnthropic
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from benchmarks.flat_cost import database_bytes
+from benchmarks.proxies import ServerProcess
 from benchmarks.recorded_runs import recorded, synthetic
 from onward import Agent
 from onward.middleware import MemoryMiddleware
@@ -72,6 +78,34 @@ def summarising(model, ceiling, **options):
     return [SummarizationMiddleware(model, trigger=("tokens", ceiling * 9 // 10), **options)]
 
 
+def deep(model, ceiling):
+    """As `create_deep_agent` sets it up for a window of this size, without the tools that are not about memory."""
+    from deepagents import FilesystemMiddleware
+    from deepagents.backends import StateBackend
+    from deepagents.middleware.summarization import create_summarization_middleware
+
+    model.profile = {**model.profile, "max_input_tokens": ceiling}
+    files = FilesystemMiddleware(
+        backend=(backend := StateBackend()), tools=["read_file", "grep"], tool_token_limit_before_evict=ceiling // 4
+    )
+    return [files, create_summarization_middleware(model, backend)]
+
+
+def headroom(mode):
+    options = ["--mode", mode, "--rpm", "1000000", "--tpm", "1000000000", "--no-telemetry"]
+    return lambda url, ceiling: ["headroom.cli", "proxy", "--anthropic-api-url", url, *options]
+
+
+PROXIES = {
+    "headroom, cache mode": headroom("cache"),
+    "headroom, token mode": headroom("token"),
+    "onward proxy": lambda url, ceiling: ["onward", "proxy", "--upstream", url, "--context-tokens", str(ceiling)],
+}
+"""Each stands in front of the agent of "Full history"."""
+SEARCHES = {
+    "recall": lambda question: call("recall", query=question),
+    "grep": lambda question: call("grep", pattern=question, output_mode="content"),
+}
 CONTENDERS = {
     "Full history": lambda model, ceiling: [],
     "Hiding results, LangChain's": lambda model, ceiling: [
@@ -82,6 +116,8 @@ CONTENDERS = {
     "Summarization, configured": lambda model, ceiling: summarising(
         model, ceiling, keep=("tokens", ceiling // 5), trim_tokens_to_summarize=None
     ),
+    "deepagents": deep,
+    **dict.fromkeys(PROXIES, lambda model, ceiling: []),
     "MemoryMiddleware": lambda model, ceiling: [MemoryMiddleware(model, ceiling, store="journal")],
     "MemoryMiddleware, no store": lambda model, ceiling: [MemoryMiddleware(model, ceiling)],
     "MemoryMiddleware, useless summariser": lambda model, ceiling: [MemoryMiddleware(model, ceiling, store="journal")],
@@ -91,11 +127,12 @@ CONTENDERS = {
 
 
 class Replay:
-    """Plays a run's replies and results. Afterwards it asks `recall`, where there is one, for each fact."""
+    """Plays a run's replies and results. Afterwards it asks the contender's own search, if any, for each fact."""
 
     def __init__(self, run, name, ceiling, folder):
         self.run, self.ceiling, self.folder = run, ceiling, folder
         self.task = run.steps[0].user.strip()[:200].strip()
+        self.is_proxied = name in PROXIES
         self.summarise = useless if "useless" in name else copying
         self.results = deque(result for step in run.steps for result in step.results)
         self.figures, self.times, self.recalled, self.body = Counter(), [], set(), None
@@ -127,16 +164,18 @@ class Replay:
         disk = sum(map(database_bytes, self.folder.rglob("*.sqlite")))
         self.figures.update(self.provider.totals, facts=len(self.run.facts), in_prompt=len(shown), disk=disk)
         self.peak = max(self.provider.counts)
-        self.asks = any(tool["name"] == "recall" for tool in self.body["tools"])
-        if self.asks:
-            for question, value in self.run.facts.items():
-                yield call("recall", query=question)
-                blocks = [
-                    block for each in self.body["messages"] for block in each["content"] if isinstance(block, dict)
-                ]
-                if value in json.dumps([block for block in blocks if block["type"] == "tool_result"][-1]):
-                    self.recalled.add(value)
-        self.figures.update(reachable=len(self.recalled if self.asks else shown))
+        search = next((SEARCHES[tool["name"]] for tool in self.body["tools"] if tool["name"] in SEARCHES), None)
+        for number, (question, value) in enumerate(self.run.facts.items() if search else (), 1):
+            yield search(question)
+            blocks = [block for each in self.body["messages"] for block in each["content"] if isinstance(block, dict)]
+            if value in json.dumps([block for block in blocks if block["type"] == "tool_result"][-1]):
+                self.recalled.add(value)
+            if self.is_proxied and number % 5 == 0:  # The proxy allows only so many searches in a row.
+                self.results.append("Nothing new.")
+                yield call(self.tools()[0].name)
+        if any(tool["name"] == "headroom_retrieve" for tool in self.body["tools"]):
+            self.recalled = set(self.run.facts.values())  # It has no search, but any original can be had by its hash.
+        self.figures.update(reachable=len(self.recalled | shown))
 
     def tools(self):
         names = sorted({each.name for step in self.run.steps for each in step.calls})
@@ -151,18 +190,26 @@ def replay(run, name, ceiling):
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ONWARD_HOME"] = f"{folder}/onward"
         played = Replay(run, name, ceiling, Path(folder))
-        with closing(played.provider), SqliteSaver.from_conn_string(f"{folder}/checkpoints.sqlite") as saver:
+        with ExitStack() as stack:
+            url = stack.enter_context(closing(played.provider)).url
+            saver = stack.enter_context(SqliteSaver.from_conn_string(f"{folder}/checkpoints.sqlite"))
+            if name in PROXIES:  # An agent behind a proxy needs no checkpoints, so the disk is the proxy's own.
+                url, saver = (
+                    stack.enter_context(ServerProcess(PROXIES[name](url, ceiling), folder)).url,
+                    InMemorySaver(),
+                )
             if CONTENDERS[name] is None:
                 flags = played.provider.flags("anthropic") | {"max_cost": 1000}
                 Agent(tools=played.tools(), instructions=run.system, context_tokens=ceiling, **flags).run(
                     run.steps[0].user
                 )
             else:
-                model = ChatAnthropic(model=MODEL, base_url=played.provider.url, api_key="none", timeout=60)
+                model = ChatAnthropic(model=MODEL, base_url=url, api_key="none", timeout=60)
                 middleware = [*CONTENDERS[name](model, ceiling), AnthropicPromptCachingMiddleware()]
-                agent = create_agent(
-                    model, played.tools(), system_prompt=run.system, middleware=middleware, checkpointer=saver
-                )
+                options = {"middleware": middleware, "checkpointer": saver}
+                if name == "deepagents":  # Its own state keeps its checkpoints small.
+                    options["state_schema"] = import_module("deepagents").DeepAgentState
+                agent = create_agent(model, played.tools(), system_prompt=run.system, **options)
                 for user in filter(None, (step.user for step in run.steps)):
                     agent.invoke({"messages": [("user", user)]}, {"configurable": {"thread_id": "run"}})
     assert not played.provider.violations
@@ -197,6 +244,8 @@ def table(title, runs, ceiling, names):
     header = "Peak prompt | Tokens | Cost | Unchanged prefix | With the task | Facts in the prompt | Reachable | Disk"
     print(f"| | {header} | Time per step |\n{'|---' * 10}|")
     for name in names:
+        if (package := name.partition(",")[0]) in ("deepagents", "headroom") and not find_spec(package):
+            continue
         if CONTENDERS[name] or all(not step.user for run in runs for step in run.steps[1:]):  # An Agent has one turn.
             print(row(name, [replay(run, name, ceiling) for run in runs]), flush=True)
 

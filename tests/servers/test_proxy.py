@@ -484,6 +484,8 @@ def test_what_cannot_work_is_named(provider, url):
             pass
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        with running(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1") as url:
-            with pytest.raises(openai.InternalServerError, match="is not answering"):
-                ChatAgent(url).say(TASK)
+        with (
+            running(f"http://127.0.0.1:{deaf.getsockname()[1]}/v1") as url,
+            pytest.raises(openai.InternalServerError, match="is not answering"),
+        ):
+            ChatAgent(url).say(TASK)

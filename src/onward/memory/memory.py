@@ -125,6 +125,9 @@ class Memory:
             for name in ("create", "parse", *["stream"] * (api == "anthropic")):  # OpenAI's `stream` calls `create`.
                 if method := getattr(resource, name, None):
                     setattr(resource, name, self._preparing(method, api, history, system))
+        make_copy = _member(client, "copy")  # Frameworks copy a client to change its time-out or its retries.
+        for name in ("copy", "with_options"):
+            setattr(client, name, lambda **options: self.wrap(make_copy(**options)))
         return client
 
     def _preparing(self, method: Callable[..., Any], api: Api, history: str, system: str) -> Callable[..., Any]:

@@ -91,6 +91,8 @@ class EncryptedStore:
     def __init__(self, path: Path, progress: Progress) -> None:
         self._lock, self._swept = threading.Lock(), 0.0
         self._unwritten, self._progress, self._path = ProcessStore(), Muted(progress), path
+        if path.is_dir():
+            raise UsageError(f"Cannot use {path}: it is a folder. Name a file.")
         try:
             self._db = connect(path)
             self._db.executescript(_SCHEMA)
