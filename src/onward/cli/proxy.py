@@ -1,5 +1,6 @@
 """`onward proxy`."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -29,4 +30,5 @@ def command(
         print(f"OPENAI_BASE_URL={proxy.url}/v1\nANTHROPIC_BASE_URL={proxy.url}", flush=True)
         ceiling = f"Prompts go to {proxy.upstream.shown} with at most {context_tokens:,} tokens"
         print(f"{ceiling}, until you press Ctrl-C.", file=sys.stderr)
+        gc.freeze()  # A full collection would stall a call to look at the libraries' objects.
         proxy.serve()

@@ -36,23 +36,19 @@ class Conversations:
         with self._lock:
             working = self._working.setdefault(thread.current.key, threading.Lock())
         with working:  # A client that has timed out and asks again waits for the summary that is being written.
-            keys = (key for step in reversed(thread.steps) for key in self._keys(step))
-            found = latest_opening(self._store, thread_name(thread), keys) or Opening(ceiling=self._ceiling)
+            found, calibration = self._found(thread)
             view = PromptView(thread, found, fixed)
-            view = view.fitted(compactor, self._ceiling, self._calibration(view))
+            view = view.fitted(compactor, self._ceiling, calibration if view.answered else TokenCalibration())
             # If the summariser has failed and the call fails too, the next try may well get a real summary.
             if view.opening != found and not view.opening.summary.digest:
-                self.keep(view)
+                self._keep_opening(view)
             return view
 
     def keep(self, view: PromptView, calibration: TokenCalibration | None = None) -> None:
-        """Store how the conversation opened, if it did at this step, and how the provider has counted this prompt."""
-        name, step = thread_name(view.thread), view.thread.current
-        if view.opening.after == step.number - 1 and view.opening != Opening(ceiling=self._ceiling):
-            for key in self._keys(step):
-                self._store.put(name, key, view.opening.model_dump(mode="json"))
-        if calibration:
-            self._store.put(name, self._count_key(step), asdict(calibration))
+        """Store which conversation this step belongs to, and how the provider has counted its prompt."""
+        self._keep_opening(view)
+        sent = {"after": view.opening.after, "calibration": asdict(calibration or TokenCalibration())}
+        self._store.put(thread_name(view.thread), self._sent_key(view.thread.current), sent)
 
     def recall(self, thread: Thread, query: str, step: int | None, start: int, tokens: int, name: str = RECALL) -> str:
         """A wrong call gets an answer too, which tells the model what to give instead."""
@@ -80,9 +76,19 @@ class Conversations:
         """Many apps add retrieved text or a reminder to the last message only, and take it out again afterwards."""
         return [f"opening-{self._settings}-{key}" for key in dict.fromkeys((step.key, step.start_key))]
 
-    def _count_key(self, step: ThreadStep) -> str:
-        return f"count-{self._settings}-{step.key}"
+    def _sent_key(self, step: ThreadStep) -> str:
+        return f"sent-{self._settings}-{step.key}"
 
-    def _calibration(self, view: PromptView) -> TokenCalibration:
-        found = self._store.get(thread_name(view.thread), [self._count_key(view.answered)]) if view.answered else {}
-        return TokenCalibration(**next(iter(found.values()), {}))
+    def _keep_opening(self, view: PromptView) -> None:
+        step = view.thread.current
+        if view.opening.after == step.number - 1 and view.opening != Opening(ceiling=self._ceiling):
+            for key in self._keys(step):
+                self._store.put(thread_name(view.thread), key, view.opening.model_dump(mode="json"))
+
+    def _found(self, thread: Thread) -> tuple[Opening, TokenCalibration]:
+        """The conversation of the step before, whatever other forks have opened since. Or else the latest."""
+        name, steps, calibration = thread_name(thread), thread.steps, TokenCalibration()
+        for sent in self._store.get(name, [self._sent_key(step) for step in steps[-2:-1]]).values():
+            steps, calibration = [steps[sent["after"]], thread.current], TokenCalibration(**sent["calibration"])
+        found = latest_opening(self._store, name, (key for step in reversed(steps) for key in self._keys(step)))
+        return found or Opening(ceiling=self._ceiling), calibration

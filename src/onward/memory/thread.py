@@ -42,16 +42,18 @@ class ThreadStep:
     digest: "hashlib._Hash"
     """Of all earlier steps."""
     entries: list[Entry] = field(default_factory=list)
+    rendered: dict[object, list[Entry]] = field(default_factory=dict)
+    """Its reply and results as prompts have shown them, by all that this depends on."""
 
     @cached_property
     def said(self) -> list[Entry]:
         return [each for each in self.entries if each.is_said]
 
-    @property
+    @cached_property
     def reply(self) -> Entry | None:
         return next((each for each in self.entries if each.role == "assistant"), None)
 
-    @property
+    @cached_property
     def results(self) -> list[Entry]:
         return [each for each in self.entries[self._reply_at :] if each.role == "tool"]
 

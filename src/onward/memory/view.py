@@ -26,15 +26,8 @@ from onward.memory.thread import Opening, Thread, ThreadStep
 from onward.models.tokens import FRAME, TokenCalibration, after_overflow
 
 _LEAST_TASK_TOKENS = 100
-Pairing = Callable[[ThreadStep, set[str]], list[Entry]]
+Repair = Callable[[ThreadStep, set[str]], list[Entry]]
 """A step's reply and its results, as a provider is to get them. The set has the ids of the calls shown so far."""
-
-
-def as_sent(step: ThreadStep, _: set[str]) -> list[Entry]:
-    """With the results in the order of the calls, since those of `recall` may have come first."""
-    assert step.reply
-    order = {call.call_id: at for at, call in enumerate(step.reply.calls)}
-    return [step.reply, *sorted(step.results, key=lambda each: order.get(each.call_id or "", len(order)))]
 
 
 @dataclass(frozen=True)
@@ -45,7 +38,8 @@ class PromptView:
     opening: Opening
     fixed: int
     """The tokens of the tool schemas, and of a system prompt that is sent beside the messages."""
-    pairing: Pairing = as_sent
+    repair: Repair | None = None
+    """Without one, calls and results go out as the app has sent them."""
 
     def fitted(self, compactor: Compactor, ceiling: int, calibration: TokenCalibration) -> "PromptView":
         """This view, or a new conversation if this one is full."""
@@ -74,7 +68,7 @@ class PromptView:
     def entries(self) -> list[Entry]:
         opening, shown, ids = self.opening, list[Entry](), set[str]()
         for step in self.thread.since(opening.first):
-            words = self._said(step.number)
+            words = self._said(step.number) if step.said else []
             if shown and step.number == opening.after + 1 and shown[-1].role == "tool":
                 shown.append(Entry("assistant", as_blocks(END_OF_TURN), rewritten=True))
                 words = words or [said(GO_ON)]
@@ -99,7 +93,7 @@ class PromptView:
         steps = self.thread.steps
         return steps[-2] if len(steps) > 1 and steps[-2].number > self.opening.after else None
 
-    @property
+    @cached_property
     def result_tokens(self) -> int:
         """For the results of one step together."""
         return self.opening.result_tokens or self._budget.results()
@@ -174,8 +168,18 @@ class PromptView:
     def _replied(self, step: ThreadStep, ids: set[str]) -> list[Entry]:
         if step.reply is None:
             return []
-        reply, *results = self.pairing(step, ids)
-        shown = [reply if step.number > self.opening.after else plain(reply)]
+        is_carried = step.number <= self.opening.after
+        if self.repair:
+            reply, *results = self.repair(step, ids)
+            return self._rendered(step, reply, results, is_carried)
+        if (key := (is_carried, self.result_tokens)) not in step.rendered:
+            order = {call.call_id: at for at, call in enumerate(step.reply.calls)}  # Those of `recall` came first.
+            results = sorted(step.results, key=lambda each: order.get(each.call_id or "", len(order)))
+            step.rendered[key] = self._rendered(step, step.reply, results, is_carried)
+        return step.rendered[key]
+
+    def _rendered(self, step: ThreadStep, reply: Entry, results: list[Entry], is_carried: bool) -> list[Entry]:
+        shown = [plain(reply) if is_carried else reply]
         text_tokens, left = self.result_tokens // max(len(results), 1), self.result_tokens * 2
         for result in results:
             shown.append(within(result, step.number, text_tokens, left))

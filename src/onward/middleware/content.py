@@ -46,7 +46,7 @@ def to_messages(entries: Sequence[Entry]) -> list[BaseMessage]:
 
 def repaired(step: ThreadStep, ids: set[str]) -> list[Entry]:
     """A reply with one result for each call. Real histories reuse ids, lose results, and keep stray ones."""
-    reply, results, shown, calls = step.reply, step.results, list[Entry](), list[ToolCall]()
+    reply, results, shown, calls = step.reply, list(step.results), list[Entry](), list[ToolCall]()
     assert reply
     for position, call in enumerate(reply.calls):
         at = next((at for at, each in enumerate(results) if each.call_id == call.call_id), None)

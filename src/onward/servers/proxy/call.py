@@ -1,6 +1,5 @@
 """One model call of a client's: bound its prompt, send it, answer `recall`, and give the client one reply."""
 
-import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,8 +30,8 @@ from onward.progress import Progress
 from onward.servers.proxy.apis import ProviderApi
 from onward.servers.proxy.chains import ResponseChains
 from onward.servers.proxy.client import ClientReply, decoded_headers
-from onward.servers.proxy.events import Body, ServerEvent, read_events
-from onward.servers.proxy.replies import encoded, input_tokens, output_tokens
+from onward.servers.proxy.events import Body, ServerEvent, decoded, encoded, read_events
+from onward.servers.proxy.replies import input_tokens, output_tokens
 from onward.servers.proxy.upstream import ClientRequest, Upstream, UpstreamError, UpstreamModel, closed
 
 T = TypeVar("T")
@@ -173,7 +172,7 @@ class ProxiedCall:
     async def _whole(self, response: httpx2.Response) -> Body | None:
         await response.aread()
         with suppress(ValueError, RecursionError):
-            return self._readable(lambda: json.loads(response.content))
+            return self._readable(lambda: decoded(response.content))
         return None
 
     async def _streamed(self, response: httpx2.Response, client: ClientReply) -> Body | None:
@@ -244,7 +243,7 @@ def _parsed(request: ClientRequest) -> Body:
         content = request.content
         if encoding := dict(request.headers).get(b"content-encoding"):
             content = httpx2.Response(200, headers=[(b"content-encoding", encoding)], content=content).content
-        if isinstance(body := json.loads(content), dict):
+        if isinstance(body := decoded(content), dict):
             return body
     except (ValueError, RecursionError, httpx2.DecodingError):
         pass

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from pydantic_core import from_json, to_json
+
 Body = dict[str, Any]
 _END = re.compile(rb"\r?\n\r?\n")
 
@@ -55,6 +57,21 @@ async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[Server
         yield events
     if pending.strip():
         yield [ServerEvent.read(bytes(pending))]
+
+
+def decoded(content: bytes) -> Any:
+    """Pydantic is three times as fast, but refuses half a surrogate pair, which a JavaScript agent's `slice` makes."""
+    try:
+        return from_json(content, cache_strings="keys")
+    except ValueError:
+        return json.loads(content)
+
+
+def encoded(body: Body) -> bytes:
+    try:
+        return to_json(body)
+    except ValueError:
+        return json.dumps(body).encode()
 
 
 def error_body(message: str, kind: str = "api_error") -> Body:

@@ -3,7 +3,6 @@
 A *round* is one call to the provider. While the model calls only `recall`, the proxy answers and starts another.
 """
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import reduce
@@ -251,11 +250,6 @@ def input_tokens(reply: Body) -> int:
 def output_tokens(reply: Body) -> int:
     usage = reply.get("usage") or {}
     return int(usage.get("completion_tokens") or usage.get("output_tokens") or 0)
-
-
-def encoded(body: Body) -> bytes:
-    """As ASCII, in which half a surrogate pair can be written too."""
-    return json.dumps(body, separators=(",", ":")).encode()
 
 
 def _summed(first: Any, second: Any) -> Any:

@@ -18,8 +18,7 @@ from onward.models.failures import explain
 from onward.models.protocol import ModelInfo, NoReply, Request
 from onward.models.streams import BadReply, CutOff, events
 from onward.servers.proxy.apis import ProviderApi
-from onward.servers.proxy.events import Body
-from onward.servers.proxy.replies import encoded
+from onward.servers.proxy.events import Body, encoded
 
 Headers = list[tuple[bytes, bytes]]
 _OF_ONE_CONNECTION = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
