@@ -16,7 +16,7 @@ import re
 import tempfile
 import time
 from collections import Counter, deque
-from contextlib import ExitStack, closing
+from contextlib import closing, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -84,7 +84,8 @@ def deep(model, ceiling):
     from deepagents.backends import StateBackend
     from deepagents.middleware.summarization import create_summarization_middleware
 
-    model.profile = {**model.profile, "max_input_tokens": ceiling}
+    model.max_tokens = ceiling // 10  # It takes the reply's share off the window.
+    model.profile = {**model.profile, "max_input_tokens": ceiling + model.max_tokens}
     files = FilesystemMiddleware(
         backend=(backend := StateBackend()), tools=["read_file", "grep"], tool_token_limit_before_evict=ceiling // 4
     )
@@ -186,18 +187,34 @@ class Replay:
         return self.results.popleft()
 
 
-def replay(run, name, ceiling):
+@contextmanager
+def proxy_for(name, ceiling):
+    """A function that puts the contender's proxy, if it has one, before a provider. One process serves all runs."""
+    if name not in PROXIES:
+        yield lambda provider: provider.url
+        return
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Provider()) as upstream,
+        ServerProcess(PROXIES[name](upstream.url, ceiling), folder) as proxy,
+    ):
+
+        def before(provider):
+            upstream.hand_over_to(provider)
+            return proxy.url
+
+        yield before
+        # Without tiktoken's vocabulary headroom passes everything through, which would be no fair figure.
+        failures = [line for line in proxy.log.read_text().splitlines() if "Optimization failed" in line]
+        assert not failures, failures[0]
+
+
+def replay(run, name, ceiling, url_of):
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ONWARD_HOME"] = f"{folder}/onward"
         played = Replay(run, name, ceiling, Path(folder))
-        with ExitStack() as stack:
-            url = stack.enter_context(closing(played.provider)).url
-            saver = stack.enter_context(SqliteSaver.from_conn_string(f"{folder}/checkpoints.sqlite"))
-            if name in PROXIES:  # An agent behind a proxy needs no checkpoints, so the disk is the proxy's own.
-                url, saver = (
-                    stack.enter_context(ServerProcess(PROXIES[name](url, ceiling), folder)).url,
-                    InMemorySaver(),
-                )
+        with closing(played.provider), SqliteSaver.from_conn_string(f"{folder}/checkpoints.sqlite") as on_disk:
+            url, saver = url_of(played.provider), InMemorySaver() if name in PROXIES else on_disk
             if CONTENDERS[name] is None:
                 flags = played.provider.flags("anthropic") | {"max_cost": 1000}
                 Agent(tools=played.tools(), instructions=run.system, context_tokens=ceiling, **flags).run(
@@ -228,7 +245,7 @@ def row(name, plays):
         f"{total['with_task']} of {total['prompts']}",
         str(total["in_prompt"]),
         f"{total['reachable']} of {total['facts']}",
-        f"{total['disk'] / 1e6:,.1f} MB",
+        "-" if name in PROXIES else f"{total['disk'] / 1e6:,.1f} MB",
         f"{slowdown(plays[0].times):.2f}×" if len(plays[0].times) > 1000 else "-",
     ]
     return f"| {name} | {' | '.join(cells)} |"
@@ -247,7 +264,9 @@ def table(title, runs, ceiling, names):
         if (package := name.partition(",")[0]) in ("deepagents", "headroom") and not find_spec(package):
             continue
         if CONTENDERS[name] or all(not step.user for run in runs for step in run.steps[1:]):  # An Agent has one turn.
-            print(row(name, [replay(run, name, ceiling) for run in runs]), flush=True)
+            with proxy_for(name, ceiling) as url_of:
+                plays = [replay(run, name, ceiling, url_of) for run in runs]
+            print(row(name, plays), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 
 class ServerProcess:
@@ -16,16 +17,19 @@ class ServerProcess:
         self.url = f"http://127.0.0.1:{self.port}"
         self._command = [sys.executable, "-m", *arguments, "--port", str(self.port)]
         own = {"HOME": str(folder), "ONWARD_HOME": f"{folder}/onward", "HEADROOM_OFFLINE": "1"}
-        self._environment = {"PATH": os.environ["PATH"], **own}
+        passed = ("PATH", "TIKTOKEN_CACHE_DIR", "HF_HOME")  # Where headroom finds what it would otherwise download.
+        self._environment = {name: os.environ[name] for name in passed if name in os.environ} | own
+        self.log = Path(folder, "log")
 
     def __enter__(self):
-        self.process = subprocess.Popen(self._command, env=self._environment, stdout=subprocess.DEVNULL)
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(self._command, env=self._environment, stdout=log, stderr=log)
         while self.process.poll() is None:
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", self.port)) == 0:
                     return self
             time.sleep(0.05)
-        raise RuntimeError(f"{self._command} has ended.")
+        raise RuntimeError(f"{self._command} has ended: {self.log.read_text()[-2000:]}")
 
     def __exit__(self, *_):
         self.process.kill()

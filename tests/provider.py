@@ -90,6 +90,10 @@ class Provider:
         self._server.shutdown()
         self._server.server_close()
 
+    def hand_over_to(self, other):
+        """From now on, `other` answers at this address."""
+        self._server.provider = other
+
     def flags(self, kind="openai"):
         model = {"openai": "openai:gpt-4o", "anthropic": "anthropic:claude-sonnet-4-6", "ollama": "ollama:qwen3"}[kind]
         return {"model": model, "base_url": self.url + ("/v1" if kind == "openai" else "")}
