@@ -129,8 +129,26 @@ def test_conversations_that_share_a_memory_never_recall_each_other():
         return await asyncio.gather(chat(1), chat(101))
 
     assert asyncio.run(both()) == [["vault1"], ["vault101"]]
-    with pytest.raises(UsageError, match="a Memory for each conversation"):
-        memory.recall("vault1")
+
+    def as_a_framework_would(first):
+        """Its tools run in other threads than its calls to the model. Both users have begun with the same words."""
+        history, function = (
+            [TASK, *run("chat", first, first + 9)],
+            {"name": "recall", "arguments": '{"query": "vault1 vault101"}'},
+        )
+        memory.prepare(history)
+        yield
+        with ThreadPoolExecutor() as pool:
+            result = pool.submit(memory.recall, "vault1 vault101").result()
+        history.append({"role": "assistant", "tool_calls": [{"id": "r", "type": "function", "function": function}]})
+        prompt = memory.prepare([*history, {"role": "tool", "tool_call_id": "r", "content": result}])
+        yield [re.findall(r"vault\d+", each["content"]) for each in prompt if each.get("tool_call_id") == "r"]
+
+    memory = Memory(None, 4000)
+    assert list(zip(as_a_framework_would(1), as_a_framework_would(101), strict=True))[1] == (
+        [["vault1"]],
+        [["vault101"]],
+    )
 
 
 def test_a_cache_mark_survives_on_what_is_cut_or_joined():

@@ -15,6 +15,7 @@ import openai
 import pytest
 
 from onward.errors import UsageError
+from onward.formats.sqlite import connect
 from onward.progress import Progress
 from onward.servers.proxy.server import opened
 from onward.testing import call
@@ -335,6 +336,27 @@ def test_calls_that_stream_without_an_index_are_parted_and_keep_their_signature(
     results = [{"role": "tool", "tool_call_id": each["id"], "content": "Read."} for each in calls]
     request["messages"] = [*HI["messages"], {"role": "assistant", "content": "", "tool_calls": calls}, *results]
     assert httpx2.post(f"{url}/v1/chat/completions", json=request).status_code == 200
+
+
+def test_a_call_that_the_app_has_edited_is_not_replaced_by_the_models_own(provider, url):
+    provider.script, agent = [[ASK, *pages(1, 1)], "Done."], ChatAgent(url)
+    agent.history = list(HI["messages"])
+    agent.step()
+    agent.history[1].tool_calls[0].function.arguments = '{"number": 77}'
+    agent.go_on()
+    assert [each["function"]["arguments"] for each in prompts(provider)[-1][2]["tool_calls"]] == ['{"number": 77}']
+
+
+def test_a_full_disk_loses_no_reply_and_no_summary(provider, home, monkeypatch, caplog):
+    def tiny(path):
+        (database := connect(path)).execute("PRAGMA max_page_count = 3")
+        return database
+
+    monkeypatch.setattr("onward.memory.stores.connect", tiny)
+    provider.script = with_summaries([*pages(1, 20), ASK, "Read."])
+    with running(provider.url) as url:
+        assert AnthropicAgent(url).say(TASK) == "Read."
+    assert (caplog.text.count("will not outlast"), len(summaries(provider)) <= 6) == (1, True)
 
 
 def test_an_agents_own_tool_named_recall_stays_its_own(provider, url):

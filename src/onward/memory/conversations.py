@@ -2,19 +2,22 @@
 
 import hashlib
 import threading
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from weakref import WeakValueDictionary
 
 from onward.errors import ToolError
 from onward.memory.compaction import Compactor
+from onward.memory.entries import Entry, as_blocks
 from onward.memory.histories import Histories, thread_name
-from onward.memory.recall import Recall
+from onward.memory.recall import Recall, read_recall_arguments
 from onward.memory.steps import RECALL
 from onward.memory.stores import ThreadStore, latest_opening
 from onward.memory.thread import Opening, Thread, ThreadStep
 from onward.memory.view import PromptView
 from onward.models.tokens import TokenCalibration
 
+PENDING = "The result of this call of recall is filled in when the next prompt is prepared."
+"""For a caller who cannot tell which conversation is asking. That shows in the history that comes back with it."""
 _MOST_INDEXES = 32
 
 
@@ -66,6 +69,25 @@ class Conversations:
                 self._indexes.append(index)
                 if len(self._indexes) > _MOST_INDEXES:
                     self._indexes.pop(0).close()
+
+    def with_pending_answers(self, thread: Thread) -> Thread:
+        steps = list(thread.steps)
+        for at, step in enumerate(steps):
+            if any(PENDING in each.record.text for each in step.results):
+                asked = Thread(thread.system, [*steps[:at], step.unanswered()])
+                steps[at] = ThreadStep(step.number, step.digest, [self._answered(asked, step, e) for e in step.entries])
+        return replace(thread, steps=steps)
+
+    def _answered(self, asked: Thread, step: ThreadStep, entry: Entry) -> Entry:
+        calls = step.reply.calls if step.reply and entry.role == "tool" and PENDING in entry.record.text else ()
+        if not (call := next((each for each in calls if (each.call_id, each.name) == (entry.call_id, RECALL)), None)):
+            return entry
+        name, key = thread_name(asked), f"answer-{self._settings}-{step.key}-{call.arguments}"
+        if not (found := self._store.get(name, [key]).get(key)):
+            given = read_recall_arguments(call.arguments)
+            text = given if isinstance(given, str) else self.recall(asked, *given, self._ceiling // 8 // len(calls))
+            self._store.put(name, key, found := {"text": text})
+        return replace(entry, blocks=as_blocks(found["text"]), rewritten=True)
 
     def close(self) -> None:
         with self._lock:

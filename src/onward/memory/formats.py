@@ -39,10 +39,10 @@ class MessageFormat(ABC):
         return [entry for _, entry in self.read(messages)]
 
     def labels(self, reply: Entry) -> list[str]:
-        """What a reply is known by, when a client sends it back in a shape of its own."""
-        calls = [[call.call_id, call.name] for call in reply.calls]
+        """What a reply is known by, when a client sends it back in a shape of its own, but has not edited it."""
+        calls = [[call.call_id, call.name, call.arguments] for call in reply.calls]
         texts = [block["text"] for block in reply.blocks if isinstance(block.get("text"), str)]
-        return [json.dumps(calls or "".join("".join(texts).split()))]
+        return [json.dumps(calls or "".join("".join(texts).split()), sort_keys=True)]
 
     def recall_tool(self, name: str = RECALL) -> Item:
         return self._tool(name, DESCRIPTION if name == RECALL else f"{DESCRIPTION} Notes call this tool `{RECALL}`.")
@@ -238,6 +238,6 @@ def detected(messages: Sequence[Item], tools: Sequence[Item]) -> MessageFormat:
 
 
 def _call(call_id: str | None, call: Item) -> ToolCall:
-    given = next((call[key] for key in ("arguments", "input", "action", "operation") if key in call), {})
+    given: object = next((call[key] for key in ("arguments", "input", "action", "operation") if key in call), {})
     name = str(call.get("name") or call.get("type") or "")
     return ToolCall(name, given if isinstance(given, dict) else read_arguments(given), call_id or "")

@@ -16,9 +16,9 @@ from pydantic import BaseModel
 from onward.config.settings import DEFAULT_CONTEXT_TOKENS, user_path
 from onward.errors import UsageError
 from onward.memory.compaction import Compactor
-from onward.memory.conversations import Conversations
+from onward.memory.conversations import PENDING, Conversations
 from onward.memory.formats import FORMATS, Item, MessageFormat, detected, tool_name
-from onward.memory.histories import reading, thread_name
+from onward.memory.histories import reading
 from onward.memory.recall import read_recall_arguments
 from onward.memory.steps import RECALL
 from onward.memory.stores import EncryptedStore, ProcessStore, ThreadStore
@@ -76,6 +76,7 @@ class Memory:
         self._api, self._token = api, object()
         self._latest: PromptView | None = None
         self._is_shared = False
+        """Whether a history has ever been other than the one before it, continued."""
 
     def prepare(self, messages: Iterable[Any], tools: Iterable[Any] | None = (), *, system: Any = None) -> list[Any]:
         """What to send in place of `messages`, which it leaves as they are.
@@ -106,10 +107,7 @@ class Memory:
         """
         owner, view = _prepared.get() or (None, None)
         if owner is not self._token and self._is_shared:
-            raise UsageError(
-                "This Memory has prepared several conversations, and cannot tell which one recall is for. "
-                "Make a Memory for each conversation."
-            )
+            return PENDING
         if (view := view if owner is self._token else self._latest) is None:
             return "There are no earlier steps."
         if isinstance(asked := read_recall_arguments({"query": query, "step": step, "start": start}), str):
@@ -160,13 +158,15 @@ class Memory:
             if RECALL not in map(tool_name, schemas):
                 schemas.append(form.recall_tool())
             thread = self._conversations.histories.read(form, history)
+            thread = self._conversations.with_pending_answers(thread)
             view = self._conversations.view(thread, form.fixed_tokens(schemas, _plain(system)), self._compactor)
         self._conversations.keep(view)
         return form, view
 
     def _note(self, form: MessageFormat, view: PromptView) -> list[Any]:
         """Runs in the caller's own context. The caller gets copies, to which it may add cache marks."""
-        self._is_shared |= bool(self._latest and thread_name(self._latest.thread) != thread_name(view.thread))
+        if last := self._latest and self._latest.thread.current:
+            self._is_shared |= [step.key for step in view.thread.since(last.number)[:1]] != [last.key]
         self._latest = view
         _prepared.set((self._token, view))
         return list(map(_plain, form.write(view.entries)))

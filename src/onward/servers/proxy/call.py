@@ -39,6 +39,7 @@ MOST_RECALLS = 8
 """Rounds of one reply in which `recall` is answered. The model then has three more to go on without it."""
 _NO_MORE = "You have used recall too often in a row. Go on without it for this step."
 _RETRIES, _MOST_SECONDS_OF_WAITING = 2, 20
+_NO_TOOLS = re.compile(r"tool|function", re.I)
 _STALE_THINKING = re.compile(r"signature|thinking.{0,30}block|encrypted.content|item .{0,120}reasoning", re.I)
 
 
@@ -149,7 +150,7 @@ class ProxiedCall:
             elif is_invalid and "thinking" not in tried and _STALE_THINKING.search(failure.said):
                 tried.append("thinking")
                 again = view.without_thinking()
-            elif is_invalid and offers and not self._tools and "tool" in failure.said.lower():
+            elif is_invalid and offers and not self._tools and _NO_TOOLS.search(failure.said):
                 tried.append("no tools")
                 again = view
             elif client.has_begun and tried.count("wait") < _RETRIES and _may_pass(response, failure):

@@ -199,7 +199,7 @@ class ResponsesMerger(ReplyMerger):
         return list(reply["output"])
 
     def is_cut_off(self, reply: Body) -> bool:
-        return reply.get("status", "completed") != "completed"
+        return reply.get("status") not in (None, "completed")
 
     def merged(self) -> Body:
         items = [item for each in self.rounds for item in each["output"] if not self._is_recall(item, "function_call")]
