@@ -46,6 +46,7 @@ def bank(book, hint=None):
         (None, {}, ["withdraw"]),
         (False, {"may_call": ["other"]}, ["withdraw"]),
         (True, {"look_ups": False}, ["withdraw"]),
+        (True, {"forbidden": [{"tool": "get_acc*"}]}, ["withdraw"]),
     ],
 )
 def test_only_a_tool_that_is_known_to_be_read_only_is_called_to_verify(book, tmp_path, hint, policy, calls):

@@ -87,7 +87,7 @@ def _valid(form: TypeAdapter[T], value: Any, path: Path, document: YamlDocument,
     except ValidationError as error:
         # A misspelt key is also a missing one, and is the more useful to hear of.
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-        key = next((f"{step}: " for step in reversed(problem["loc"]) if isinstance(step, str)), "")
+        key = next((f"{step}: " for step in reversed(problem["loc"]) if isinstance(step, str) and step != "term"), "")
         said = {"extra_forbidden": "there is no such key", "union_tag_not_found": "the rule has no kind"}
         message = said.get(problem["type"], problem["msg"].removeprefix("Value error, "))
         line = document.line([*place, *problem["loc"]])

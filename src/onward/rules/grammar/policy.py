@@ -95,6 +95,11 @@ class Policy(Expression):
     def marks_read_only(self, tool: str) -> bool:
         return any(fnmatchcase(tool, each) for each in self.read_only)
 
+    def lets_look_up(self, tool: str) -> bool:
+        """Not with a tool that it forbids all rules to touch."""
+        barred = (each.tool for each in self.forbidden if each.kind is None and each.argument is None)
+        return self.look_ups and not any(fnmatchcase(tool, each) for each in barred)
+
     def lets_planner_call(self, tool: str) -> bool:
         return any(fnmatchcase(tool, each) for each in self.may_call)
 

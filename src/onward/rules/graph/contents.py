@@ -127,7 +127,7 @@ class Contents:
 
     def may_look_up(self, tool: str) -> bool:
         """Only on the tool's own word or the user's. A name such as `get_…` is no proof."""
-        return self.policy.look_ups and bool(self.graph.operator(tool).read_only_hint)
+        return bool(self.graph.operator(tool).read_only_hint) and self.policy.lets_look_up(tool)
 
     @cached_property
     def prepared_tools(self) -> frozenset[str]:
