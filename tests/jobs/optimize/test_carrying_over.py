@@ -48,16 +48,21 @@ def test_a_read_is_whole_if_it_fits_and_otherwise_in_pages_that_leave_out_nothin
     assert code.split() == LIBRARY["lib/m7.py"].split()
 
 
-def test_the_hottest_code_comes_first_with_the_rest_of_its_file_if_there_is_room(toy, monkeypatch):
+def test_the_hottest_code_comes_first_with_the_rest_of_its_file_and_its_imports_if_there_is_room(toy, monkeypatch):
     def profiled(study):
         study.state.hot = [HotSpot("lib/m8.py", "f8_300", 0.6), HotSpot("lib/m2.py", "f2_5", 0.3)]
 
     monkeypatch.setattr(Study, "refresh_profile", profiled)
-    optimize(write(toy, LIBRARY), model := ScriptedModel([solver(150)]), experiments=1, edit=EDIT)
+    files = LIBRARY | {
+        "lib/m8.py": LIBRARY["lib/m8.py"][:-1] + "from lib import tables\n",
+        "lib/tables.py": "SIZE = 3\n",
+    }
+    optimize(write(toy, files), model := ScriptedModel([solver(150)]), experiments=1, edit=EDIT)
 
     code = model.requests[0].messages[2].text
     assert code.startswith("lib/m8.py, lines 1-1200 of 1200:")
     assert "lib/m2.py, lines 16-17 of 1200:" in code
+    assert "SIZE = 3" in code
 
 
 def test_a_range_that_was_read_follows_edits_and_a_rename_also_in_a_resumed_run(toy):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
+from pathlib import PurePosixPath
 
 from onward.formats.templates import fenced
 from onward.formats.text import split_lines
@@ -26,6 +27,7 @@ _GAP_LINES, _LONGEST_HOT, _HEAD_LINES = 8, 200, 100
 _PATCH_SHARE, _PATCH_TOKENS = 0.15, 6000
 _OUTLINE_SHARE, _OUTLINE_TOKENS = 0.15, 2500
 _CONTEXT_SHARE = 0.15
+_IMPORT, _MOST_IMPORTED = re.compile(r"^(?:(?:import|from|use|#include) |.*\brequire\().*", re.M), 12
 
 
 def reference(study: Study, reads: Sequence[Pointer], leads: Callable[[], list[Pointer]], tokens: int) -> str:
@@ -52,7 +54,8 @@ def reference(study: Study, reads: Sequence[Pointer], leads: Callable[[], list[P
         # Whole files come last, and are there for what the hot functions call and the tables that they use.
         hot = code.hot()
         others = [each for each in reads if each.path not in context]
-        files = [code.all_of(path) for path in dict.fromkeys(each.path for each in hot)]
+        hot_files = [*dict.fromkeys(each.path for each in hot)]
+        files = [code.all_of(path) for path in (*hot_files, *code.imported_by(hot_files, editable))]
         wanted = [*hot[:_FIRST_HOT], *others, *hot[_FIRST_HOT:], *leads()]
         wanted += [*map(code.head_of, dict.fromkeys(each.path for each in wanted)), *files]
         sections = [*code.excerpts(wanted, left - for_context - 100), outline]
@@ -96,6 +99,12 @@ class _Code:
             place = same[0] if len(same) == 1 and same[0].end - same[0].start < _LONGEST_HOT else spot
             found.append(Pointer(spot.path, max(place.start, 1), place.end))
         return found
+
+    def imported_by(self, paths: Sequence[str], editable: Sequence[str]) -> list[str]:
+        """The other editable files whose names stand in the import lines of these."""
+        lines = (line for path in paths for line in _IMPORT.findall(self._text(path)))
+        names = {name for line in lines for name in re.findall(r"[\w-]+", line)}
+        return [path for path in editable if path not in paths and PurePosixPath(path).stem in names][:_MOST_IMPORTED]
 
     def all_of(self, path: str) -> Pointer:
         return Pointer(path, 1, len(split_lines(self._text(path))))
