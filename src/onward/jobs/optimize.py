@@ -26,6 +26,7 @@ from onward.proposers.outside.driver import open_driver, with_a_client
 from onward.proposers.outside.proposer import AgentProposer
 from onward.proposers.turns import free_proposers, take_turns
 from onward.runs.lifecycle import JobRunner
+from onward.study.harness.stored import HarnessFacts
 from onward.study.opening import project_folder, snapshot_for_study, study_settings
 from onward.study.report import Report
 from onward.study.study import CHANGEABLE, Study, reopened
@@ -81,11 +82,16 @@ class OptimizeRunner(JobRunner[OptimizeSettings, Report]):
         self.settings = reopened(self.journal, self.run, self.settings, bool(changes), self.progress)
 
     def work(self) -> None:
-        if self.settings.run == UNWRITTEN:
-            set_up(self)
-        if self.settings.agent:
-            self._work_with_an_agent()
-            return
+        try:
+            if self.settings.run == UNWRITTEN:
+                set_up(self)
+            (self._work_with_an_agent if self.settings.agent else self._work_with_a_model)()
+        except BaseException as error:
+            if HarnessFacts.of(self.run).harness_writer:  # It has been paid for, so the run must not be deleted.
+                error.run = self.id  # type: ignore[attr-defined]
+            raise
+
+    def _work_with_a_model(self) -> None:
         settings = self.settings
         stand_ins: Given = {} if settings.has_model else {"model": NoModel(ModelInfo("no model"))}
         with (

@@ -129,13 +129,15 @@ def snapshot_for_study(journal: Journal, run: Run, settings: OptimizeSettings, p
     """Store the project. Returns the settings with the files that may change, and those that are hidden."""
     edit = () if settings.edit == OWN_SOURCE else settings.edit
     original = take_snapshot(journal, run, settings, {"--edit": edit, "--read": settings.read}).original
-    if settings.run == UNWRITTEN:  # Which files may change depends on the commands. But there must be some.
-        with_files_settled(journal, run, original, settings.model_copy(update={"build": "make"}), Muted())
-        journal.record(run.id, StudyFacts(original=original))
-        return settings
-    settings, open_evaluators = with_files_settled(journal, run, original, settings, progress)
-    if settings.test_harness:
-        _require_a_sound_harness(journal, run, original, settings, progress)
+    if settings.run == UNWRITTEN:
+        # Which files may change depends on the commands, but there must be some. The user's holdout is hidden
+        # already, or the writer could make the benchmark from it.
+        trial, _ = with_files_settled(journal, run, original, settings.model_copy(update={"build": "make"}), Muted())
+        settings, open_evaluators = settings.model_copy(update={"hide": trial.hide}), tuple[str, ...]()
+    else:
+        settings, open_evaluators = with_files_settled(journal, run, original, settings, progress)
+        if settings.test_harness:
+            _require_a_sound_harness(journal, run, original, settings, progress)
     with journal.database.transaction():
         journal.set_settings(run.id, storable(settings))
         journal.record(run.id, StudyFacts(original=original, open_evaluators=open_evaluators))
@@ -155,7 +157,7 @@ def with_files_settled(
     own = sorted(path for path in named if project.entry(original, path) and path not in taken)
     if closed and closed in (settings.holdout or ""):  # It has a folder of its own, and shares the rest.
         own = []
-    settings = settings.model_copy(update={"hide": (*settings.hide, *own)})
+    settings = settings.model_copy(update={"hide": tuple(dict.fromkeys([*settings.hide, *own]))})
     if is_assumed:
         settings = with_own_source(project_of(journal, run, original, settings), settings, progress)
     editable = Globs(settings.edit, project.root)

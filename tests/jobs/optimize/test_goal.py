@@ -9,9 +9,10 @@ import pytest
 
 import onward
 from onward.errors import Paused, UsageError
+from onward.journal.runs import Journal
 from onward.testing import ScriptedModel, call
 from tests.harnesses import BENCH, FASTER, HARNESS, HOLDOUT_WORD, PROJECT, SOURCE, brief_audits  # noqa: F401
-from tests.projects import PYTHON, Recorder, cli, commit, fingerprint, git, write
+from tests.projects import PYTHON, Recorder, cli, commit, edit, fingerprint, git, write
 
 GOAL = "make counting faster"
 
@@ -78,7 +79,7 @@ def test_a_goal_leads_through_a_tested_harness_and_consent_to_a_patch_without_it
     (project / "onward_bench/bench.py").unlink()
     saved = json.loads(cli("harness", "--save", "--json", cwd=project).stdout)["saved"]
     assert sorted(saved) == sorted([*HARNESS, "onward.toml"])
-    assert "onward_bench/holdout/run.py" in tomllib.loads((project / "onward.toml").read_text())["optimize"]["hide"]
+    assert "onward_bench/holdout" in tomllib.loads((project / "onward.toml").read_text())["optimize"]["hide"]
 
 
 @pytest.mark.parametrize(
@@ -113,6 +114,59 @@ def test_the_writer_is_held_to_the_runs_budget_and_goes_on_with_its_files_and_th
         onward.resume(paused.value.run, model=second, token_budget=100_000)
     assert "The user has added: Use long texts." in shown(second.requests[0])
     assert second.requests[1].messages[-1].text.startswith("# A first draft")
+
+
+def test_the_writer_sees_a_saved_harness_but_not_the_users_holdout(project, bubblewrap):
+    own = {"cases.txt": "aardvark", "onward.toml": 'hide = ["onward_bench/harness.toml", "onward_bench/holdout"]'}
+    write(project, HARNESS | own | {"onward_bench/harness.toml": "about = "})
+    look = call("shell", command="cat cases.txt onward_bench/holdout/*")
+    writer = ScriptedModel([[look, call("test_harness")], call("give_up", reason="No.")])
+    with pytest.raises(Paused):
+        onward.optimize(project, goal=GOAL, model=writer, check="true", holdout="wc cases.txt")
+    assert "aardvark" not in shown(writer.requests[1])
+    assert HOLDOUT_WORD in shown(writer.requests[1])
+    assert "not valid TOML" in shown(writer.requests[1])
+
+
+PACKER = """def pack(text):
+    wide = text + " " * 40
+    wide = wide + " " * 9
+    if len(text) > 5:
+        return wide
+    return wide * 2
+"""
+SIZED = f"""#!/bin/sh
+exec {PYTHON} -c '
+import os, words
+packed = words.pack("text of " + os.environ["ONWARD_SEED"].zfill(10))
+print("METRIC size_bytes=%d" % len(packed))
+print("checksum:", packed.strip()[:15].encode().hex())'
+"""
+
+
+@pytest.mark.slow
+def test_a_size_goal_hears_advice_given_meanwhile_and_its_harness_outlasts_an_error(tmp_path, monkeypatch):
+    project = write(tmp_path / "without git", {"words.py": PACKER})
+    spec = 'about = "x"\nrun = "onward_bench/run"\nmetric = "size_bytes"\nholdout = "onward_bench/holdout/run"'
+    files = {"onward_bench/run": SIZED, "onward_bench/holdout/run": SIZED, "onward_bench/harness.toml": spec}
+
+    def writer(request):
+        if "Use long texts." in shown(request):
+            return call("test_harness")
+        with Journal() as journal:
+            journal.tell(journal.runs()[0].id, "Use long texts.")
+        return writes(files)[:-1]
+
+    def refuse(*_, **__):
+        raise UsageError("The model's server has gone.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("onward.jobs.optimize.open_editing", refuse)
+        with pytest.raises(UsageError, match="has gone") as stopped:
+            onward.optimize(project, goal="smaller output", model=ScriptedModel(writer), yes=True, max_steps=2)
+    smaller = edit("words.py", "* 40", "* 4")
+    report = onward.resume(stopped.value.run, model=ScriptedModel([smaller]), experiments=1)
+    assert report.baseline - report.best == 36
 
 
 def test_a_missing_dependency_is_named_with_its_remedy_before_the_model_is_asked(project, home):

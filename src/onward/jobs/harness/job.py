@@ -17,7 +17,7 @@ from onward.progress import Progress
 from onward.study.commands import only_for_the_holdout
 from onward.study.harness.stored import FOLDER
 from onward.workspace.sandbox.sandbox import Sandbox, SandboxSession
-from onward.workspace.store import PLAIN, File
+from onward.workspace.store import EXECUTABLE, PLAIN, File
 from onward.workspace.testfiles import is_benchmark, is_test
 
 _SHELL_SECONDS, _LONGEST_COMMAND, _OUTPUT_CHARS, _MASKED_CHARS = 180, 100_000, 20_000, 200_000
@@ -44,7 +44,10 @@ class HarnessJob(Job):
         self.tools = [function_tool(each, repeatable=True) for each in tools]
 
     def topic(self) -> str:
-        return str(len(self.task))  # It grows with what the user tells the run.
+        """A new conversation opens with what the user has told the run meanwhile."""
+        if self._bench.take_news():
+            self.task = self._bench.task()
+        return str(len(self.task))
 
     def stop_reason(self) -> str | None:
         return self._bench.stop_reason()
@@ -73,7 +76,7 @@ class HarnessJob(Job):
         outcome = session.run_next(f"exec 2>&1; {command}", self._sandbox.widest_caps(_SHELL_SECONDS), variables)
         written = session.read_all(filter(is_its_own, session.written()), LARGEST_FILE + 1)
         lost = session.lost(filter(is_its_own, self._project.paths(self._bench.draft)))
-        self._bench.change(dict.fromkeys(lost) | {path: File(PLAIN, data) for path, data in written.items()})
+        self._bench.change(dict.fromkeys(lost) | {path: _file(data) for path, data in written.items()})
         output = redact(clip(session.placed(outcome.stdout + outcome.stderr), _MASKED_CHARS))
         ending = f"[It {(outcome.failure or 'succeeded').partition(' (--')[0]}, in {duration(outcome.seconds)}.]"
         return f"{clip(printable(output), _OUTPUT_CHARS).rstrip()}\n{ending}".lstrip()
@@ -86,7 +89,7 @@ class HarnessJob(Job):
 
     def write_file(self, path: str, text: str) -> str:
         """Write a whole file of the harness."""
-        path, file = path.removeprefix("./"), File(PLAIN, text.encode(errors="replace"))
+        path, file = path.removeprefix("./"), _file(text.encode(errors="replace"))
         if not is_its_own(path) or len(file.data) > LARGEST_FILE or "\0" in text:
             raise ToolError(f"Write text of up to {LARGEST_FILE:,} bytes, in {FOLDER}/ and outside its build folder.")
         self._bench.change({path: file})
@@ -101,7 +104,7 @@ class HarnessJob(Job):
     def give_up(self, reason: str) -> str:
         """End without a harness. Tell the user why, and exactly what to install or do."""
         self._bench.given_up = f"the model gave up: {one_line(reason, 1000)}"
-        return "Noted."
+        return "Noted. If you are asked to go on, the user has resumed the run and may have done that. Try again."
 
     def _so_far(self) -> Iterator[str]:
         project, draft = self._project, self._bench.draft
@@ -118,3 +121,7 @@ class HarnessJob(Job):
             project, draft = self._project, self._bench.draft
             self._session.put(dict.fromkeys(project.removed(draft)) | dict(project.store.load(project.changes(draft))))
         return self._session
+
+
+def _file(data: bytes) -> File:
+    return File(EXECUTABLE if data.startswith(b"#!") else PLAIN, data)

@@ -34,5 +34,5 @@ class AgentWriter(Assignment):
 
     def prompt(self, is_opening: bool) -> str:
         bench = self._bench
-        opening = f"{bench.instructions()}\n\n{bench.task()}" if is_opening else ""
+        opening = f"{bench.instructions()}\n\n{bench.task()}" if bench.take_news() or is_opening else ""
         return render(__package__, "agent", opening=opening, latest=bench.latest, problem=self._problem)

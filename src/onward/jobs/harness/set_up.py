@@ -15,17 +15,17 @@ from onward.formats.folders import remove
 from onward.jobs.harness.job import HarnessJob
 from onward.jobs.harness.outside import AgentWriter
 from onward.jobs.harness.preflight import PreflightFacts, preflight
-from onward.jobs.harness.workbench import Workbench, is_ready, settings_with_harness
+from onward.jobs.harness.workbench import Workbench, for_the_writer, is_ready, settings_with_harness
 from onward.journal.facts import Facts
 from onward.journal.transcript import Transcript
 from onward.models.providers import open_models
 from onward.proposers.outside.driver import Driver, client_info
 from onward.runs.context import RunContext, running
 from onward.runs.lifecycle import JobRunner
-from onward.study.facts import ProjectFacts
+from onward.study.facts import ProjectFacts, StudyFacts
 from onward.study.harness.audit import forget
 from onward.study.harness.discovery import discover
-from onward.study.harness.stored import FOLDER, HarnessFacts, described, files_in, harness_of
+from onward.study.harness.stored import HarnessFacts, described, files_in, harness_of
 from onward.study.opening import open_sandbox, project_of
 from onward.workspace.sandbox.sandbox import Sandbox
 from onward.workspace.store import store_of
@@ -43,18 +43,18 @@ def set_up(runner: Runner) -> None:
         _write(runner)
     _require_consent(runner)
     journal, tree = runner.journal, harness_of(runner.run).tree
-    _, runner.settings = settings_with_harness(journal, runner.id, tree, runner.settings, runner.progress)
+    runner.settings, open_evaluators = settings_with_harness(journal, runner.id, tree, runner.settings, runner.progress)
     forget(journal.folder(runner.id))
     with journal.database.transaction():
         journal.set_settings(runner.id, storable(runner.settings))
-        runner.record(ProjectFacts(original=tree))
+        runner.record(StudyFacts(original=tree, open_evaluators=open_evaluators))
         runner.record(HarnessFacts(harness_frozen=True))
     runner.progress.note(f"The harness is frozen. `onward harness {runner.id} --save` adds it to the project.")
 
 
 def _write(runner: Runner) -> None:
     journal, progress, folder = runner.journal, runner.progress, runner.journal.folder(runner.id)
-    writing = runner.settings.model_copy(update={"edit": (FOLDER,)})
+    writing = for_the_writer(runner.settings)
     project = project_of(journal, runner.run, ProjectFacts.of(runner.run).original, writing)
     toolchains = discover(project)
     main = toolchains[0] if toolchains else None

@@ -19,7 +19,17 @@ from onward.journal.transcript import Transcript
 from onward.progress import Muted, Progress
 from onward.study.harness.audit import audit
 from onward.study.harness.discovery import Toolchain
-from onward.study.harness.stored import FOLDER, HOLDOUT, SPEC, Finding, HarnessFacts, TestedHarness, commands_of
+from onward.study.harness.stored import (
+    FOLDER,
+    HOLDOUT,
+    SPEC,
+    Finding,
+    HarnessFacts,
+    TestedHarness,
+    commands_of,
+    hidden_among,
+    is_held_out,
+)
 from onward.study.opening import project_of, with_files_settled
 from onward.workspace.project import Project
 from onward.workspace.store import File
@@ -79,6 +89,13 @@ class Workbench:
         languages = {each.name.partition(",")[0] for each in self.toolchains[:1]}
         return render(__package__, "instructions", folder=FOLDER, settings=self.settings, languages=languages)
 
+    def take_news(self) -> bool:
+        """Whether the user has told the run something new, which is part of the task from now on."""
+        told = len(told_to(self._journal, self._run))
+        if is_new := told > self._facts.harness_told:
+            self._journal.record(self._run, HarnessFacts(harness_told=told))
+        return is_new
+
     def task(self) -> str:
         return render(
             __package__,
@@ -87,7 +104,7 @@ class Workbench:
             metric=self.settings.metric != UNCHOSEN_METRIC and self.settings.metric,
             toolchains=self.toolchains,
             preflight=self._preflight,
-            told=told_to(self._journal, self._run),
+            told=told_to(self._journal, self._run)[: self._facts.harness_told],
             saved=SPEC in self.project.snapshot and FOLDER,
         )
 
@@ -104,18 +121,18 @@ class Workbench:
             self._journal.record(self._run, HarnessFacts(harness_draft=tree))
 
     def test(self) -> TestedHarness:
-        journal, tree, told = self._journal, self.draft, len(told_to(self._journal, self._run))
+        journal, tree = self._journal, self.draft
         try:
-            about, settings = settings_with_harness(journal, self._run, tree, self.settings, Muted())
+            settings, _ = settings_with_harness(journal, self._run, tree, self.settings, Muted())
         except UsageError as error:
             tested = TestedHarness(tree, (Finding("complete", False, str(error)),))
         else:
             project = project_of(journal, journal.find(self._run), tree, settings)
             folder, longest = journal.folder(self._run), math.inf if self.settings.check else _LONGEST_CHECK
             findings = audit(project, settings, folder, self._progress, self._preflight.passed, longest)
-            tested = TestedHarness(tree, findings, about, commands_of(settings.model_dump()))
+            tested = TestedHarness(tree, findings, _spec(self.project, tree).about, commands_of(settings.model_dump()))
         self._tests += 1
-        journal.record(self._run, HarnessFacts(harness=replace(tested, told=told)))
+        journal.record(self._run, HarnessFacts(harness=replace(tested, told=self._facts.harness_told)))
         for each in tested.findings:
             if each.passed is False:
                 self._progress.note(f"The harness goes back to its writer. {each.text.splitlines()[0]}")
@@ -133,6 +150,12 @@ def is_its_own(path: str) -> bool:
     return top == FOLDER and is_plain and _NOT_ITS_OWN.isdisjoint(parts[:-1])
 
 
+def for_the_writer(settings: OptimizeSettings) -> OptimizeSettings:
+    """It edits only the harness, and sees all of one that was saved, which onward.toml hides from proposers."""
+    hide = tuple(each for each in settings.hide if not is_held_out(each))
+    return settings.model_copy(update={"edit": (FOLDER,), "hide": hide})
+
+
 def told_to(journal: Journal, run_id: str) -> list[str]:
     return Transcript(journal.database, run_id).instructions()
 
@@ -145,14 +168,14 @@ def is_ready(journal: Journal, run_id: str) -> bool:
 
 def settings_with_harness(
     journal: Journal, run_id: str, tree: str, given: OptimizeSettings, progress: Progress
-) -> tuple[str, OptimizeSettings]:
-    """What the harness in `tree` says of itself, and a study's settings for it. The user's own come first."""
+) -> tuple[OptimizeSettings, tuple[str, ...]]:
+    """As `with_files_settled`, with the commands of the harness in `tree`. The user's own settings come first."""
     run = journal.find(run_id)
-    project = project_of(journal, run, tree, given)
-    spec, own = _spec(project), [path for path in project.snapshot if path.startswith(f"{FOLDER}/")]
+    project = project_of(journal, run, tree, for_the_writer(given))
+    spec, own = _spec(project, tree), [path for path in project.snapshot if path.startswith(f"{FOLDER}/")]
     if len(own) > _MOST_FILES:
         raise UsageError(f"{FOLDER} has {len(own)} files. Keep at most {_MOST_FILES}, and generate the inputs.")
-    if not given.holdout and not (HOLDOUT in spec.holdout and any(path.startswith(f"{HOLDOUT}/") for path in own)):
+    if not given.holdout and not (HOLDOUT in spec.holdout and HOLDOUT in hidden_among(own)):
         raise UsageError(f"`holdout` in {SPEC} must be a command that runs a file in {HOLDOUT}/.")
     if HOLDOUT in " ".join((spec.run, spec.build, spec.check)):
         raise UsageError(f"Only the holdout command finds {HOLDOUT}. Take it out of the other commands.")
@@ -161,7 +184,7 @@ def settings_with_harness(
         "build": _both(given.build, spec.build),
         "check": _both(given.check, spec.check),
         "holdout": given.holdout or spec.holdout,
-        "hide": (*given.hide, SPEC, *[HOLDOUT] * any(path.startswith(f"{HOLDOUT}/") for path in own)),
+        "hide": (*for_the_writer(given).hide, *hidden_among(own)),
         **{name: getattr(spec, name) or None for name in ("metric_regex", "metric_file")},
     }
     if given.metric == UNCHOSEN_METRIC:
@@ -170,12 +193,11 @@ def settings_with_harness(
         settings = OptimizeSettings.model_validate(dict(given) | values)
     except ValidationError as error:
         raise UsageError(_explained(error)) from None
-    settings, _ = with_files_settled(journal, run, tree, settings, progress, closed=FOLDER)
-    return spec.about, settings
+    return with_files_settled(journal, run, tree, settings, progress, closed=FOLDER)
 
 
-def _spec(project: Project) -> HarnessSpec:
-    if (decoded := project.decoded(project.original, SPEC)) is None:
+def _spec(project: Project, tree: str) -> HarnessSpec:
+    if (decoded := project.decoded(tree, SPEC)) is None:
         raise UsageError(f"There is no {SPEC}. Write it.")
     try:
         return HarnessSpec.model_validate(tomllib.loads(decoded.text))

@@ -57,6 +57,7 @@ def audit(
     """`folder` is the run's, whose compilers' caches stay warm. `tests` is how many the project is known to have."""
     settings = settings.model_copy(update={"timeout": settings.timeout or _TIMEOUT})
     findings: list[Finding] = []
+    forget(folder)  # A kill may have left the last test's snapshot.
     try:
         with closing(Sandbox(project, settings, folder, settings.commands, time.time())) as sandbox:
             trial = _Audit(sandbox, settings, progress)
@@ -324,9 +325,10 @@ class _Audit:
         return "caught" if self._check and self._evaluate(tree, "check").failure else "survived"
 
     def _is_unlike_the_original(self, run: Evaluation) -> bool:
-        """A study compares outputs only if its metric is a cost. A score that gets worse gives a bug away too."""
-        if self._cost is None:
-            return ((run.value or 0) - self._value) * self._settings.sign < -self._spread() * abs(self._value)
+        """A study compares outputs only if its metric is a cost. A score or a size that gets worse tells too."""
+        is_worse = ((run.value or 0) - self._value) * self._settings.sign < -self._spread() * abs(self._value)
+        if self._cost is None or (self._cost.resource == "size" and is_worse):
+            return is_worse
         compares = not self._settings.allow_different_results
         return bool(compares and self._evaluator.contrast((self._original, _SEED), (run.tree, _SEED)))
 

@@ -1,7 +1,7 @@
 """A harness that was written for a run. Its files are part of the run's snapshot, and not of the user's folder."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,6 +59,8 @@ class HarnessFacts(Facts):
 
     harness_writer: str = ""
     """The run, within this one, that holds the writer's conversation. No proposer can recall it."""
+    harness_told: int = 0
+    """How many of the user's instructions the writer has been given."""
     harness_draft: str = ""
     harness: TestedHarness | None = None
     """The latest that was tested."""
@@ -81,7 +83,12 @@ def frozen_files(store: Store, run: Run) -> dict[str, File]:
 
 
 def is_held_out(path: str) -> bool:
-    return path == SPEC or path.startswith(f"{HOLDOUT}/")
+    return path == SPEC or f"{path}/".startswith(f"{HOLDOUT}/")
+
+
+def hidden_among(paths: Iterable[str]) -> list[str]:
+    """The values of --hide for a harness with these files. Each must match something."""
+    return [SPEC, *[HOLDOUT] * any(path.startswith(f"{HOLDOUT}/") for path in paths)]
 
 
 def harness_of(run: Run) -> TestedHarness:
@@ -107,13 +114,16 @@ def described(harness: TestedHarness, files: Mapping[str, File], most_lines: int
 
 
 def save(journal: Journal, run: Run) -> list[str]:
-    """Write the files to the project, all or none, with an onward.toml if it has none. Returns those that are new."""
+    """Write the files to the project, all or none. Returns those that are new.
+
+    A sound harness brings an onward.toml if there is none. Later studies would use that with no further test.
+    """
     harness, root = harness_of(run), Path(run.path or "")
     if not root.is_dir():
         raise UsageError(f"{root} no longer exists. Put it back, or read the harness with `onward harness {run.id}`.")
     files = files_in(store_of(journal, run.id), harness.tree)
-    if harness.commands and not (root / "onward.toml").exists():
-        hide = [*dict.fromkeys([*run.settings["hide"], *filter(is_held_out, files)])]
+    if harness.commands and harness.is_sound and not (root / "onward.toml").exists():
+        hide = [*dict.fromkeys([*run.settings["hide"], *hidden_among(files)])]
         lines = (f"{name} = {toml_value(value)}\n" for name, value in {**harness.commands, "hide": hide}.items())
         files["onward.toml"] = File(PLAIN, "".join(["[optimize]\n", *lines]).encode(errors="replace"))
     now = transaction.read(root, list(files))
