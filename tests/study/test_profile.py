@@ -11,6 +11,7 @@ from onward import Candidate, Study
 from onward.errors import UsageError
 from onward.study.profile import run as profiling
 from onward.study.profile.places import short_name
+from onward.study.profile.samples import Stack, split
 from onward.study.profile.text import CARD_CHARS
 from tests.projects import cli, fingerprint, write
 
@@ -324,3 +325,11 @@ def test_where_there_is_no_profile_the_text_says_why(project, settings, reason):
 )
 def test_native_symbols_are_shown_as_their_sources_name_them(symbol, name):
     assert short_name(symbol) == name
+
+
+def test_the_timed_work_is_told_from_a_set_up_that_takes_a_hundred_times_as_long():
+    def stack(when, samples):
+        return Stack("python", 1, (), when, samples, samples)
+
+    found = split([stack("before", 2000), timed := stack("timed", 20)], lambda _: True, is_whole=False)
+    assert (found.measured, found.by) == ([timed], "clock")

@@ -61,7 +61,11 @@ class ExperimentJob(Job):
         room = session.budget.ceiling - text_tokens(settings.goal)
         has_scratch = bool(settings.edit) and room >= _LEAST_FOR_A_SCRATCH_COPY
         has = {"edits": settings.edit and FORMS, "params": bool(settings.param), "noisy": study.plan.evidence.noisy}
-        has |= {"scratch": has_scratch, "shell": has_scratch and scratch.has_shell}
+        has |= {
+            "scratch": has_scratch,
+            "shell": has_scratch and scratch.has_shell,
+            "provisional": study.plan.provisional,
+        }
         self.instructions = render(__package__, "instructions", **has)
         longest = duration(study.plan.longest_seconds)
         known = {"compares": study.plan.compares, "duets": study.plan.baseline.duet}

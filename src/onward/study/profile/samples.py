@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, model_validator
 
 WAITING = "(waiting)"
-_LEAST_MEASURED = 0.02
+_LEAST_MEASURED, _ENOUGH_SAMPLES = 0.02, 8
 
 
 class StackFrame(NamedTuple):
@@ -135,8 +135,12 @@ def split(stacks: Sequence[Stack], is_editable: Callable[[Stack], bool], is_whol
         "imports": lambda stack: not stack.is_loading,
         "": lambda _: True,
     }
-    least = total(editable) * _LEAST_MEASURED
-    by, rule = next((by, rule) for by, rule in rules.items() if total(filter(rule, editable)) >= least)
+
+    def is_enough(left: Sequence[Stack]) -> bool:
+        """Beside a long set-up, such as a compilation, the timed work is a tiny share."""
+        return total(left) >= total(editable) * _LEAST_MEASURED or sum(each.samples for each in left) >= _ENOUGH_SAMPLES
+
+    by, rule = next((by, rule) for by, rule in rules.items() if is_enough([*filter(rule, editable)]))
     sides: tuple[list[Stack], list[Stack]] = [], []
     for each in stacks:
         sides[not (each.process in working and rule(each))].append(each)
