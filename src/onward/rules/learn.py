@@ -14,7 +14,7 @@ from onward.rules.evidence.cases import Case, Trace, cases_of, with_guesses
 from onward.rules.evidence.localise import FailureCluster, disguised, localise
 from onward.rules.evidence.replay import ReplayTally, replay
 from onward.rules.evidence.sandbox import CanarySandbox, ToolCopy
-from onward.rules.generate.briefing import Feedback
+from onward.rules.generate.briefing import RuleFeedback
 from onward.rules.generate.candidates import (
     RuleCandidate,
     blockers,
@@ -162,7 +162,7 @@ class Learning:
         """The model sees the cases to fit, and hears how each of its rules fared on them, until they are explained."""
         splits = [cluster.split() for cluster in clusters]
         unexplained = {_place(case) for fit, _ in splits for case in fit.failures}
-        conversation, feedback = consultant.begin([fit for fit, _ in splits], cases, self._graph), list[Feedback]()
+        conversation, feedback = consultant.begin([fit for fit, _ in splits], cases, self._graph), list[RuleFeedback]()
         while unexplained and (rules := conversation.ask(feedback)):
             ranked = sorted((self._best_fit(rule, splits) for rule in rules), key=lambda each: -each[0])
             feedback = [self._try_proposal(candidate, unexplained) for _, candidate in ranked]
@@ -177,20 +177,20 @@ class Learning:
         tally, best = max(tallies, key=lambda each: len(each[0].helped))
         return score(best, tally).total, best
 
-    def _try_proposal(self, candidate: RuleCandidate, unexplained: set[tuple[int, str]]) -> Feedback:
+    def _try_proposal(self, candidate: RuleCandidate, unexplained: set[tuple[int, str]]) -> RuleFeedback:
         rule, graph = candidate.rule, self._graph
         fit = self._informed(rule, candidate.fit.cases)
         tally = replay(rule, fit, graph)
         helped = set(map(_place, tally.helped))
         if helped and not tally.harmed and not helped & unexplained:
-            return Feedback(rule, "left out", "A rule with a higher score explains the same failures.", fit, tally)
+            return RuleFeedback(rule, "left out", "A rule with a higher score explains the same failures.", fit, tally)
         self._consider(candidate)
         if (entry := self._contents.entries.get(rule.id)) is None:
-            return Feedback(rule, "left out", "The rulebook has changed meanwhile.", fit, tally)
+            return RuleFeedback(rule, "left out", "The rulebook has changed meanwhile.", fit, tally)
         if entry.status in IN_USE or entry.reason == IMPLIED:
             unexplained -= helped
         wrong = tally.harmed or replay(rule, self._informed(rule, candidate.held.successes), graph).harmed
-        return Feedback(rule, entry.status, entry.reason, fit, tally, wrong[-2:])
+        return RuleFeedback(rule, entry.status, entry.reason, fit, tally, wrong[-2:])
 
     def _propose_methods(self, cases: list[Case]) -> None:
         """A method puts a new tool before the agent, so a person decides, and is never shown many at once."""

@@ -3,7 +3,16 @@
 from difflib import SequenceMatcher
 
 from onward.formats.secret_names import is_credential
-from onward.rules.grammar.rules import Coerce, Default, MoveArgument, Normalise, RenameArgument, RenameTool, Rule, Split
+from onward.rules.grammar.rules import (
+    Coerce,
+    Default,
+    MoveArgument,
+    Normalise,
+    RenameArgument,
+    RenameTool,
+    Rule,
+    SplitArgument,
+)
 from onward.rules.grammar.values import squeezed, words
 from onward.rules.graph.graph import Graph
 
@@ -52,7 +61,7 @@ def risk_of(rule: Rule, graph: Graph) -> str | None:
             return "supplies an identity that the caller did not give"
         if not graph.operator(rule.tool).read_only:
             return "supplies a value that the caller did not give, to a tool that may change things"
-    if isinstance(rule, Normalise | Coerce | Split) and any(map(is_credential, rule.argument.split("."))):
+    if isinstance(rule, Normalise | Coerce | SplitArgument) and any(map(is_credential, rule.argument.split("."))):
         return "rewrites a credential" if not isinstance(rule, Coerce) or rule.to != "string" else None
     return None
 

@@ -16,7 +16,7 @@ from onward.rules.evidence.replay import ReplayTally
 from onward.rules.grammar.paths import last_key, located, walk
 from onward.rules.grammar.predicates import Compare
 from onward.rules.grammar.rules import Blocker, Rule
-from onward.rules.grammar.terms import Argument, Query, Source, Value
+from onward.rules.grammar.terms import Argument, FactQuery, Source, Value
 from onward.rules.grammar.values import UNKNOWN, canonical
 from onward.rules.graph.graph import Graph, holds
 from onward.rules.graph.operators import ToolSpec
@@ -26,7 +26,7 @@ _MOST_KINDS, _MOST_THINGS, _MOST_TOOLS = 6, 12, 40
 
 
 @dataclass(frozen=True)
-class Feedback:
+class RuleFeedback:
     """How a model's rule fared."""
 
     rule: Rule
@@ -69,10 +69,10 @@ class Briefing:
             successes=[self._call(case) for case in _varied(fits[0].successes, shown + 1)],
         )
 
-    def replayed(self, feedback: Sequence[Feedback], problems: Sequence[str], tries: int) -> str:
+    def replayed(self, feedback: Sequence[RuleFeedback], problems: Sequence[str], tries: int) -> str:
         return render(__package__, "replay", rules=list(map(self._fate, feedback)), problems=problems, tries=tries)
 
-    def _fate(self, each: Feedback) -> dict[str, Any]:
+    def _fate(self, each: RuleFeedback) -> dict[str, Any]:
         failures = [case for case in each.cases if case.failed]
         missed = [case for case in failures if case not in each.tally.helped]
         return {
@@ -137,14 +137,14 @@ class Briefing:
         named.sort(key=lambda each: str(each[1]) not in case.error)
         things = [each for each in named if case.view.all_records(each[1]) or names_a_thing(last_key(each[0]))]
         for path, identity, beside in things[: _MOST_THINGS if self._detail else 2]:
-            records = list(islice(case.view.records(Query(identity, beside, {})), max(self._detail, 1)))
+            records = list(islice(case.view.records(FactQuery(identity, beside, {})), max(self._detail, 1)))
             used.update(record.tool for record in records)
             said = "; ".join(map(self._record, {canonical(each.fields): each for each in records}.values()))
             if not said and (older := case.view.all_records(identity)):
                 said = f"nothing now. Before a change, or for other arguments: {self._record(older[0])}"
             yield f"known of {path} {self._json(identity)}: {said or 'nothing'}"
         for tool in [tool for tool in case.view.tools() if tool not in used][-self._detail :] if self._detail else ():
-            if isinstance(reply := case.view.latest(tool, Query(None, arguments, {})), dict):
+            if isinstance(reply := case.view.latest(tool, FactQuery(None, arguments, {})), dict):
                 yield f"latest reply of {tool}: {self._once(self._json(_sample(reply)))}"
 
     def _record(self, record: Record) -> str:

@@ -12,7 +12,7 @@ from onward.rules.generate.conditions import conditions
 from onward.rules.generate.repairs import repairs
 from onward.rules.grammar.paths import EACH, last_key
 from onward.rules.grammar.rules import ANY_TOOL, ErrorReply, Precondition, RenameArgument, Rule, Sets
-from onward.rules.grammar.terms import Argument, Field, Query, Term, Value
+from onward.rules.grammar.terms import Argument, FactQuery, Field, Term, Value
 from onward.rules.grammar.values import UNKNOWN, equal
 from onward.rules.graph.graph import Graph
 
@@ -89,7 +89,7 @@ def effects(cases: Iterable[Case], graph: Graph) -> dict[Sets, tuple[Case, list[
 
 def _change(case: Case, field: str, of: str) -> Sets | None:
     identity = case.call.arguments.get(of)
-    before, after = case.view.field(Query(identity, {}, {}), field), case.view.field_afterwards(identity, field)
+    before, after = case.view.field(FactQuery(identity, {}, {}), field), case.view.field_afterwards(identity, field)
     if before is UNKNOWN or not isinstance(after, str | bool) or equal(before, after):
         return None
     given: list[Term] = [Argument(argument=name) for name, value in case.call.arguments.items() if equal(value, after)]

@@ -12,7 +12,19 @@ from onward.rules.evidence.localise import FailureCluster
 from onward.rules.grammar.paths import EACH, last_key, located, steps, walk
 from onward.rules.grammar.predicates import ORDERS, Called, Compare, NotAfter, Predicate, Relation, Seen, When
 from onward.rules.grammar.rules import Blocker, Precondition, RangeRule
-from onward.rules.grammar.terms import Argument, Clock, Count, Field, Plus, Product, Query, ReplyOf, Sum, Term, Value
+from onward.rules.grammar.terms import (
+    Argument,
+    Clock,
+    Count,
+    FactQuery,
+    Field,
+    Plus,
+    Product,
+    ReplyOf,
+    Sum,
+    Term,
+    Value,
+)
 from onward.rules.grammar.values import UNKNOWN, as_time, canonical, equal, is_number
 from onward.rules.graph.graph import Graph
 from onward.rules.graph.state import names_a_thing
@@ -71,7 +83,7 @@ class _Search:
                 slots = {
                     value: f"{{{name}}}" for name, value in (scene.arguments | beside).items() if type(value) is str
                 }
-                for record in islice(view.records(Query(identity, beside, {})), 3):
+                for record in islice(view.records(FactQuery(identity, beside, {})), 3):
                     for field, value in _first_values(record.fields).items():
                         if not isinstance(value, dict | list) and not any(map(str.isdigit, field)):
                             general = ".".join(slots.get(key, key) for key in field.split("."))
@@ -79,7 +91,7 @@ class _Search:
                             yield Field(field=general, of=path, via=via[0] if len(via) == 1 else via or None), value
         for tool in view.tools():
             if self._graph.operator(tool).read_only and not self._graph.operator(tool).required:
-                for field, value in _first_values(view.latest(tool, Query(None, scene.arguments, {}))).items():
+                for field, value in _first_values(view.latest(tool, FactQuery(None, scene.arguments, {}))).items():
                     if not isinstance(value, dict | list):
                         yield ReplyOf(result=tool, at=field), value
 

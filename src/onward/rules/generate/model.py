@@ -21,7 +21,7 @@ from onward.models.tokens import request_tokens
 from onward.progress import Progress
 from onward.rules.evidence.cases import Case
 from onward.rules.evidence.localise import FailureCluster
-from onward.rules.generate.briefing import Briefing, Feedback
+from onward.rules.generate.briefing import Briefing, RuleFeedback
 from onward.rules.grammar.rules import Learnable, Rule
 from onward.rules.graph.graph import Graph
 from onward.runs.budget import Budget
@@ -97,7 +97,7 @@ class RuleConversation:
         self._tries, self._proposed = 0, set[str]()
         self._problems: list[str] = []
 
-    def ask(self, feedback: Sequence[Feedback]) -> list[Rule]:
+    def ask(self, feedback: Sequence[RuleFeedback]) -> list[Rule]:
         """Its next rules, once it has heard how the last ones fared. None if it has no new one, or no try left."""
         while self._tries < MOST_TRIES:
             if self._tries:

@@ -21,7 +21,7 @@ from onward.rules.grammar.rules import (
     RenameTool,
     RepairRule,
     Spelling,
-    Split,
+    SplitArgument,
     respelt,
 )
 from onward.rules.grammar.values import JsonType, canonical, converted, equal, is_number, squeezed, type_of, words
@@ -86,7 +86,7 @@ def _reshapings(operator: ToolSpec, failed: dict[str, Any], worked: dict[str, An
         if old not in after and len(places) == 1 and _keys(old) != _keys(places[0]):
             with suppress(ValidationError):
                 yield MoveArgument(tool=operator.name, old=old, new=places[0])
-        for rule in (Split(tool=operator.name, argument=old, separator=each) for each in ",; \n"):
+        for rule in (SplitArgument(tool=operator.name, argument=old, separator=each) for each in ",; \n"):
             if len(values) == 1 < len(parts := after.get(old + EACH, [])) and rule.parts(values[0]) == parts:
                 yield rule
                 break

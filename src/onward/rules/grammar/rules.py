@@ -183,7 +183,7 @@ class MoveArgument(BaseRule):
         return f"In {self.tool}, `{self.old}` is sent as `{self.new}`."
 
 
-class Split(OnArgument):
+class SplitArgument(OnArgument):
     since_format = 2
     kind: Literal["split"] = "split"
     separator: Annotated[str, StringConstraints(min_length=1, max_length=4)]
@@ -281,7 +281,7 @@ class Method(BaseRule):
 
 
 Blocker = Precondition | RangeRule
-ArgumentRepair = RenameArgument | MoveArgument | Split | Coerce | Normalise | Default
+ArgumentRepair = RenameArgument | MoveArgument | SplitArgument | Coerce | Normalise | Default
 RepairRule = RenameTool | ArgumentRepair
 Learnable = Annotated[Blocker | Sets | ErrorReply | RepairRule, pydantic.Field(discriminator="kind")]
 Rule = Annotated[Blocker | Sets | ErrorReply | RepairRule | Method, pydantic.Field(discriminator="kind")]

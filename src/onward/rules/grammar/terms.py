@@ -19,7 +19,7 @@ _SLOT = re.compile(r"\{([^{}]+)\}")
 
 
 @dataclass(frozen=True)
-class Query:
+class FactQuery:
     """One value that a term wants from earlier replies."""
 
     identity: Any
@@ -43,9 +43,9 @@ class EpisodeView(Protocol):
     @property
     def whole(self) -> bool: ...
 
-    def field(self, query: Query, path: str) -> Any: ...
+    def field(self, query: FactQuery, path: str) -> Any: ...
 
-    def latest(self, tool: str, query: Query) -> Any: ...
+    def latest(self, tool: str, query: FactQuery) -> Any: ...
 
     def replies_of(self, tool: str) -> list[Any]: ...
 
@@ -148,12 +148,12 @@ class Field(Expression):
             scene.looked_up[key] = [self.answer(query, scene) for query in self.queries(scene)]
         return scene.looked_up[key]
 
-    def queries(self, scene: CallContext) -> list[Query]:
+    def queries(self, scene: CallContext) -> list[FactQuery]:
         if isinstance(self.of, str):
             return _queries(located(scene.arguments, self.of), self.where, scene)
         return _queries([(each, {}) for each in flat(self.of.values(scene))], self.where, scene)
 
-    def answer(self, query: Query, scene: CallContext) -> Any:
+    def answer(self, query: FactQuery, scene: CallContext) -> Any:
         path = _filled(self.field, {**scene.arguments, **query.beside})
         return scene.known.field(query, path) if query.is_complete else UNKNOWN
 
@@ -177,10 +177,10 @@ class ReplyOf(Expression):
     def values(self, scene: CallContext) -> list[Any]:
         return [self.answer(query, scene) for query in self.queries(scene)]
 
-    def queries(self, scene: CallContext) -> list[Query]:
+    def queries(self, scene: CallContext) -> list[FactQuery]:
         return _queries([(None, scene.arguments)], self.where, scene)
 
-    def answer(self, query: Query, scene: CallContext) -> Any:
+    def answer(self, query: FactQuery, scene: CallContext) -> Any:
         if self.result in scene.steps and not self.where:
             reply = next(reversed(scene.known.replies_of(self.result)), UNKNOWN)
         else:
@@ -196,12 +196,14 @@ class ReplyOf(Expression):
         return f"{part} {self.result} last gave{_narrowing(self.where)}"
 
 
-def _queries(things: list[tuple[Any, dict[str, Any]]], where: "Keys | None", scene: CallContext) -> list[Query]:
+def _queries(things: list[tuple[Any, dict[str, Any]]], where: "Keys | None", scene: CallContext) -> list[FactQuery]:
     if not where:
-        return [Query(identity, beside, {}) for identity, beside in things]
+        return [FactQuery(identity, beside, {}) for identity, beside in things]
     rows = aligned(things, *(flat(term.values(scene)) for term in where.values()))
     return [
-        Query(UNKNOWN, {}, {}) if thing is UNKNOWN else Query(thing[0], thing[1], dict(zip(where, keys, strict=True)))
+        FactQuery(UNKNOWN, {}, {})
+        if thing is UNKNOWN
+        else FactQuery(thing[0], thing[1], dict(zip(where, keys, strict=True)))
         for thing, *keys in rows
     ]
 

@@ -23,7 +23,7 @@ from onward.rules.grammar.rules import (
     RenameTool,
     RepairRule,
     Rule,
-    Split,
+    SplitArgument,
 )
 from onward.rules.grammar.terms import CallContext, Source
 from onward.rules.grammar.values import UNKNOWN, canonical
@@ -95,7 +95,7 @@ class Graph:
         repairs: list[ArgumentRepair] = [
             *(rule for rule in self.of(tool, RenameArgument) if rule.tool != ANY_TOOL or suits(rule, operator)),
             *self.of(tool, MoveArgument),
-            *self.of(tool, Split),
+            *self.of(tool, SplitArgument),
             *self.of(tool, Coerce),
         ]
         # Outer before inner: a list that came as a string has no names to repair until it is a list.
@@ -142,7 +142,7 @@ def misfit(rule: Rule, operators: Mapping[str, ToolSpec]) -> str | None:
         return f"{rule.tool} has an argument `{join(rule.inside or '', rule.old)}` of its own"
     if isinstance(rule, MoveArgument) and _is_own(rule, operator):
         return f"{rule.tool} takes a value at `{rule.old}` itself"
-    if isinstance(rule, Split) and "string" in operator.types_at(rule.argument):
+    if isinstance(rule, SplitArgument) and "string" in operator.types_at(rule.argument):
         return f"`{rule.argument}` is of type string"
     if isinstance(rule, Coerce) and (types := operator.types_at(rule.argument)) and rule.to not in types:
         return None if (rule.to, types) == ("integer", ["number"]) else f"`{rule.argument}` is of type {types[0]}"

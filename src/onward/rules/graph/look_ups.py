@@ -7,7 +7,7 @@ from typing import Any
 from onward.rules.grammar.paths import last_key, walk
 from onward.rules.grammar.predicates import unmet_parts
 from onward.rules.grammar.rules import Blocker
-from onward.rules.grammar.terms import AllReplies, CallContext, Field, Query, ReplyOf
+from onward.rules.grammar.terms import AllReplies, CallContext, FactQuery, Field, ReplyOf
 from onward.rules.grammar.values import UNKNOWN, words
 from onward.rules.graph.graph import Graph, Invocation
 from onward.rules.graph.operators import ToolSpec
@@ -28,14 +28,14 @@ def look_ups(graph: Graph, rule: Blocker, call: Invocation, known: StateSnapshot
                 if graph.operator(tool).read_only
             ]
             for step in filter(None, chain(*zip_longest(*guesses))):  # Every first guess before any second one.
-                if known.latest(step.tool, Query(None, {}, step.arguments)) is UNKNOWN:
+                if known.latest(step.tool, FactQuery(None, {}, step.arguments)) is UNKNOWN:
                     yield step
 
 
-def _wanted(node: object, scene: CallContext, known: StateSnapshot) -> Iterator[tuple[str, Query, str]]:
+def _wanted(node: object, scene: CallContext, known: StateSnapshot) -> Iterator[tuple[str, FactQuery, str]]:
     """The tool to ask, the question, and what the call names its subject."""
     if isinstance(node, AllReplies) and not known.replies_of(node.replies_of):
-        yield node.replies_of, Query(None, scene.arguments, {}), ""
+        yield node.replies_of, FactQuery(None, scene.arguments, {}), ""
     if not isinstance(node, Field | ReplyOf):
         return
     for query in node.queries(scene):
@@ -49,7 +49,7 @@ def _wanted(node: object, scene: CallContext, known: StateSnapshot) -> Iterator[
 
 
 def calls_showing(
-    operator: ToolSpec, query: Query, subject: str, arguments: Mapping[str, Any], known: StateSnapshot
+    operator: ToolSpec, query: FactQuery, subject: str, arguments: Mapping[str, Any], known: StateSnapshot
 ) -> list[Invocation]:
     """Calls of the tool that may answer the query. An argument for which nothing suggests a value is blank."""
     optional = [name for name in operator.properties() if name in query.where or name == subject]

@@ -9,7 +9,7 @@ from onward.errors import ToolError
 from onward.rules.grammar.paths import last_key
 from onward.rules.grammar.predicates import Called, Compare, Predicate, Seen, related, unmet_parts
 from onward.rules.grammar.rules import Method, Sets
-from onward.rules.grammar.terms import Argument, CallContext, EpisodeView, Field, Query, Term, Value
+from onward.rules.grammar.terms import Argument, CallContext, EpisodeView, FactQuery, Field, Term, Value
 from onward.rules.grammar.values import UNKNOWN, quoted
 from onward.rules.graph.graph import Graph, Invocation
 from onward.rules.graph.look_ups import calls_showing
@@ -136,7 +136,7 @@ def _ways(
                 steps = [Invocation(wanted.called, wanted.wanted(own))]
             case Seen(via=str(tool), seen=path):
                 others = {name: value for name, value in own.arguments.items() if name != path}
-                steps = calls_showing(graph.operator(tool), Query(None, {}, {}), "", others, known)
+                steps = calls_showing(graph.operator(tool), FactQuery(None, {}, {}), "", others, known)
             case Compare() as comparison:
                 steps = list(_effects_for(graph, comparison, own))
         yield from ((_completed(graph, step, own.arguments), part) for step in steps)

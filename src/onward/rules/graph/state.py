@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from onward.formats.json_in_prose import parsed
 from onward.rules.grammar.paths import values_at, walk
 from onward.rules.grammar.rules import Sets
-from onward.rules.grammar.terms import CallContext, Query
+from onward.rules.grammar.terms import CallContext, FactQuery
 from onward.rules.grammar.values import UNKNOWN, equal, words
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Record:
     assumed: bool = False
     """Whether it comes from a rule about effects, and not from the reply."""
 
-    def answers(self, query: Query) -> bool:
+    def answers(self, query: FactQuery) -> bool:
         if not all(equal(query.beside[name], value) for name, value in self.asked.items() if name in query.beside):
             return False
         return all(
@@ -138,7 +138,7 @@ class StateSnapshot:
     def whole(self) -> bool:
         return self.state.whole
 
-    def records(self, query: Query) -> Iterator[Record]:
+    def records(self, query: FactQuery) -> Iterator[Record]:
         """What is still believed about a thing, newest first."""
         key = _key(query.identity)
         return self._current(self.state.records.get(key, []), key, query) if key else iter(())
@@ -147,13 +147,13 @@ class StateSnapshot:
         """All that was ever said of a thing, newest first. It may have changed since."""
         return self._before(self.state.records.get(_key(identity), []))[::-1]
 
-    def field(self, query: Query, path: str) -> Any:
+    def field(self, query: FactQuery, path: str) -> Any:
         for record in self.records(query):
             if found := values_at(record.fields, path):
                 return found if "[]" in path else found[0]
         return UNKNOWN
 
-    def latest(self, tool: str, query: Query) -> Any:
+    def latest(self, tool: str, query: FactQuery) -> Any:
         return next((each.fields[""] for each in self._current(self.state.replies.get(tool, []), "", query)), UNKNOWN)
 
     def replies_of(self, tool: str) -> list[Any]:
@@ -221,7 +221,7 @@ class StateSnapshot:
     def _before(self, records: list[Record]) -> list[Record]:
         return records[: bisect_left(records, self.position, key=_position)]
 
-    def _current(self, records: list[Record], key: str, query: Query) -> Iterator[Record]:
+    def _current(self, records: list[Record], key: str, query: FactQuery) -> Iterator[Record]:
         changed = self._changed(key)
         for record in reversed(self._before(records)):
             if record.position < changed or (self.now and record.at and self.now - record.at > FRESH_SECONDS):
