@@ -200,10 +200,9 @@ def _queries(things: list[tuple[Any, dict[str, Any]]], where: "Keys | None", sce
     if not where:
         return [FactQuery(identity, beside, {}) for identity, beside in things]
     rows = aligned(things, *(flat(term.values(scene)) for term in where.values()))
+    unknown = FactQuery(UNKNOWN, {}, {})
     return [
-        FactQuery(UNKNOWN, {}, {})
-        if thing is UNKNOWN
-        else FactQuery(thing[0], thing[1], dict(zip(where, keys, strict=True)))
+        unknown if thing is UNKNOWN else FactQuery(thing[0], thing[1], dict(zip(where, keys, strict=True)))
         for thing, *keys in rows
     ]
 
