@@ -12,7 +12,7 @@ from onward.cli.initial_file import initial_file
 from onward.errors import UsageError
 from onward.study.harness.planting import SourceFile
 from onward.syntax.languages import language_of, parse
-from tests.harnesses import BENCH, COMMANDS, HARNESS, PROJECT, brief_audits  # noqa: F401
+from tests.harnesses import BENCH, COMMANDS, HARNESS, PROJECT, SOURCE, brief_audits  # noqa: F401
 from tests.projects import PYTHON, write
 
 LAYOUTS = {
@@ -147,6 +147,23 @@ def test_an_unsound_harness_fails_the_test_that_it_should(tmp_path, home, test, 
     with pytest.raises(UsageError, match=f"(?s)FAILED   {test}"):
         onward.Study.start(root, test_harness=True, **settings)
     assert not list((home / "runs").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("build", "test"),
+    [
+        pytest.param(None, "on target: The benchmark works", id="with no build"),
+        pytest.param(f"{PYTHON} src/words/*.py", "slowdown: .* ignores edits", id="built", marks=pytest.mark.slow),
+    ],
+)
+def test_a_benchmark_that_runs_a_stale_copy_fails_although_the_check_tests_the_source(tmp_path, build, test):
+    copies = {f"{each}/words/__init__.py": SOURCE for each in ("src", "site-packages")}
+    root = write(tmp_path / "project", PROJECT | HARNESS | copies)
+    (root / "src/words.py").unlink()
+    (root / ".gitignore").write_text("site-packages")
+    settings = {"run": COMMANDS["run"].replace("=src", "=site-packages"), "check": COMMANDS["check"], "build": build}
+    with pytest.raises(UsageError, match=f"FAILED   {test}"):
+        onward.Study.start(root, test_harness=True, metric="seconds", minimize=True, edit=["src"], **settings)
 
 
 def test_a_harness_for_memory_must_notice_wasted_memory(tmp_path):

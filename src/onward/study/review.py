@@ -17,7 +17,7 @@ from onward.formats.text import decode, printable
 from onward.study import story
 from onward.study.commands import words
 from onward.study.facts import ONLY_VALUES
-from onward.study.harness.stored import files_in, is_held_out
+from onward.study.harness.stored import FOLDER, files_in, is_held_out
 from onward.study.steps import PlannedCommit, edit_of, steps_of
 from onward.syntax.languages import language_name
 from onward.workspace.branch import Branch, Commit
@@ -179,6 +179,7 @@ class Review:
         own = [*self.report.open_evaluators, *[FILE_NAME] * bool(self.settings.get("param"))]
         programs = [each.path for each in self.writes if each.path in own]
         arguments = ["onward", "compare", self.branch.head[:12], tip[:12], *compare_flags(self.settings, programs)]
+        arguments += ["--benchmark", FOLDER] if self._harness() else []  # A compiled one's source is named nowhere.
         enter = f"cd {shlex.quote(f'./{self.branch.below}')} && " if self.branch.below != "." else ""
         command = enter + shlex.join(arguments)
         yield code_block(command, "sh")

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 import tomllib
 
@@ -66,6 +67,7 @@ def test_a_goal_leads_through_a_tested_harness_and_consent_to_a_patch_without_it
     assert report.apply("faster", progress=(progress := Recorder())) == ["src/words.py"]
     text = report.pull_request("faster").read_text()
     assert BENCH in text
+    assert "--benchmark onward_bench" in text
     assert HOLDOUT_WORD not in text
     assert "differ from this branch's" not in text
     assert "onward_bench" not in git(project, "ls-tree", "-r", "faster")
@@ -175,6 +177,16 @@ def test_a_missing_dependency_is_named_with_its_remedy_before_the_model_is_asked
     with pytest.raises(UsageError, match=r"finds no absent.*no network.*pip install -e '\.\[test\]'"):
         onward.optimize(project, goal=GOAL, model=ScriptedModel([]))
     assert not list((home / "runs").iterdir())
+
+
+@pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
+def test_a_tool_that_only_the_npm_script_needs_is_left_to_the_writer(tmp_path):
+    package = {"scripts": {"test": "absent lint && node --test"}, "devDependencies": {"a": "1"}}
+    files = {"package.json": json.dumps(package), "index.js": "", "node_modules/a/index.js": ""}
+    writer = ScriptedModel([call("give_up", reason="No.")])
+    with pytest.raises(Paused):
+        onward.optimize(write(tmp_path / "project", files), goal=GOAL, model=writer)
+    assert "not found" in shown(writer.requests[0])
 
 
 def test_tests_that_fail_already_are_left_out_of_the_check_unless_it_is_the_users(project):

@@ -62,7 +62,9 @@ def preflight(
         return Preflight(result, check or None, passed), layers
 
     remedy = _how_to_install(toolchain, missing)
-    if missing and not passed:
+    # Beside its tests, an npm script often starts linters and other package managers, which the writer can leave out.
+    is_installed = toolchain and toolchain.name == "JavaScript" and not toolchain.lacks
+    if missing and not (passed or is_installed):
         lead = f"`{command}` finds no {', '.join(missing[:5])}, and Onward's sandbox has no network."
         raise UsageError(
             "\n".join([f"{lead} {remedy} Then run Onward again, or give another --check.", *quoted_tail(log, 3)])

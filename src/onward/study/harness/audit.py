@@ -44,6 +44,7 @@ _NOTICED, _SPIN_TRIES, _SPIN_STEP, _USUAL_CALLS = 1.5, 4, 25, 10_000
 _WASTE_BYTES = 128 << 20
 _ENOUGH_BUGS, _MOST_BUGS, _MOST_PLANTED, _PLANTING_SECONDS = 5, 12, 40, 40
 _NONSENSE = b")]} broken on purpose {[(\n"
+_ANOTHER_COPY = "Does it use an installed copy, or one that `build` does not make anew?"
 
 
 def audit(
@@ -233,11 +234,12 @@ class _Audit:
         return Finding("seeded", False, "\n".join([text, *shown]))
 
     def _notices_broken_code(self) -> Iterator[Finding]:
-        if self._check:
-            broken = self._with(dict.fromkeys(self._editable, _NONSENSE))
-            if not self._evaluate(broken, "check").failure:
-                text = "The check passes with every editable file broken. Does it use an installed or a built copy?"
-                yield Finding("planted bugs", False, text)
+        broken = self._with(dict.fromkeys(self._editable, _NONSENSE))
+        run, is_timed = self._evaluate(broken), self._cost and self._cost.resource != "size"
+        if not run.failure and (is_timed or run.value == self._value) and not self._prints_otherwise(run):
+            yield Finding("on target", False, f"The benchmark works with every editable file broken. {_ANOTHER_COPY}")
+        if self._check and not self._evaluate(broken, "check").failure:
+            yield Finding("planted bugs", False, f"The check passes with every editable file broken. {_ANOTHER_COPY}")
 
     def _slowdown(self, cost: Cost) -> Finding:
         """A function spins at each call, for about as long in all as a run takes."""
@@ -259,7 +261,17 @@ class _Audit:
         if unnoticed:
             text = f"With {unnoticed} slowed down, the command took twice as long, but {self._settings.metric} stayed."
             return Finding("slowdown", False, f"{text} Time the calls into the project, and make few others.")
+        if self._hot and all(map(self._is_never_run, self._hot[:3])):  # A profile takes a copy for its source.
+            return Finding("slowdown", False, f"The benchmark ignores edits to {self._hot[0].path}. {_ANOTHER_COPY}")
         return Finding("slowdown", None, "None could be planted.")
+
+    def _is_never_run(self, function: ProfiledFunction) -> bool:
+        source = self._source(function.path)
+        return self._passes_over(function.path, source.with_trap_at_entry(function.start, function.end))
+
+    def _passes_over(self, path: str, trapped: bytes | None) -> bool:
+        run = trapped and self._evaluate(self._with({path: trapped}))
+        return bool(run and not run.failure and not self._is_unlike_the_original(run))
 
     def _waste(self) -> Finding:
         size = max(_WASTE_BYTES, int(self._runs[0].details.peak_mb) << 20)
@@ -318,10 +330,8 @@ class _Audit:
             return "did not compile" if _is_unbuilt(run) else "crashed"
         if self._is_unlike_the_original(run):
             return "caught"
-        if not is_reached and (trap := source.with_trap(bug)):
-            trapped = self._evaluate(self._with({bug.path: trap}))
-            if not trapped.failure and not self._is_unlike_the_original(trapped):
-                return "never ran"
+        if not is_reached and self._passes_over(bug.path, source.with_trap(bug)):
+            return "never ran"
         return "caught" if self._check and self._evaluate(tree, "check").failure else "survived"
 
     def _is_unlike_the_original(self, run: Evaluation) -> bool:
@@ -329,8 +339,10 @@ class _Audit:
         is_worse = ((run.value or 0) - self._value) * self._settings.sign < -self._spread() * abs(self._value)
         if self._cost is None or (self._cost.resource == "size" and is_worse):
             return is_worse
-        compares = not self._settings.allow_different_results
-        return bool(compares and self._evaluator.contrast((self._original, _SEED), (run.tree, _SEED)))
+        return not self._settings.allow_different_results and self._prints_otherwise(run)
+
+    def _prints_otherwise(self, run: Evaluation) -> bool:
+        return bool(self._evaluator.contrast((self._original, _SEED), (run.tree, _SEED)))
 
     def _evaluate(self, tree: str, command: Command = "run", seed: int = _SEED) -> Evaluation:
         evaluation = self._evaluator.evaluate(tree, seed, command)

@@ -179,7 +179,7 @@ def _node(files: _Files) -> Toolchain | None:
     test = scripts.get("test", "no test specified")
     check = None if "no test specified" in test else "CI=1 npm test"  # Without CI, some runners wait for changes.
     needs = any(files.table("package.json", each) for each in ("dependencies", "devDependencies"))
-    is_bare = needs and not (files.root / "node_modules").is_dir()
+    is_bare = needs and not any((each / "node_modules").is_dir() for each in (files.root, *files.root.parents))
     lacks = _absent("node", "Node.js") or (f"There is no node_modules. Run `{install}`." if is_bare else "")
     # A package that is loaded straight from its source needs no build, whatever else that makes.
     entry = str(files.table("package.json").get("main", "index.js")).removeprefix("./")

@@ -142,6 +142,9 @@ class SourceFile:
         """It crashes where the bug would be, and so shows whether that place is reached at all."""
         return self._before(bug.statement, self.statements.trap)
 
+    def with_trap_at_entry(self, start: int, end: int) -> bytes | None:
+        return self._at_entry(start, end, self.statements.trap)
+
     def with_spin(self, start: int, end: int, rounds: int) -> bytes | None:
         return self._at_entry(start, end, _AMOUNT.sub(str(rounds), self.statements.spin))
 
