@@ -36,10 +36,10 @@ def test_a_flat_profile_falls_into_stages_that_do_not_overlap():
     assert [each.name for each in stages(PIPELINE)] == ["group", "lex", "write"]
 
 
-def test_where_all_functions_call_each_other_the_hottest_stand_in():
-    cycle = {("value", "array"): 0.9, ("array", "member"): 0.9, ("member", "value"): 0.9}
-    found = stages(profiled({"value": 0.45, "array": 0.05, "member": 0.3}, cycle))
-    assert [(each.name, each.total) for each in found] == [("value", 0.45), ("member", 0.3)]
+def test_functions_that_call_each_other_make_one_stage():
+    calls = {("value", "array"): 0.9, ("array", "member"): 0.9, ("member", "value"): 0.9, ("member", "lex"): 0.25}
+    found = stages(profiled({"value": 0.5, "array": 0.125, "member": 0.125, "lex": 0.25}, calls))
+    assert [(each.name, each.total) for each in found] == [("value and its recursion", 0.75), ("lex", 0.25)]
 
 
 @pytest.mark.parametrize(

@@ -191,12 +191,14 @@ def test_a_benchmark_that_does_not_end_is_profiled_for_a_while(tmp_path, monkeyp
         assert ("Only the first" in study.profile(), profiled(study)["search"].total > 0.3) == (True, True)
 
 
-def test_javascript_is_profiled_through_a_script_that_sets_its_own_options(tmp_path):
+def test_javascript_is_profiled_through_a_script_that_sets_its_own_options(tmp_path, monkeypatch):
+    monkeypatch.setattr(profiling, "_MUCH_BACKGROUND", 0)
     files = {"library.js": SCRIPT, "bench.js": NODE_BENCH, "bench.sh": "NODE_OPTIONS=--no-warnings node bench.js\n"}
     with started(write(tmp_path / "my projé", files), run="sh bench.sh") as study:
         slow = profiled(study)["slow"]
         assert (study.state.hot[0][:2], slow.calls, slow.lines[0].number) == (("library.js", "slow"), 3, 3)
         assert slow.callers[0].name == "search"
+        assert "of the CPU time, on other threads" in study.card()
 
 
 def test_compiled_javascript_is_traced_to_its_source_by_its_map(tmp_path):

@@ -41,19 +41,42 @@ def outlook(profiles: Sequence[Profile], ideas: Sequence[Experiment]) -> Outlook
 def stages(functions: Sequence[ProfiledFunction]) -> list[ProfiledFunction]:
     """The finest cut through the call tree whose few large subtrees hold most of the whole.
 
-    Where nearly all functions call each other, as in a parser, there is none, and the hottest functions stand in.
+    Where many functions call each other, as in a parser, there is none. Those then make one stage, and the large
+    subtrees below them are the others.
     """
     whole = min(sum(each.own for each in functions), 1)
-    cuts = (_below(cut * whole, functions) for cut in _CUTS)
-    covering = (each for each in cuts if len(each) > 1 and sum(stage.total for stage in each) >= _COVERED * whole)
-    hottest = [replace(each, total=each.own) for each in functions if each.own >= _SMALLEST_STAGE and each.symbol]
-    return next(covering, hottest[:_MOST_STAGES])
+    recursive = _recursive(functions)
+    for cut in _CUTS:
+        found = _below({each.name for each in functions if cut * whole < each.total >= 2 * each.own}, functions)
+        overlap = sum(each.name in recursive for each in found) > 1
+        if len(found) > 1 and not overlap and sum(each.total for each in found) >= _COVERED * whole:
+            return found
+    cycle = [each for each in functions if each.name in recursive and each.symbol]
+    together = [replace(each, total=sum(member.own for member in cycle)) for each in cycle[:1]]
+    found = _below(recursive | {each.name for each in functions if whole / 2 < each.total >= 2 * each.own}, functions)
+    found += [
+        replace(each, name=f"{each.name} and its recursion") for each in together if each.total >= _SMALLEST_STAGE
+    ]
+    return sorted(found, key=lambda each: -each.total)[:_MOST_STAGES]
 
 
-def _below(cut: float, functions: Sequence[ProfiledFunction]) -> list[ProfiledFunction]:
-    """The largest subtrees that take no more than `cut`, or that have nothing large to be divided into."""
+def _recursive(functions: Sequence[ProfiledFunction]) -> set[str]:
+    """The functions that lead back to themselves."""
+    callees = {each.name: {callee.name for callee in each.callees if callee.share} for each in functions}
+
+    def reaches_itself(name: str) -> bool:
+        reached, news = set[str](), callees[name]
+        while news and name not in news:
+            reached |= news
+            news = {callee for each in news for callee in callees.get(each, ())} - reached
+        return bool(news)
+
+    return set(filter(reaches_itself, callees))
+
+
+def _below(above: set[str], functions: Sequence[ProfiledFunction]) -> list[ProfiledFunction]:
+    """The large subtrees that are left without the functions `above`."""
     inner = {each.name: each for each in functions}
-    above = {each.name for each in functions if each.total > cut and each.own <= each.total / 2}
     while above:  # Two small entry points may lead into one large function.
         inner = {name: each for name, each in inner.items() if name not in above}
         above = {name for name, each in inner.items() if any(_leads(each, callee) for callee in above)}

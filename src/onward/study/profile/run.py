@@ -40,6 +40,11 @@ _NAMES = {"python": "Python", "node": "JavaScript", "native": "native code"}
 _COMPILER = re.compile(r"\b(g?cc|[gc]\+\+|clang|c?make|ninja|cargo|rustc|go)(?!\w)")
 _REQUEST = ".onward-profile.json"
 _ENOUGH_SAMPLES, _FEW_SAMPLES, _MOST_RUNS = 1000, 200, 20
+_MUCH_BACKGROUND = 0.3
+_BACKGROUND = (
+    "Not in these shares: V8's optimising compiler and its collector took {} of the CPU time, on other threads. Until "
+    "a function is compiled it runs slowly, so see `node --trace-opt --trace-deopt --trace-gc`."
+)
 _REPEATING_SECONDS, _SAMPLING_SECONDS, _COUNTING_SECONDS = 2, 30, 10
 _VALGRIND_SLOWDOWN = 30
 _READING_SECONDS, _ROOM_MB = 120, 2048
@@ -244,10 +249,12 @@ class Profiler:
         """The first is on the card too."""
         is_memory, cost = self._mode == "memory", self._subject.cost
         loading = total(each for each in found.measured if each.is_loading) / total(found.measured)
+        background = run.background / (run.foreground + run.background or 1)
         yield " ".join(
             [
                 f"Editable code and what it calls: {percent(charged.editable_share)}.",
                 *([f"Elsewhere: {other}."] if (other := _shares(charged.elsewhere, 3)) else []),
+                *([_BACKGROUND.format(percent(background))] if background > _MUCH_BACKGROUND else []),
                 *([f"Imports are {percent(loading)} of it all."] if loading > 0.05 else []),
                 *(["The runtime and other allocators, such as mmap, are not in it."] if is_memory else []),
                 *([f"Only the first {duration(run.seconds)} were profiled."] if run.is_cut else []),

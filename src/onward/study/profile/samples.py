@@ -71,6 +71,9 @@ class Recording(BaseModel):
     seconds: NonNegativeFloat = 0
     log: str = ""
     peak: NonNegativeFloat = 0
+    foreground: NonNegativeFloat = 0
+    background: NonNegativeFloat = 0
+    """The CPU seconds of Node's main thread, and of the threads on which V8 compiles and collects garbage."""
     programs: list[str] = []
     frames: list[StackFrame] = []
     stacks: list[tuple[NonNegativeInt, list[NonNegativeInt], When, NonNegativeFloat, NonNegativeInt]] = []

@@ -159,7 +159,7 @@ def _merged(reports: list[dict[str, Any]]) -> dict[str, Any]:
         "frames": list(numbers),
         "stacks": [[*key, weight, samples[key]] for key, weight in weights.items()],
         "calls": calls,
-        "peak": sum(each.get("peak", 0) for each in reports),
+        **{key: sum(each.get(key, 0) for each in reports) for key in ("peak", "foreground", "background")},
     }
 
 

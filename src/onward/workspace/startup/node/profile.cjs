@@ -110,6 +110,20 @@ function watchClocks() {
   watch(console, "timeEnd");
 }
 
+/** The threads that Node starts with. V8 compiles and collects on them, where its profiler does not look. */
+const threads = isMainThread && process.platform === "linux" ? fs.readdirSync("/proc/self/task") : [];
+
+/** The CPU seconds of the main thread, and of those others. */
+function threadSeconds() {
+  const seconds = [0, 0];
+  for (const id of threads) {
+    try {
+      seconds[Number(id !== String(process.pid))] += parseInt(fs.readFileSync(`/proc/self/task/${id}/schedstat`, "utf8")) / 1e9;
+    } catch {} // It has ended, or the kernel keeps no such figures.
+  }
+  return seconds;
+}
+
 const time = {
   start() {
     watchClocks();
@@ -117,9 +131,11 @@ const time = {
     post("Profiler.setSamplingInterval", { interval: microseconds });
     post("Profiler.start");
     this.began = Number(hrtime()) / 1e9;
+    this.before = threadSeconds();
   },
   finish() {
     const ended = Number(hrtime()) / 1e9;
+    const [foreground, background] = threadSeconds().map((each, at) => Math.max(each - this.before[at], 0));
     const { nodes, samples, timeDeltas, startTime, endTime } = post("Profiler.stop").profile;
     learnScripts();
     const byId = new Map(nodes.map((node) => [node.id, node]));
@@ -139,7 +155,7 @@ const time = {
       if (moment < this.began || moment > ended || (!isMainThread && node.callFrame.functionName === "(idle)")) return [];
       return [[moment, weight, [frame(node.callFrame, lineOf(node)), ...above(node)]]];
     });
-    return { samples: taken, window };
+    return { samples: taken, window, foreground, background };
   },
 };
 
