@@ -179,14 +179,14 @@ class Review:
         own = [*self.report.open_evaluators, *[FILE_NAME] * bool(self.settings.get("param"))]
         programs = [each.path for each in self.writes if each.path in own]
         arguments = ["onward", "compare", self.branch.head[:12], tip[:12], *compare_flags(self.settings, programs)]
-        arguments += ["--benchmark", FOLDER] if self._harness() else []  # A compiled one's source is named nowhere.
+        hidden = Globs(self.settings.get("hide", ()), self.project.root)
+        harness = {path: file for path, file in self._harness().items() if not (is_held_out(path) or path in hidden)}
+        arguments += ["--benchmark", FOLDER] if harness else []  # No command names a compiled benchmark's source.
         enter = f"cd {shlex.quote(f'./{self.branch.below}')} && " if self.branch.below != "." else ""
         command = enter + shlex.join(arguments)
         yield code_block(command, "sh")
         if MASK in command or redact(printable(command)) != command:
             yield "A secret or a control character in this command is masked. Put it back before you run it."
-        hidden = Globs(self.settings.get("hide", ()), self.project.root)
-        harness = {path: file for path, file in self._harness().items() if not (is_held_out(path) or path in hidden)}
         named = self._named() - self._harness().keys() - {each.path for each in self.writes}
         if absent := self.branch.untracked(sorted(named)):
             yield f"It needs {', '.join(map(code_span, absent))}, which the branch does not hold."

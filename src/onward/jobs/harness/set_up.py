@@ -136,6 +136,6 @@ def _require_consent(runner: Runner) -> None:
     with running(runner.journal, run, runner.settings, runner.progress):
         _store_settings(runner)
         raise Paused(
-            f"The harness has passed its tests, and waits for your consent. Resume in a terminal, or with --yes. "
-            f"To have it changed, first say how with `onward tell {run} TEXT`."
+            "The harness has passed its tests, and waits for your consent. To have it changed, first say how with "
+            f"`onward tell {run} TEXT`. To agree with no prompt, add --yes to the next command."
         )
