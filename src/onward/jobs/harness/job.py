@@ -12,7 +12,7 @@ from onward.formats.figures import duration
 from onward.formats.secrets import redact
 from onward.formats.templates import fenced
 from onward.formats.text import clip, one_line, printable
-from onward.jobs.harness.workbench import LARGEST_FILE, Workbench, is_its_own
+from onward.jobs.harness.draft import LARGEST_FILE, HarnessDraft, is_its_own
 from onward.progress import Progress
 from onward.study.commands import only_for_the_holdout
 from onward.study.harness.stored import FOLDER
@@ -32,31 +32,31 @@ class HarnessJob(Job):
     correction = "Go on with a tool call. Only test_harness or give_up ends this task."
 
     def __init__(
-        self, bench: Workbench, sandbox: Sandbox, built: Sequence[Path], held: ExitStack, progress: Progress
+        self, draft: HarnessDraft, sandbox: Sandbox, built: Sequence[Path], held: ExitStack, progress: Progress
     ) -> None:
         """`built` are layers to start from. The shell's sandbox lasts as long as `held`."""
-        self._bench, self._project, self._progress = bench, bench.project, progress
+        self._draft, self._project, self._progress = draft, draft.project, progress
         self._sandbox, self._built, self._held = sandbox, built, held
         self._session: SandboxSession | None = None
-        self.instructions, self.task = bench.instructions(), bench.task()
+        self.instructions, self.task = draft.instructions(), draft.task()
         looking = self.read_file if sandbox.kind == "plain" else self.shell
         tools = (looking, self.write_file, self.test_harness, self.give_up)
         self.tools = [function_tool(each, repeatable=True) for each in tools]
 
     def topic(self) -> str:
         """A new conversation opens with what the user has told the run meanwhile."""
-        if self._bench.take_news():
-            self.task = self._bench.task()
+        if self._draft.take_news():
+            self.task = self._draft.task()
         return str(len(self.task))
 
     def stop_reason(self) -> str | None:
-        return self._bench.stop_reason()
+        return self._draft.stop_reason()
 
     def reference(self, tokens: int) -> str:
         """What most writers would look at first, to save them those steps."""
         project, paths = self._project, self._project.paths(self._project.original)
         shallow = sorted(sorted(paths, key=lambda path: (path.startswith("."), path.count("/")))[:_MOST_LISTED])
-        benchmarks = [each.path for toolchain in self._bench.toolchains for each in toolchain.benchmarks]
+        benchmarks = [each.path for toolchain in self._draft.toolchains for each in toolchain.benchmarks]
         entries = [path for path in paths if _ENTRY.fullmatch(path) and not (is_test(path) or is_benchmark(path))]
         shown = [*filter(_TELLING.fullmatch, paths), *entries[:2], *benchmarks[:2]]
         texts = {path: text for path in shown if (text := project.text(project.original, path))}
@@ -75,15 +75,15 @@ class HarnessJob(Job):
         session, variables = self._opened(), {"ONWARD_SEED": "1", "TMPDIR": "/tmp", "PYTHONDONTWRITEBYTECODE": "1"}
         outcome = session.run_next(f"exec 2>&1; {command}", self._sandbox.widest_caps(_SHELL_SECONDS), variables)
         written = session.read_all(filter(is_its_own, session.written()), LARGEST_FILE + 1)
-        lost = session.lost(filter(is_its_own, self._project.paths(self._bench.draft)))
-        self._bench.change(dict.fromkeys(lost) | {path: _file(data) for path, data in written.items()})
+        lost = session.lost(filter(is_its_own, self._project.paths(self._draft.tree)))
+        self._draft.change(dict.fromkeys(lost) | {path: _file(data) for path, data in written.items()})
         output = redact(clip(session.placed(outcome.stdout + outcome.stderr), _MASKED_CHARS))
         ending = f"[It {(outcome.failure or 'succeeded').partition(' (--')[0]}, in {duration(outcome.seconds)}.]"
         return f"{clip(printable(output), _OUTPUT_CHARS).rstrip()}\n{ending}".lstrip()
 
     def read_file(self, path: str) -> str:
         """Read a file of the project."""
-        if (text := self._project.text(self._bench.draft, path.removeprefix("./"))) is None:
+        if (text := self._project.text(self._draft.tree, path.removeprefix("./"))) is None:
             raise ToolError(f"There is no text file {path}.")
         return text
 
@@ -92,34 +92,34 @@ class HarnessJob(Job):
         path, file = path.removeprefix("./"), _file(text.encode(errors="replace"))
         if not is_its_own(path) or len(file.data) > LARGEST_FILE or "\0" in text:
             raise ToolError(f"Write text of up to {LARGEST_FILE:,} bytes, in {FOLDER}/ and outside its build folder.")
-        self._bench.change({path: file})
+        self._draft.change({path: file})
         if self._session:
             self._session.put({path: file})
         return "Written."
 
     def test_harness(self) -> str:
         """Have the harness tested on a fresh copy, after this reply's other calls. If it passes, you are done."""
-        return "\n".join(map(str, self._bench.test().findings))
+        return "\n".join(map(str, self._draft.test().findings))
 
     def give_up(self, reason: str) -> str:
         """End without a harness. Tell the user why, and exactly what to install or do."""
-        self._bench.given_up = f"the model gave up: {one_line(reason, 1000)}"
+        self._draft.given_up = f"the model gave up: {one_line(reason, 1000)}"
         return "Noted. If you are asked to go on, the user has resumed the run and may have done that. Try again."
 
     def _so_far(self) -> Iterator[str]:
-        project, draft = self._project, self._bench.draft
-        for path in filter(is_its_own, project.paths(draft)):
-            yield f"{path}, as it stands:\n{fenced(clip(project.text(draft, path) or '', 2 * _EXCERPT_CHARS))}"
-        if latest := self._bench.latest:
+        project, tree = self._project, self._draft.tree
+        for path in filter(is_its_own, project.paths(tree)):
+            yield f"{path}, as it stands:\n{fenced(clip(project.text(tree, path) or '', 2 * _EXCERPT_CHARS))}"
+        if latest := self._draft.latest:
             yield "\n".join(["Its last test:", *map(str, latest.findings)])
 
     def _opened(self) -> SandboxSession:
         if self._session is None:
-            withheld = only_for_the_holdout(self._project, self._bench.settings)
+            withheld = only_for_the_holdout(self._project, self._draft.settings)
             sealed = self._sandbox.sealed(self._sandbox.scratch.with_name("keep"), withheld, devices=True)
             self._session = self._held.enter_context(sealed.session(self._built))
-            project, draft = self._project, self._bench.draft
-            self._session.put(dict.fromkeys(project.removed(draft)) | dict(project.store.load(project.changes(draft))))
+            project, tree = self._project, self._draft.tree
+            self._session.put(dict.fromkeys(project.removed(tree)) | dict(project.store.load(project.changes(tree))))
         return self._session
 
 

@@ -12,10 +12,10 @@ from onward.config.layers import storable
 from onward.config.optimize import OptimizeSettings
 from onward.errors import Paused, UsageError
 from onward.formats.folders import remove
+from onward.jobs.harness.draft import HarnessDraft, for_the_writer, is_ready, settings_with_harness
 from onward.jobs.harness.job import HarnessJob
 from onward.jobs.harness.outside import AgentWriter
 from onward.jobs.harness.preflight import PreflightFacts, preflight
-from onward.jobs.harness.workbench import Workbench, for_the_writer, is_ready, settings_with_harness
 from onward.journal.facts import Facts
 from onward.journal.transcript import Transcript
 from onward.models.providers import open_models
@@ -73,19 +73,19 @@ def _write(runner: Runner) -> None:
             with suppress(OSError):  # Only a compiler's cache.
                 shutil.copytree(folder / "writer/warm", folder / "warm", symlinks=True, dirs_exist_ok=True)
             forget(folder)
-        bench = Workbench(journal, runner.id, project, runner.settings, (toolchains, tried), progress)
+        draft = HarnessDraft(journal, runner.id, project, runner.settings, (toolchains, tried), progress)
         if runner.settings.agent:
-            reason = _by_an_agent(runner, bench, sandbox, held)
+            reason = _by_an_agent(runner, draft, sandbox, held)
         else:
-            reason = _by_the_model(runner, bench, HarnessJob(bench, sandbox, built, held, progress), held)
+            reason = _by_the_model(runner, draft, HarnessJob(draft, sandbox, built, held, progress), held)
         journal.set_status(HarnessFacts.of(runner.run).harness_writer, "finished", reason)
         if not is_ready(journal, runner.id):
-            seen = f"`onward harness {runner.id}` shows the last try, and " if bench.latest else ""
+            seen = f"`onward harness {runner.id}` shows the last try, and " if draft.latest else ""
             advice = f"{seen}`onward tell {runner.id} TEXT` gives the writer advice"
             raise Paused(f"There is no sound harness yet, as {reason.rstrip('.')}. {advice}.")
 
 
-def _by_the_model(runner: Runner, bench: Workbench, job: HarnessJob, held: ExitStack) -> str:
+def _by_the_model(runner: Runner, draft: HarnessDraft, job: HarnessJob, held: ExitStack) -> str:
     models = held.enter_context(open_models(runner.settings, runner.progress, runner.given))
     session = held.enter_context(drive(runner.journal, runner.id, runner.settings, models, runner.progress))
     session = replace(_apart(runner, session), role="harness")
@@ -97,17 +97,17 @@ def _by_the_model(runner: Runner, bench: Workbench, job: HarnessJob, held: ExitS
 
     with closing(AgentLoop(job, session)) as loop:  # With no rulebook, which could learn of the holdout.
         reason = loop.advance(until=has_had_enough)
-    return bench.stop_reason() or (f"the model has had {_MOST_STEPS} steps" if has_had_enough() else reason)
+    return draft.stop_reason() or (f"the model has had {_MOST_STEPS} steps" if has_had_enough() else reason)
 
 
-def _by_an_agent(runner: Runner, bench: Workbench, sandbox: Sandbox, held: ExitStack) -> str:
+def _by_an_agent(runner: Runner, draft: HarnessDraft, sandbox: Sandbox, held: ExitStack) -> str:
     settings = runner.settings
     context = held.enter_context(running(runner.journal, runner.id, settings, runner.progress, [client_info(settings)]))
     runner.progress.note(f"Run {runner.id}, {context.budget.describe()}. Only reported usage counts.")
     with closing(Driver(_apart(runner, context), sandbox, settings)) as driver:
         if not driver.is_confined:
             runner.progress.warn("The agent has no sandbox: its commands can read and change all that you can.")
-        return AgentWriter(bench, driver).run()
+        return AgentWriter(draft, driver).run()
 
 
 def _apart(runner: Runner, context: C) -> C:

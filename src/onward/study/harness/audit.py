@@ -25,7 +25,7 @@ from onward.study.equivalence.protocol import Inspection
 from onward.study.evaluate import Evaluator
 from onward.study.harness.discovery import missing_in
 from onward.study.harness.planting import Bug, SourceFile
-from onward.study.harness.stored import FOLDER, Finding
+from onward.study.harness.stored import FOLDER, AuditResult
 from onward.study.metrics.metric import Readings
 from onward.study.metrics.scoring import Scorer
 from onward.study.plan import Baseline, Plan
@@ -54,10 +54,10 @@ def audit(
     progress: Progress,
     tests: int = 0,
     longest_check: float = math.inf,
-) -> tuple[Finding, ...]:
+) -> tuple[AuditResult, ...]:
     """`folder` is the run's, whose compilers' caches stay warm. `tests` is how many the project is known to have."""
     settings = settings.model_copy(update={"timeout": settings.timeout or _TIMEOUT})
-    findings: list[Finding] = []
+    findings: list[AuditResult] = []
     forget(folder)  # A kill may have left the last test's snapshot.
     try:
         with closing(Sandbox(project, settings, folder, settings.commands, time.time())) as sandbox:
@@ -101,7 +101,7 @@ class _Audit:
         self._is_reused = not (is_written or self._project.grep(self._original, "ONWARD_SEED", 1, own))
         """Whether the benchmark is one that the project had. Its inputs are then taken as they are."""
 
-    def works(self, tests: int, longest_check: float) -> Iterator[Finding]:
+    def works(self, tests: int, longest_check: float) -> Iterator[AuditResult]:
         settings = self._settings
         self._progress.doing("Testing the harness: does it run?")
         first = self._evaluate(self._original)
@@ -110,22 +110,22 @@ class _Audit:
             return
         self._runs, self._scorer = [first], Scorer(settings, Readings.of(first))
         if unmet := self._scorer.unmet(first):
-            yield Finding("works", False, f"The unchanged project breaks --require: {unmet}.")
+            yield AuditResult("works", False, f"The unchanged project breaks --require: {unmet}.")
         self._check = check = self._evaluate(self._original, "check") if settings.check else None
         if check and check.failure:
             yield self._failed("works", check)
         elif check and check.seconds > longest_check:
-            yield Finding("short", False, f"The check takes {duration(check.seconds)}. Run fewer tests.")
+            yield AuditResult("short", False, f"The check takes {duration(check.seconds)}. Run fewer tests.")
         elif tests and not (check and check.details.tests_passed):
             text = f"The check runs none of the project's {tests} tests. Include those that concern the goal."
-            yield Finding("works", False, text)
+            yield AuditResult("works", False, text)
         else:
             passed = check and check.details.tests_passed
             checked = f"passes {count(passed, 'test')}" if passed else "passes"
             checked = f"the check {checked} in {duration(check.seconds)}" if check else "there is no check"
-            yield Finding("works", True, f"{settings.metric} is {figure(first.value, 3)}, and {checked}.")
+            yield AuditResult("works", True, f"{settings.metric} is {figure(first.value, 3)}, and {checked}.")
 
-    def quick_tests(self) -> Iterator[Finding]:
+    def quick_tests(self) -> Iterator[AuditResult]:
         self._progress.doing("Testing the harness: is it short and steady?")
         longest = _LONGEST_REUSED_RUN if self._is_reused else _LONGEST_RUN
         while len(self._runs) < (2 if self._runs[-1].seconds > longest else _FEWEST_RUNS) or (
@@ -141,14 +141,14 @@ class _Audit:
             return
         text = f"The closest of {len(self._runs)} runs differ by {self._spread():.1%}."
         is_steady = self._spread() <= _STEADY
-        yield Finding("steady", is_steady, text + " Do a fixed amount of work, with no waiting." * (not is_steady))
+        yield AuditResult("steady", is_steady, text + " Do a fixed amount of work, with no waiting." * (not is_steady))
         holdout = self._evaluate(self._original, "holdout") if self._settings.holdout else None
         yield from [self._holdout(holdout)] if holdout else []
         self._hold_to_the_original()
         yield self._seeded()
         yield from self._notices_broken_code()
 
-    def profile(self) -> Iterator[Finding]:
+    def profile(self) -> Iterator[AuditResult]:
         self._progress.doing("Testing the harness: where does it spend its time?")
         profiles = self._evaluator.evaluate(self._original, _SEED, "profile").details.profiles
         self._hot = sorted((each for one in profiles for each in one.functions), key=lambda each: -each.own)
@@ -157,15 +157,15 @@ class _Audit:
         if not cost or cost.resource == "size" or self._settings.profile:
             return
         if not self._hot:
-            yield Finding("on target", False if "fell in editable" in problem else None, problem)
+            yield AuditResult("on target", False if "fell in editable" in problem else None, problem)
             return
         hottest = ", ".join(f"{each.name} {each.own:.0%}" for each in self._hot[:3])
         text = f"{share:.0%} of the {cost.resource} is the editable code's ({hottest})."
         if share < _LEAST_SHARE:
             text += f" It must be {_LEAST_SHARE:.0%}. {' '.join(profiles[0].notes[:1])}"
-        yield Finding("on target", share >= _LEAST_SHARE, text)
+        yield AuditResult("on target", share >= _LEAST_SHARE, text)
 
-    def planted_faults(self) -> Iterator[Finding]:
+    def planted_faults(self) -> Iterator[AuditResult]:
         self._hot = [each for each in self._hot if SourceFile.supports(each.path) and each.start]
         if self._cost and self._cost.resource != "size":
             self._progress.doing("Testing the harness: does it notice a planted slowdown?")
@@ -186,28 +186,30 @@ class _Audit:
         spans = (high - low for low, high in zip(values, values[2:], strict=False))
         return min(spans, default=0) / (abs(self._value) or 1)
 
-    def _short(self, longest: float) -> Finding:
+    def _short(self, longest: float) -> AuditResult:
         cost, text = self._cost, f"A run takes {duration(self._seconds)}."
         if self._seconds > longest:
-            return Finding("short", False, f"{text} Aim at half a second; the limit is {longest} s.")
+            return AuditResult("short", False, f"{text} Aim at half a second; the limit is {longest} s.")
         if cost and cost.is_time and cost.scale and not self._is_reused and self._value * cost.scale < _LEAST_TIMED:
             timed = f"Only {figure(self._value * cost.scale, 2)} s are timed"
-            return Finding("short", False, f"{timed}, which leaves no room for a gain. Aim at half a second.")
-        return Finding("short", True, text)
+            return AuditResult("short", False, f"{timed}, which leaves no room for a gain. Aim at half a second.")
+        return AuditResult("short", True, text)
 
-    def _holdout(self, holdout: Evaluation) -> Finding:
+    def _holdout(self, holdout: Evaluation) -> AuditResult:
         command, is_written = self._settings.holdout or "", FOLDER in (self._settings.holdout or "")
         if holdout.failure and (is_written or not holdout.details.metric_missing):
             return self._failed("holdout", holdout)
         if not is_written:
-            return Finding("holdout", True, f"It takes {duration(holdout.seconds)}.")
+            return AuditResult("holdout", True, f"It takes {duration(holdout.seconds)}.")
         if holdout.seconds > _LONGEST_REUSED_RUN:
-            return Finding("holdout", False, f"It takes {duration(holdout.seconds)}. Make it as short as the run.")
+            return AuditResult("holdout", False, f"It takes {duration(holdout.seconds)}. Make it as short as the run.")
         with self._evaluator.session(self._original) as session:
             variables = {"ONWARD_SEED": str(_SEED)}
             if not self._evaluator.launch(session, "run", self._original, variables, instead=command).failure:
-                return Finding("holdout", False, "It works without its hidden files, so its inputs are no secret.")
-        return Finding("holdout", True, f"It gives {figure(holdout.value, 3)}, on inputs that no proposer can read.")
+                return AuditResult("holdout", False, "It works without its hidden files, so its inputs are no secret.")
+        return AuditResult(
+            "holdout", True, f"It gives {figure(holdout.value, 3)}, on inputs that no proposer can read."
+        )
 
     def _hold_to_the_original(self) -> None:
         """From here on, nothing is added to the caches, and a planted fault that hangs is soon ended."""
@@ -218,30 +220,34 @@ class _Audit:
         inspection = Inspection("outputs", self._original, self._original, (_SEED,))
         self._outputs = self._evaluator.inspect(inspection).details.outputs or OutputComparison()
 
-    def _seeded(self) -> Finding:
+    def _seeded(self) -> AuditResult:
         other = self._evaluate(self._original, seed=_OTHER_SEED)
         if other.failure:
             return self._failed("seeded", other, f"With ONWARD_SEED={_OTHER_SEED}. ")
         differs = self._evaluator.contrast((self._original, _SEED), (self._original, _OTHER_SEED))
         if differs and self._outputs.has_results:
-            return Finding("seeded", True, "One seed gives the same results again, and another gives others.")
+            return AuditResult("seeded", True, "One seed gives the same results again, and another gives others.")
         if self._is_reused:
-            return Finding("seeded", None, "This benchmark has fixed inputs.")
+            return AuditResult("seeded", None, "This benchmark has fixed inputs.")
         logs = (self._runs[0].log, self._runs[1].log, other.log)
         titles = ("One seed printed:", "The same seed again:", "Another seed:")
         shown = (line for title, log in zip(titles, logs, strict=True) for line in (title, *quoted_tail(log, 4)))
         text = "It must print a checksum of its results that is the same for one ONWARD_SEED, and differs for another."
-        return Finding("seeded", False, "\n".join([text, *shown]))
+        return AuditResult("seeded", False, "\n".join([text, *shown]))
 
-    def _notices_broken_code(self) -> Iterator[Finding]:
+    def _notices_broken_code(self) -> Iterator[AuditResult]:
         broken = self._with(dict.fromkeys(self._editable, _NONSENSE))
         run, is_timed = self._evaluate(broken), self._cost and self._cost.resource != "size"
         if not run.failure and (is_timed or run.value == self._value) and not self._prints_otherwise(run):
-            yield Finding("on target", False, f"The benchmark works with every editable file broken. {_ANOTHER_COPY}")
+            yield AuditResult(
+                "on target", False, f"The benchmark works with every editable file broken. {_ANOTHER_COPY}"
+            )
         if self._check and not self._evaluate(broken, "check").failure:
-            yield Finding("planted bugs", False, f"The check passes with every editable file broken. {_ANOTHER_COPY}")
+            yield AuditResult(
+                "planted bugs", False, f"The check passes with every editable file broken. {_ANOTHER_COPY}"
+            )
 
-    def _slowdown(self, cost: Cost) -> Finding:
+    def _slowdown(self, cost: Cost) -> AuditResult:
         """A function spins at each call, for about as long in all as a run takes."""
         usual, unnoticed = median(each.details.cpu_seconds for each in self._runs), ""
         for function in self._hot[:3]:
@@ -253,17 +259,19 @@ class _Audit:
                 if not run or (run.failure and (run.details.status is not None or _is_unbuilt(run))):
                     break
                 if not run.failure and (ratio := cost.ratio(run.value or 0, self._value)) >= _NOTICED:
-                    return Finding("slowdown", True, f"One planted in {function.name} shows, as {ratio:.1f}×.")
+                    return AuditResult("slowdown", True, f"One planted in {function.name} shows, as {ratio:.1f}×.")
                 if not run.failure and run.details.cpu_seconds > 2 * usual:
                     unnoticed = unnoticed or function.name
                     break
                 rounds = rounds / _SPIN_STEP if run.failure else max(rounds, 1) * (4 if function.calls else _SPIN_STEP)
         if unnoticed:
             text = f"With {unnoticed} slowed down, the command took twice as long, but {self._settings.metric} stayed."
-            return Finding("slowdown", False, f"{text} Time the calls into the project, and make few others.")
+            return AuditResult("slowdown", False, f"{text} Time the calls into the project, and make few others.")
         if self._hot and all(map(self._is_never_run, self._hot[:3])):  # A profile takes a copy for its source.
-            return Finding("slowdown", False, f"The benchmark ignores edits to {self._hot[0].path}. {_ANOTHER_COPY}")
-        return Finding("slowdown", None, "None could be planted.")
+            return AuditResult(
+                "slowdown", False, f"The benchmark ignores edits to {self._hot[0].path}. {_ANOTHER_COPY}"
+            )
+        return AuditResult("slowdown", None, "None could be planted.")
 
     def _is_never_run(self, function: ProfiledFunction) -> bool:
         source = self._source(function.path)
@@ -273,7 +281,7 @@ class _Audit:
         run = trapped and self._evaluate(self._with({path: trapped}))
         return bool(run and not run.failure and not self._is_unlike_the_original(run))
 
-    def _waste(self) -> Finding:
+    def _waste(self) -> AuditResult:
         size = max(_WASTE_BYTES, int(self._runs[0].details.peak_mb) << 20)
         text, passed = "None could be planted.", None
         for function in self._hot[:3]:
@@ -281,11 +289,11 @@ class _Audit:
             if planted and not (run := self._evaluate(self._with({function.path: planted}))).failure:
                 held = f"With {size >> 20} MB more held by {function.name}"
                 if (ratio := (run.value or 0) / (self._value or 1)) >= _NOTICED:
-                    return Finding("wasted memory", True, f"{held}, it is {ratio:.1f}× as large.")
+                    return AuditResult("wasted memory", True, f"{held}, it is {ratio:.1f}× as large.")
                 text, passed = f"{held}, {self._settings.metric} hardly moved. Use the metric peak_mb.", False
-        return Finding("wasted memory", passed, text)
+        return AuditResult("wasted memory", passed, text)
 
-    def _bugs(self) -> Finding:
+    def _bugs(self) -> AuditResult:
         """Only the silent ones tell: any harness catches a crash. Some survivors may change no result at all."""
         fates, survivors, began = Counter[str](), list[Bug](), time.monotonic()
         for number, (bug, is_reached) in enumerate(islice(self._to_plant(), _MOST_PLANTED), 1):
@@ -299,14 +307,14 @@ class _Audit:
                 break
         caught = fates["caught"]
         if not caught + len(survivors) + fates["crashed"]:
-            return Finding("planted bugs", None, "None could be planted in code that the benchmark runs.")
+            return AuditResult("planted bugs", None, "None could be planted in code that the benchmark runs.")
         passed = len(survivors) <= caught if caught or len(survivors) > 1 else None  # Else too few to tell.
         parts = [f"It caught {caught} of {count(caught + len(survivors), 'silent bug')}."]
         parts += [f"{fates[each]} more {each}." for each in ("crashed", "did not compile", "never ran") if fates[each]]
         if passed is False:
             parts.append("Let the checksum cover all of every result, or add tests of these lines to the check.")
         missed = (f"Not caught{', and perhaps harmless' * (passed is not False)}: {each}" for each in survivors)
-        return Finding("planted bugs", passed, "\n".join([" ".join(parts), *missed]))
+        return AuditResult("planted bugs", passed, "\n".join([" ".join(parts), *missed]))
 
     def _to_plant(self) -> Iterator[tuple[Bug, bool]]:
         """From each hot function in turn, and whether the profile has seen that line run. Such lines come first."""
@@ -358,12 +366,12 @@ class _Audit:
         assert file
         return SourceFile(path, file.data)
 
-    def _failed(self, test: str, evaluation: Evaluation, lead: str = "") -> Finding:
+    def _failed(self, test: str, evaluation: Evaluation, lead: str = "") -> AuditResult:
         remedy = diagnosis.remedy(evaluation.log, self._sandbox, " ".join(self._settings.commands), guess=False)
         missing = missing_in(evaluation.log)
         remedy = f"It finds no {', '.join(missing[:5])}, and there is no network." if missing else remedy
         text = f"{lead}On the unchanged project, {evaluation.failure}. {remedy or ''}".strip()
-        return Finding(test, False, "\n".join([text, *quoted_tail(evaluation.log, 25)]))
+        return AuditResult(test, False, "\n".join([text, *quoted_tail(evaluation.log, 25)]))
 
 
 def _is_unbuilt(run: Evaluation) -> bool:

@@ -24,7 +24,7 @@ _SETTINGS = ("build", "run", "metric", "metric_regex", "metric_file", "direction
 
 
 @dataclass(frozen=True)
-class Finding:
+class AuditResult:
     """The result of one test of a harness."""
 
     test: str
@@ -43,7 +43,7 @@ class TestedHarness:
 
     tree: str
     """The project with its files."""
-    findings: tuple[Finding, ...]
+    findings: tuple[AuditResult, ...]
     about: str = ""
     commands: Mapping[str, str] | None = None
     told: int = 0

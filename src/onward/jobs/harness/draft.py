@@ -23,7 +23,7 @@ from onward.study.harness.stored import (
     FOLDER,
     HOLDOUT,
     SPEC,
-    Finding,
+    AuditResult,
     HarnessFacts,
     TestedHarness,
     commands_of,
@@ -55,7 +55,7 @@ class HarnessSpec(BaseModel):
     holdout: str = ""
 
 
-class Workbench:
+class HarnessDraft:
     """What the model and a coding agent have in common as writers. All that it knows outlasts a kill."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Workbench:
         self._tests = 0
 
     @property
-    def draft(self) -> str:
+    def tree(self) -> str:
         return self._facts.harness_draft or self.project.original
 
     @property
@@ -81,13 +81,20 @@ class Workbench:
         return self._facts.harness
 
     def stop_reason(self) -> str | None:
-        if (latest := self.latest) and latest.tree == self.draft and is_ready(self._journal, self._run):
+        if (latest := self.latest) and latest.tree == self.tree and is_ready(self._journal, self._run):
             return "the harness has passed its tests"
         return self.given_up or (f"it failed its tests {MOST_TESTS} times" if self._tests >= MOST_TESTS else None)
 
     def instructions(self) -> str:
         languages = {each.name.partition(",")[0] for each in self.toolchains[:1]}
-        return render(__package__, "instructions", folder=FOLDER, settings=self.settings, languages=languages)
+        return render(
+            __package__,
+            "instructions",
+            folder=FOLDER,
+            largest=LARGEST_FILE,
+            settings=self.settings,
+            languages=languages,
+        )
 
     def take_news(self) -> bool:
         """Whether the user has told the run something new, which is part of the task from now on."""
@@ -117,15 +124,15 @@ class Workbench:
         }
         if taken:
             removals_first = dict(sorted(taken.items(), key=lambda item: item[1] is not None))
-            tree = self.project.with_files(self.draft, removals_first)
+            tree = self.project.with_files(self.tree, removals_first)
             self._journal.record(self._run, HarnessFacts(harness_draft=tree))
 
     def test(self) -> TestedHarness:
-        journal, tree = self._journal, self.draft
+        journal, tree = self._journal, self.tree
         try:
             settings, _ = settings_with_harness(journal, self._run, tree, self.settings, Muted())
         except UsageError as error:
-            tested = TestedHarness(tree, (Finding("complete", False, str(error)),))
+            tested = TestedHarness(tree, (AuditResult("complete", False, str(error)),))
         else:
             project = project_of(journal, journal.find(self._run), tree, settings)
             folder, longest = journal.folder(self._run), math.inf if self.settings.check else _LONGEST_CHECK
