@@ -5,9 +5,11 @@ from itertools import product
 import pytest
 
 from benchmarks.keep_rule import RATIO, Change, Meeting, SimulatedStudy, one_gain, series, useless_runs
-from onward.study.keep_rule import Evidence, KeepRule, Patience, level_of_test
+from onward.journal.records import Experiment
+from onward.study.keep_rule import Evidence, KeepRule, Patience, exactly, level_of_test
 from onward.study.paired import MeanGain, Scale, log_wealth
 from onward.study.prior import Prior
+from onward.study.verdicts import decided
 
 PATIENT = Patience.of(100)
 
@@ -130,3 +132,10 @@ def test_one_small_gain_is_found_without_its_useless_neighbours():
 def test_useless_changes_rarely_end_as_a_patch_however_often_the_run_is_resumed(shape):
     kept, patch, _ = useless_runs(shape, range(20), stops=2, candidates=8)
     assert patch <= kept <= 0.05
+
+
+@pytest.mark.parametrize(("level", "reason"), [(-1000, "2,500× better"), (1000, "100.0% better")])
+def test_a_cost_that_has_all_but_vanished_is_told_as_a_ratio(level, reason):
+    rule = KeepRule(evidence := Evidence.of_baseline([level] * 3, Scale(is_ratio=False)), evidence.prior([]), 0.05)
+    found = decided(Experiment(1, "", "kept", ""), exactly("kept", [999.6]), rule, level, level // 1000)
+    assert (found.reason, str(found.estimate)) == (reason, "+99.960%")

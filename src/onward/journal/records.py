@@ -208,6 +208,7 @@ class Estimate:
     def __str__(self) -> str:
         """For a narrow column, as in +3.1% ±1.2."""
         scale, unit, form = (100 / abs(self.against), "%", ".1f") if self.against else (1, "", ".3g")
+        form = ".3f" if self.against and 99.5 < self.gain * scale < 100 else form
         margin = f" ±{(self.high - self.low) / 2 * scale:{form}}" if self.low < self.high else ""
         return f"{self.gain * scale + 0.0:+{form}}{unit}{margin}"
 

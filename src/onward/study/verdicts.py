@@ -6,6 +6,8 @@ from onward.formats.figures import count, figure
 from onward.journal.records import Estimate, Experiment
 from onward.study.keep_rule import KeepDecision, KeepRule
 
+_LITTLE_LEFT = 0.05
+
 
 def decided(
     experiment: Experiment,
@@ -22,15 +24,19 @@ def decided(
     return replace(
         experiment,
         verdict=decision.verdict,
-        reason=_reason(decision, estimate, rule),
+        reason=_reason(decision, estimate, rule, falls=level < 0),
         value=(level + gain) * sign + 0.0,
         gains=tuple(decision.gains),
         estimate=estimate,
     )
 
 
-def _reason(decision: KeepDecision, estimate: Estimate, rule: KeepRule) -> str:
+def _reason(decision: KeepDecision, estimate: Estimate, rule: KeepRule, falls: bool) -> str:
+    """If the metric `falls` toward zero, a share of nearly all says little, so the ratio is given."""
+
     def change(gain: float) -> str:
+        if falls and 0 < (left := 1 - gain / abs(estimate.against)) < _LITTLE_LEFT:
+            return f"{figure(1 / left, 3)}× better"
         size = f"{abs(gain / estimate.against):.1%}" if estimate.against else figure(abs(gain))
         return f"{size} {'better' if gain > 0 else 'worse'}" if gain else "no change"
 
