@@ -93,7 +93,8 @@ def deep(model, ceiling):
 
 
 def headroom(mode):
-    options = ["--mode", mode, "--rpm", "1000000", "--tpm", "1000000000", "--no-telemetry"]
+    """Without its cache of replies, which would answer one run with another's."""
+    options = ["--mode", mode, "--no-cache", "--no-rate-limit", "--no-telemetry"]
     return lambda url, ceiling: ["headroom.cli", "proxy", "--anthropic-api-url", url, *options]
 
 
