@@ -6,12 +6,35 @@ import anthropic
 import openai
 
 SCHEMA = {"type": "object", "properties": {"number": {"type": "integer"}}}
+TOOLS = {
+    "chat": [{"type": "function", "function": {"name": "page", "parameters": SCHEMA}}],
+    "responses": [{"type": "function", "name": "page", "parameters": SCHEMA}],
+    "anthropic": [{"name": "page", "input_schema": SCHEMA}],
+}
 MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 def page(number, size=1500):
     filler = "lorem ipsum " * (size // 24)
     return f"page {number} {filler}\nThe key of vault{number} is K{number * 7919}.\n{filler}"
+
+
+def step(api, number, *results):
+    """A reply that makes a call for each of `results`, and those."""
+    ids, asked = [f"c{number}_{at}" for at in range(len(results))], {"number": number}
+    function = {"name": "page", "arguments": json.dumps(asked)}
+    answered = list(zip(ids, results, strict=True))
+    if api == "chat":
+        calls = [{"id": id, "type": "function", "function": function} for id in ids]
+        given = [{"role": "tool", "tool_call_id": id, "content": each} for id, each in answered]
+        return [{"role": "assistant", "content": None, "tool_calls": calls}, *given]
+    if api == "responses":
+        calls = [{"type": "function_call", "id": f"fc_{id}", "call_id": id, **function} for id in ids]
+        given = [{"type": "function_call_output", "call_id": id, "output": each} for id, each in answered]
+        return [{"type": "reasoning", "id": f"rs_{number}", "summary": []}, *calls, *given]
+    calls = [{"type": "tool_use", "id": id, "name": "page", "input": asked} for id in ids]
+    given = [{"type": "tool_result", "tool_use_id": id, "content": each} for id, each in answered]
+    return [{"role": "assistant", "content": calls}, {"role": "user", "content": given}]
 
 
 class SdkAgent:

@@ -14,15 +14,10 @@ from hypothesis import strategies as st
 from onward import Memory, UsageError
 from onward.testing import call
 from tests.provider import Provider
-from tests.sdk_agents import MARK, SCHEMA, ChainedAgent, page
+from tests.sdk_agents import MARK, TOOLS, ChainedAgent, page, step
 from tests.summaries import ANY, faithful, with_summaries
 
 TASK = {"role": "user", "content": "Read every page."}
-TOOLS = {
-    "chat": [{"type": "function", "function": {"name": "page", "parameters": SCHEMA}}],
-    "responses": [{"type": "function", "name": "page", "parameters": SCHEMA}],
-    "anthropic": [{"name": "page", "input_schema": SCHEMA}],
-}
 PICTURES = {
     "chat": {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
     "responses": {"type": "input_image", "image_url": "data:image/png;base64,AAAA"},
@@ -31,24 +26,6 @@ PICTURES = {
 DOCS = (Path(__file__).parents[2] / "docs/memory.md").read_text()
 EXAMPLES = [code for code in re.findall(r"```py\n(.*?)```", DOCS, re.DOTALL) if "read_page" in code]
 each_api = pytest.mark.parametrize("api", TOOLS)
-
-
-def step(api, number, *results):
-    """A reply that makes a call for each of `results`, and those."""
-    ids, asked = [f"c{number}_{at}" for at in range(len(results))], {"number": number}
-    function = {"name": "page", "arguments": json.dumps(asked)}
-    answered = list(zip(ids, results, strict=True))
-    if api == "chat":
-        calls = [{"id": id, "type": "function", "function": function} for id in ids]
-        given = [{"role": "tool", "tool_call_id": id, "content": each} for id, each in answered]
-        return [{"role": "assistant", "content": None, "tool_calls": calls}, *given]
-    if api == "responses":
-        calls = [{"type": "function_call", "id": f"fc_{id}", "call_id": id, **function} for id in ids]
-        given = [{"type": "function_call_output", "call_id": id, "output": each} for id, each in answered]
-        return [{"type": "reasoning", "id": f"rs_{number}", "summary": []}, *calls, *given]
-    calls = [{"type": "tool_use", "id": id, "name": "page", "input": asked} for id in ids]
-    given = [{"type": "tool_result", "tool_use_id": id, "content": each} for id, each in answered]
-    return [{"role": "assistant", "content": calls}, {"role": "user", "content": given}]
 
 
 def run(api, first, last):
