@@ -1,17 +1,19 @@
-"""What `onward proxy` adds to a call at step 500 that needs no summary. It needs an idle core, and takes a few seconds.
+"""What `onward proxy` adds to a call at step 500 that needs no summary. Linux only.
 
 Each of the last steps is sent through the proxy, and directly to a loopback provider that answers at once.
+Elapsed time means something only on an idle machine. The CPU time of the three programs holds on a busy one too.
 
 python -m benchmarks.proxy_latency [--steps 500] [--context-tokens 32000]
 """
 
 import argparse
 import json
-import statistics
 import tempfile
 import time
 from contextlib import closing
 from http.client import HTTPConnection
+
+import numpy
 
 from benchmarks.proxies import ServerProcess
 from benchmarks.recorded_runs import synthetic
@@ -27,21 +29,28 @@ CALLS = {
 TIMED_STEPS = 40
 
 
-def milliseconds(connection, path, body):
-    """From the request's first byte to the reply's last."""
-    content, began = json.dumps(body).encode(), time.perf_counter()
+def milliseconds(connection, path, body, proxy):
+    """Elapsed and of CPU, from the request's first byte to the reply's last."""
+    proxy_clock = ~proxy.process.pid << 3 | 2  # As clock_getcpuclockid makes it, which Python lacks.
+
+    def now():
+        return numpy.array([time.perf_counter(), time.process_time() + time.clock_gettime(proxy_clock)])
+
+    content, began = json.dumps(body).encode(), now()
     connection.request("POST", path, content)
     (response := connection.getresponse()).read()
     assert response.status == 200
-    return 1000 * (time.perf_counter() - began)
+    taken = 1000 * (now() - began)
+    time.sleep(0.05)  # What the proxy does after its reply must not be charged to the direct call.
+    return taken
 
 
 def row(title, logs, ceiling):
     api, method, path, field, stream = CALLS[title]
-    history, times, received = [{"role": "user", "content": "Read every log."}], [], []
+    history, times = [{"role": "user", "content": "Read every log."}], []
     with closing(Provider(lambda _: call("page", number=1))) as provider, tempfile.TemporaryDirectory() as folder:
         reply = getattr(provider, method)({"model": "m", field: history})
-        setattr(provider, method, lambda body: received.append(body) or reply)
+        setattr(provider, method, lambda _: reply)
         options = ["--upstream", f"{provider.url}/v1", "--context-tokens", str(ceiling), "--summary-model", "none"]
         with ServerProcess(["onward", "proxy", *options], folder) as proxy:
             through, direct = (HTTPConnection(each.url.removeprefix("http://")) for each in (proxy, provider))
@@ -49,11 +58,9 @@ def row(title, logs, ceiling):
                 history += step(api, number, log)
                 if number >= len(logs) - TIMED_STEPS - 1:  # The first of these is new to the proxy, and is not timed.
                     body = {"model": "m", "stream": stream, "tools": TOOLS[api], field: history}
-                    proxied, bounded = milliseconds(through, path, body), received[-1]
-                    times.append([proxied, milliseconds(direct, path, body), milliseconds(direct, path, bounded)])
-                    received.clear()
-    proxied, whole, bounded = map(statistics.median, zip(*times[1:], strict=True))
-    cells = [f"{each:.1f} ms" for each in (proxied, whole, proxied - whole, bounded)]
+                    times.append([milliseconds(each, path, body, proxy) for each in (through, direct)])
+    (elapsed, cpu), (elapsed_directly, cpu_directly) = numpy.median(times[1:], axis=0)
+    cells = [f"{each:.1f} ms" for each in (cpu, cpu_directly, cpu - cpu_directly, elapsed - elapsed_directly)]
     return f"| {title} | {len(json.dumps(body)) / 1e6:.1f} MB | {' | '.join(cells)} |"
 
 
@@ -63,6 +70,6 @@ if __name__ == "__main__":
     parser.add_argument("--context-tokens", type=int, default=32_000)
     given = parser.parse_args()
     results = [each.results[0] for each in synthetic(given.steps).steps[:-1]]
-    print(f"| | Request | Through the proxy | Directly | Added | The bounded prompt, directly |\n{'|---' * 6}|")
+    print(f"| | Request | CPU through the proxy | CPU directly | CPU added | Elapsed added |\n{'|---' * 6}|")
     for name in CALLS:
         print(row(name, results, given.context_tokens), flush=True)
