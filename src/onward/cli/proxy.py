@@ -1,6 +1,7 @@
 """`onward proxy`."""
 
 import gc
+import logging
 import sys
 from typing import Annotated
 
@@ -30,5 +31,7 @@ def command(
         print(f"OPENAI_BASE_URL={proxy.url}/v1\nANTHROPIC_BASE_URL={proxy.url}", flush=True)
         ceiling = f"Prompts go to {proxy.upstream.shown} with at most {context_tokens:,} tokens"
         print(f"{ceiling}, until you press Ctrl-C.", file=sys.stderr)
+        for name in ("uvicorn.error", "asyncio"):  # They would print a traceback for each call that Ctrl-C cuts short.
+            logging.getLogger(name).addFilter(lambda _: not proxy.server.should_exit)
         gc.freeze()  # A full collection would stall a call to look at the libraries' objects.
         proxy.serve()
