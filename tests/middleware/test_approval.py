@@ -4,7 +4,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 
 from onward import Rulebook
 from onward.middleware import MemoryMiddleware, RulesMiddleware
@@ -167,3 +167,25 @@ def test_a_tool_node_makes_a_read_only_look_up_itself(desk):
         graph = graph_of(RulesMiddleware(book).tool_node([get_account, withdraw]))
         state = graph.invoke({"messages": [calling("withdraw", account_id="A1", amount=500)]}, on("a"))
     assert ["`account_id` is 100" in reply for reply in replies(state)] == [True]
+
+
+@pytest.mark.parametrize("policy", [{"read_only": ["get_*"]}, {"may_call": ["get_account"]}])
+def test_in_a_tool_node_a_persons_answer_reaches_no_call_but_the_one_that_asked(desk, policy):
+    def get_account(account_id: str):
+        """Read an account."""
+        desk.done.append(("get_account", interrupt("get_account")))
+        return {"id": account_id, "balance": 100}
+
+    def withdraw(account_id: str, amount: int):
+        """Take money out."""
+        desk.done.append(("withdraw", interrupt("withdraw")))
+
+    looked = requiring({"called": "get_account", "same": {"account_id": "account_id"}}, "withdraw")
+    desk.declare(WITHIN_BALANCE if "read_only" in policy else looked, **policy)
+    with Rulebook("test") as book:
+        graph = graph_of(RulesMiddleware(book).tool_node([get_account, withdraw]))
+        state = graph.invoke({"messages": [calling("withdraw", account_id="A1", amount=5)]}, on("a"))
+        while waiting := state.get("__interrupt__"):
+            state = graph.invoke(Command(resume=waiting[0].value), on("a"))
+    assert desk.done == [("withdraw", "withdraw")] * ("read_only" in policy)
+    assert ("Call get_account yourself" in replies(state)[0]) == ("may_call" in policy)

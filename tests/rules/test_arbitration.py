@@ -64,6 +64,25 @@ def test_a_look_up_that_shows_nothing_is_made_once_and_the_call_goes(book, tmp_p
     assert (tools.attempt("withdraw", account_id="A1", amount=5), tools.calls) == ("Done.", ["get_account", "withdraw"])
 
 
+@pytest.mark.parametrize(
+    ("known", "relation"),
+    [
+        ({"field": "password", "of": "user_id", "via": "get_user"}, "equal to"),
+        ({"field": "api_tokens[].value", "of": "user_id", "via": "get_user"}, "one of"),
+        ({"field": "login", "of": "user_id", "via": "get_user"}, "one of"),
+        ({"result": "get_secret"}, "equal to"),
+    ],
+)
+def test_a_refusal_tells_the_agent_no_credential_that_a_look_up_has_shown(book, tmp_path, known, relation):
+    secret = "rosebud" * 15
+    book.describe([operator("get_user", user_id="string"), operator("get_secret")])
+    declare(book, tmp_path, requiring(must({"argument": "given"}, relation, known), "enter"), read_only=["get_*"])
+    user = {"password": secret, "api_tokens": [{"value": secret}], "login": {"password": secret}}
+    tools = Tools(book, get_user=lambda user_id: user, get_secret=lambda: json.dumps(secret))
+    reply = tools.attempt("enter", user_id="U1", given="guess")
+    assert (reply.startswith("This call was not made"), "rosebud" in reply + book.calls()[-1].reply) == (True, False)
+
+
 def test_look_ups_follow_a_chain_and_try_another_guess_at_their_arguments(book, tmp_path):
     team = {"field": "team_id", "of": "project_id", "via": "get_project"}
     seats = {"field": "seats", "of": team, "via": ["get_team", "list_teams"]}
@@ -183,6 +202,12 @@ def test_nothing_is_changed_for_a_call_that_would_still_be_refused(book, tmp_pat
     assert set(tools.calls) <= {"get_limit"}
 
 
+def test_the_planner_calls_no_tool_that_the_policy_forbids_to_all_rules(book, tmp_path):
+    rule = requiring({"called": "refund"}, "close")
+    tools = shop(book, tmp_path, rule, may_call=["*"], forbidden=[{"tool": "refund*"}])
+    assert (tools.attempt("close").endswith("First call refund()."), tools.calls) == (True, [])
+
+
 def test_a_read_that_a_rule_demands_is_left_to_the_agent_who_must_see_it(book, tmp_path):
     book.describe([operator("read", path="string")])
     tools = shop(book, tmp_path, requiring({"called": "read", "same": {"path": "path"}}, "edit"), read_only=["read"])
@@ -257,8 +282,9 @@ def test_a_sequence_that_keeps_succeeding_is_proposed_and_takes_a_second_approva
                 ok("buy", user=f"u{n}", offer=f"Q{n}"),
             ]
         ),
+        episodes(lambda n: [ok("a", {"k" * 60: {"l" * 60: {"m" * 60: {"n" * 60: n}}}}, x=f"x{n}"), ok("b", y=n)]),
     ],
-    ids=["rare", "failing", "unrelated", "judged in between", "chosen in between"],
+    ids=["rare", "failing", "unrelated", "judged in between", "chosen in between", "beyond the grammar"],
 )
 def test_a_sequence_that_is_no_routine_is_not_proposed(book, recorded):
     book.learn(recorded)

@@ -85,6 +85,25 @@ def test_a_rule_can_follow_one_record_to_another_and_count_what_it_lists(book, t
     )
 
 
+@pytest.mark.parametrize("link", [lambda term: {"of": term}, lambda term: {"of": "a", "where": {"id": term}}])
+def test_records_that_lead_to_ever_more_records_leave_a_rule_unknown(book, tmp_path, link):
+    term = A
+    for _ in range(5):
+        term = {"field": "friends[]"} | link(term)
+    declare(book, tmp_path, requiring(must({"sum": {"count": term}}, "at most", 0)))
+    made(episode := book.episode(), "get_user", {"id": "U", "friends": ["U"] * 10}, a="U")
+    assert episode.check("act", {"a": "U"}).refusal is None
+
+
+def test_a_rule_cannot_go_through_every_pair_of_two_lists(book, tmp_path):
+    def nested(inner):
+        return requiring({"for_each": "a", "require": {"for_each": inner, "require": must(B, "at most", 1)}})
+
+    assert declare(book, tmp_path, nested("a[].tags"))[0].status == "active"
+    with pytest.raises(UsageError, match="inside the outer one's items"):
+        declare(book, tmp_path, nested("c"))
+
+
 def test_a_rule_can_speak_of_all_earlier_calls_and_replies_unless_some_are_missing(book, tmp_path):
     spent = {"plus": [A, {"sum": {"calls_of": "act", "at": "a"}}]}
     listed = must(A, "one of", {"replies_of": "list_page", "at": "[].id"})
@@ -140,6 +159,22 @@ def test_a_move_that_changes_a_meaning_waits_and_one_that_the_schema_refutes_is_
     book.describe([operator("act", name="string", refund="object", to="object", user="object")])
     (entry,) = declare(book, tmp_path, {"kind": "move_argument", "tool": "act", "old": old, "new": new})
     assert entry.status == status
+
+
+@pytest.mark.parametrize(
+    ("tool", "argument", "separator", "status"),
+    [
+        ("remove", "paths", ",", "pending"),
+        ("remove", "names", " ", "pending"),
+        ("remove", "tags", ",", "active"),
+        ("read", "paths", " ", "active"),
+    ],
+)
+def test_a_split_that_may_cut_one_name_in_two_waits_unless_the_tool_only_reads(
+    book, tmp_path, tool, argument, separator, status
+):
+    (entry,) = declare(book, tmp_path, {"kind": "split", "tool": tool, "argument": argument, "separator": separator})
+    assert (entry.status, book.episode().check(tool, {argument: ""}).repairs) == (status, ())
 
 
 def test_an_item_cannot_be_moved_out_of_its_list(book, tmp_path):

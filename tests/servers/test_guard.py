@@ -37,6 +37,9 @@ def request(method, **params):
     return json.dumps({"jsonrpc": "2.0", "id": 7, "method": method, "params": params}).encode() + b"\n"
 
 
+WITHDRAWAL = request("tools/call", name="withdraw", arguments={"account_id": "A1", "amount": 5})
+
+
 def call(guard, tool, **arguments):
     return json.loads(exchange(guard, request("tools/call", name=tool, arguments=arguments)))
 
@@ -148,3 +151,24 @@ def test_a_call_waits_for_its_look_up_and_other_messages_do_not(tmp_path, amount
     sent, answered = ([each.get() for _ in range(each.qsize())] for each in (to_server, to_client))
     assert sent == [asked] * (amount == 5 and not is_cancelled)
     assert [b"is 100" in each for each in answered] == [True] * (amount == 500)
+
+
+def test_a_call_goes_unverified_if_its_look_up_gets_no_answer(tmp_path, monkeypatch):
+    monkeypatch.setattr("onward.servers.guard._LOOK_UP_SECONDS", 1)
+    to_server, to_client = SimpleQueue(), SimpleQueue()
+    with Rulebook("test") as book:
+        declare(book, tmp_path, WITHIN_BALANCE)
+        bank(book, hint=True)
+        guard = Guard(book, to_server.put, to_client.put)
+        guard.from_client(WITHDRAWAL)
+        look_up, cancellation, sent = (to_server.get(timeout=20) for _ in range(3))
+        guard.from_server(json.dumps({"id": (key := json.loads(look_up)["id"]), "result": {"content": []}}).encode())
+    assert (json.loads(cancellation)["params"], sent, to_client.empty()) == ({"requestId": key}, WITHDRAWAL, True)
+
+
+def test_a_call_that_waits_for_its_look_up_is_still_made_after_the_input_has_ended(tmp_path):
+    with Rulebook("test") as book:
+        declare(book, tmp_path, WITHIN_BALANCE)
+        bank(book, hint=True)
+    with guarded(tmp_path / "log") as guard:
+        assert b"amount" in guard.communicate(WITHDRAWAL)[0]

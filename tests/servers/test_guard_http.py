@@ -5,6 +5,7 @@ import socket
 import subprocess
 import threading
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -24,7 +25,8 @@ from onward.servers.guard import Guard
 from onward.servers.guard_http import HttpUpstream
 from onward.servers.streamable_http import HttpEndpoint
 from tests.projects import wait_until
-from tests.rules.episodes import declare
+from tests.rules.episodes import declare, operator
+from tests.rules.test_grammar import must, requiring
 from tests.servers.test_guard import GUARD, request
 
 TOKEN = "quiet-otter-0815"
@@ -127,7 +129,8 @@ async def connected(url, token_env=None):
 
     ask.notices = []
     with Rulebook("test") as book:
-        guard = Guard(book, upstream.send, lines.put_nowait)
+        soon = asyncio.get_running_loop().call_soon_threadsafe
+        guard = Guard(book, partial(soon, upstream.send), partial(soon, lines.put_nowait))
         yield ask
         await upstream.close()
 
@@ -261,6 +264,23 @@ def test_a_lost_session_is_opened_again_and_a_call_that_may_rely_on_the_old_one_
     assert first["result"]["content"][0]["text"] == third["result"]["content"][0]["text"] == "3 of tea"
     assert "was not made: the server has restarted" in second["error"]["message"]
     assert len({each["mcp-session-id"] for each in shop.sent("GET")}) == 3
+
+
+def test_the_agent_hears_of_a_lost_session_even_if_a_look_up_meets_it_first(shop, tmp_path):
+    with Rulebook("test") as book:
+        book.describe([operator("get_stock")])
+        declare(book, tmp_path, requiring(must({"result": "get_stock"}, "at least", 1), "buy"), read_only=["get_*"])
+
+    async def session():
+        async with connected(shop.url) as ask:
+            await ask("initialize", **HELLO)
+            await ask("notifications/initialized")
+            await ask("tools/call", name="search", arguments={"query": "tea"})
+            await until(lambda: shop.sent("GET"))
+            shop.replies.append(Response(status_code=404))
+            return await ask("tools/call", name="buy")
+
+    assert "was not made: the server has restarted" in str(asyncio.run(session()))
 
 
 @pytest.mark.parametrize(

@@ -100,13 +100,28 @@ def test_a_rule_blocks_any_command_of_a_line_but_not_in_shadow_mode(server, book
     assert Agent(server, client, ["--rulebook=test", "--shadow"]).shell("git push --force")[1] == ""
 
 
-def test_a_misspelt_option_is_learned(server, book):
+def test_a_respelt_option_waits_for_approval_since_another_subcommand_or_script_may_have_it(server, book):
     agent = Agent(server)
     for folder in "ab":
-        agent.shell(f"ls --colour=never {folder}", "ls: unrecognized option '--colour=never'", 2)
-        agent.shell(f"ls --color=never {folder}")
+        agent.shell(f"ship list --tag={folder}", "ship: unrecognized option '--tag'", 2)
+        agent.shell(f"ship list --tags={folder}")
     wait_until(book.rules)
-    assert agent.shell("ls -l --colour=auto c")[0] == "ls -l --color=auto c"
+    assert agent.shell("ship publish --tag=beta") == ("ship publish --tag=beta", "")
+    book.approve(book.rules()[0].id)
+    assert agent.shell("ship list -l --tag=c")[0] == "ship list -l --tags=c"
+
+
+@pytest.mark.parametrize(("old", "new"), [("./deploy", "./deploy2"), ("rg", "grep")])
+def test_a_rule_that_was_learned_elsewhere_swaps_no_program_for_another_unasked(server, book, tmp_path, old, new):
+    declare(book, tmp_path, RENAME | {"tool": f"${old}", "to": f"${new}", "learned_from": "No such tool."})
+    assert Agent(server).shell(f"{old} x")[0] == f"{old} x"
+
+
+@pytest.mark.parametrize("before", ["pip install ruff && ", "cd venv/bin; ", "make tools\n"])
+def test_a_missing_program_may_be_tried_again_after_a_command_of_the_same_line(server, before):
+    agent = Agent(server)
+    assert [bool(agent.shell("ruff .", "sh: 1: ruff: not found", 127)[0]) for _ in range(3)] == [True, True, False]
+    assert agent.shell(f"{before}ruff .")[0]
 
 
 def test_another_program_takes_a_missing_ones_place_only_once_the_user_has_approved(server, book):

@@ -3,8 +3,8 @@
 import logging
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Generator, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, cast
 
@@ -18,7 +18,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from onward.errors import UsageError
+from onward.errors import ToolError, UsageError
 from onward.middleware import content, tasks
 from onward.middleware.archive import name_of
 from onward.rules.graph.graph import Invocation
@@ -33,6 +33,7 @@ Response = ModelResponse[Any] | ExtendedModelResponse[Any]
 Steps = Generator[ToolCallRequest, Result, Result]
 _log = logging.getLogger("onward")
 _MOST_KEPT = 256
+_SCRATCHPAD = "__pregel_scratchpad"
 
 
 class RulesMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -202,14 +203,33 @@ def _check_after_steps(
         step = next(steps)
         while True:
             try:
-                outcome = _outcome((yield _with_call(request, step)))
+                with _without_answers(request.runtime.config):
+                    outcome = _outcome((yield _with_call(request, step)))
             except GraphBubbleUp:
-                raise
+                step = steps.throw(ToolError(f"Nothing, since it needs a person's answer. Call {step.tool} yourself."))
+                continue
             except Exception as error:  # The agent did not make this call, and must not be ended by it.
                 outcome = f"{type(error).__name__}: {error}", True
             step = steps.send(outcome)
     except StopIteration as done:
         return cast(Decision, done.value)
+
+
+@contextmanager
+def _without_answers(config: RunnableConfig) -> Iterator[None]:
+    """Meanwhile `interrupt` always raises, and is not counted.
+
+    LangGraph hands out a person's answers in the order of a node's interrupts. When the node runs again, a step that
+    was made is left out, so the agent's own call would get the approval that was given for that step.
+    """
+    usual = config.get("configurable", {})
+    if pad := usual.get(_SCRATCHPAD):
+        empty = replace(pad, resume=[], interrupt_counter=lambda: 0, get_null_resume=lambda _: None)
+        config["configurable"] = usual | {_SCRATCHPAD: empty}
+    try:
+        yield
+    finally:
+        config["configurable"] = usual
 
 
 def _attempt(

@@ -62,7 +62,7 @@ def read_rulebook(path: Path) -> RulebookFile:
         raise UsageError(f"{path} has format {found}, and this Onward reads up to {FORMAT}. Upgrade Onward.")
     outline = _valid(TypeAdapter(_Outline), document.value, path, document)
     if len(outline.rules or ()) > MOST_RULES:
-        raise UsageError(f"{path} has more than {MOST_RULES:,} rules. SplitArgument it by server.")
+        raise UsageError(f"{path} has more than {MOST_RULES:,} rules. Split it by server.")
     rules, standing = [], TypeAdapter(RuleMetadata)
     for number, written in enumerate(outline.rules or ()):
         own = {key: written.pop(key) for key in RuleMetadata.model_fields if key in written}

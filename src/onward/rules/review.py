@@ -11,7 +11,7 @@ from onward.rules.evidence.cases import Case, cases_of
 from onward.rules.evidence.replay import replay
 from onward.rules.files import RulebookFile
 from onward.rules.grammar.policy import Policy
-from onward.rules.grammar.rules import Blocker, Method, RenameTool, Rule
+from onward.rules.grammar.rules import Blocker, Method, RenameArgument, RenameTool, Rule
 from onward.rules.graph.contents import APPROVED, DECLARED, IN_USE, Contents, RuleEntry
 from onward.rules.graph.graph import Graph
 from onward.rules.score import inconsistency
@@ -58,8 +58,9 @@ def approve(store: RuleStore, entry: RuleEntry) -> None:
         objection = _objection(entry.rule, contents.graph, contents.policy, ())
         if objection and objection.status == "rejected":
             raise UsageError(f"Rule {entry.id} cannot be approved. {objection.reason}")
-        # These two are active without approval, but then make no call that a client would have asked about.
-        again = isinstance(entry.rule, Method | RenameTool) and entry.reason != APPROVED
+        # These are active without approval, but then make no call that a client would have asked about, and
+        # change no shell command.
+        again = isinstance(entry.rule, Method | RenameTool | RenameArgument) and entry.reason != APPROVED
         is_proposal = isinstance(entry.rule, Method) and entry.learned and entry.status != "active"
         reason = "It was accepted. To run its steps unasked takes a second approval." if is_proposal else APPROVED
         store.change([StatusChange(entry.id, "active", reason)], "user", again=again)

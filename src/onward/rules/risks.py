@@ -15,6 +15,7 @@ from onward.rules.grammar.rules import (
 )
 from onward.rules.grammar.values import squeezed, words
 from onward.rules.graph.graph import Graph
+from onward.rules.graph.state import names_a_place
 
 _MONEY = "amount balance bid budget charge cost credit currency discount fee payment price refund salary tip total"
 _PERMISSIONS = (
@@ -61,6 +62,9 @@ def risk_of(rule: Rule, graph: Graph) -> str | None:
             return "supplies an identity that the caller did not give"
         if not graph.operator(rule.tool).read_only:
             return "supplies a value that the caller did not give, to a tool that may change things"
+    may_cut = isinstance(rule, SplitArgument) and (rule.separator == " " or names_a_place(rule.argument))
+    if may_cut and not graph.operator(rule.tool).read_only:
+        return "may cut one name in two, in a tool that may change things"
     if isinstance(rule, Normalise | Coerce | SplitArgument) and any(map(is_credential, rule.argument.split("."))):
         return "rewrites a credential" if not isinstance(rule, Coerce) or rule.to != "string" else None
     return None

@@ -10,11 +10,12 @@ import secrets
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import IO, Any
 
 from onward.errors import ToolError, UsageError
@@ -31,8 +32,12 @@ _log = logging.getLogger("onward")
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 UNDELIVERED: Message = {"code": -32000, "data": {"source": "onward guard"}}
 """An error of the way to the server, which says nothing about the call and is not recorded."""
+STATE_LOST = (
+    "This call was not made: the server has restarted or ended the session, and the guard has opened a new one. "
+    "Set up again whatever earlier calls left in that session, and repeat the call."
+)
 _NOTE_KEY = "rulebook_note"
-_GRACE_SECONDS = 2
+_GRACE_SECONDS, _LOOK_UP_SECONDS, DRAIN_SECONDS = 2, 15, 30
 
 
 class Guard:
@@ -45,6 +50,7 @@ class Guard:
         """For a request's id, what to do with its response. It returns what to pass on."""
         self._cancelled: dict[object, threading.Event] = {}
         """For each request for which the guard is making calls of its own."""
+        self._workers: list[threading.Thread] = []
         self._listed: list[ToolSpec] = []
         self._output_schemas: dict[str, Any] = {}
         """As the client has them."""
@@ -64,6 +70,12 @@ class Guard:
         with self._recording:
             while self._unrecorded:
                 self._unrecorded.popleft()()
+
+    def finish_own_calls(self) -> None:
+        """Once the client has sent its last line, a call that waits for a look-up must still reach the server."""
+        deadline = time.monotonic() + DRAIN_SECONDS
+        for worker in self._workers:
+            worker.join(deadline - time.monotonic())
 
     def _request(self, line: bytes, request: Message) -> Message | None:
         method, key, params = request.get("method"), request.get("id"), as_object(request.get("params"))
@@ -86,7 +98,8 @@ class Guard:
         else:
             return self._decided(self._episode.check(tool, arguments), request)
         self._cancelled[key] = threading.Event()
-        threading.Thread(target=work, daemon=True).start()  # The client's other messages must not wait for it.
+        self._workers = [*filter(threading.Thread.is_alive, self._workers), threading.Thread(target=work, daemon=True)]
+        self._workers[-1].start()  # The client's other messages must not wait for it.
         return None
 
     def _decided(self, decision: Decision, request: Message) -> Message | None:
@@ -135,24 +148,42 @@ class Guard:
         schema = self._output_schemas.get(decision.call.tool)
         return response | {"result": with_note(response["result"], note, schema)}
 
-    def _send_step(self, request: Message, call: Invocation) -> tuple[str, bool]:
+    def _send_step(self, request: Message, call: Invocation, seconds: float | None = None) -> tuple[str, bool]:
         """A call of the guard's own, on behalf of `request`. Raises `ToolError` if it has no outcome."""
-        if self._cancelled[request["id"]].is_set():
+        if self._cancelled[request["id"]].is_set() or seconds == 0:
             raise ToolError("Cancelled.")
         meta = {key: each for key, each in as_object(request["params"].get("_meta")).items() if key != "progressToken"}
         key, responses = f"onward-{secrets.token_hex(8)}", SimpleQueue[Message]()
         self._awaited[key] = responses.put
         params = _params(call) | ({"_meta": meta} if meta else {})
         self._to_server(as_line({"jsonrpc": "2.0", "id": key, "method": "tools/call", "params": params}))
-        if (outcome := _outcome(response := responses.get())) is None:
+        try:
+            response = responses.get(timeout=seconds)
+        except Empty:
+            cancellation = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": key}}
+            self._to_server(as_line(cancellation))
+            raise ToolError("It took too long.") from None
+        if (outcome := _outcome(response)) is None:
             undelivered = as_object(response.get("error")).get("message")
             raise ToolError(undelivered or "The server wants more input for this step. Call it by itself.")
         return outcome
 
     def _verify(self, asked: Invocation, request: Message) -> Message | None:
         """Make the look-ups that the rulebook wants first, and then treat the call as any other."""
+        deadline = time.monotonic() + _LOOK_UP_SECONDS
+
+        def send(step: Invocation) -> tuple[str, bool]:
+            is_look_up = not self._rulebook.policy.lets_planner_call(step.tool)
+            try:
+                return self._send_step(request, step, max(deadline - time.monotonic(), 0) if is_look_up else None)
+            except ToolError as error:
+                if str(error) == STATE_LOST:  # That is said only once, and is for the agent to hear.
+                    self._cancelled[request["id"]].set()
+                    self._answer(request, STATE_LOST, failed=True)
+                raise
+
         try:
-            decision = drive(self._episode.check_after_steps(asked), partial(self._send_step, request))
+            decision = drive(self._episode.check_after_steps(asked), send)
         finally:
             is_cancelled = self._cancelled.pop(request["id"]).is_set()
         return None if is_cancelled else self._decided(decision, request)
@@ -191,6 +222,7 @@ def serve(rulebook: Rulebook, command: Sequence[str]) -> int:
 
     def client_left() -> None:
         assert server.stdin
+        guard.finish_own_calls()
         with suppress(OSError):
             server.stdin.close()
         guard.finish_recording()

@@ -13,7 +13,18 @@ from anyio.from_thread import start_blocking_portal
 from onward.formats.json_in_prose import parsed
 from onward.formats.secrets import redact
 from onward.rules.rulebook import Rulebook
-from onward.servers.guard import UNDELIVERED, VERSION_KEY, Guard, Message, Send, as_line, as_object, stdio
+from onward.servers.guard import (
+    DRAIN_SECONDS,
+    STATE_LOST,
+    UNDELIVERED,
+    VERSION_KEY,
+    Guard,
+    Message,
+    Send,
+    as_line,
+    as_object,
+    stdio,
+)
 from onward.servers.streamable_http import (
     SESSION,
     DeliveryError,
@@ -24,12 +35,8 @@ from onward.servers.streamable_http import (
 )
 
 _log = logging.getLogger("onward")
-_HANDSHAKE_SECONDS, _DRAIN_SECONDS, _CLOSE_SECONDS = 60, 30, 1
+_HANDSHAKE_SECONDS, _CLOSE_SECONDS = 60, 1
 _RESTORED = ("resources/subscribe", "logging/setLevel")
-_STATE_LOST = (
-    "This call was not made: the server has restarted or ended the session, and the guard has opened a new one. "
-    "Set up again whatever earlier calls left in that session, and repeat the call."
-)
 
 
 class HttpUpstream:
@@ -69,7 +76,7 @@ class HttpUpstream:
         """Wait for the answers that are still due, as a stdio server would give them after its input has ended."""
         due = [each for each in self._tasks if each is not self._listener and each.get_name() != "subscriptions/listen"]
         if due:
-            await asyncio.wait(due, timeout=_DRAIN_SECONDS)
+            await asyncio.wait(due, timeout=DRAIN_SECONDS)
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -152,7 +159,7 @@ class HttpUpstream:
                 session = self._session
             if method == "tools/call" and (self._lost_state or was_used):
                 self._lost_state = False
-                raise DeliveryError(_STATE_LOST)
+                raise DeliveryError(STATE_LOST)
             try:
                 await self._transport.post(line, self._routing(request) or session, awaited, deliver)
                 break
@@ -219,6 +226,7 @@ def serve(rulebook: Rulebook, endpoint: HttpEndpoint) -> int:
         try:
             for line in from_client:
                 guard.from_client(line)
+            guard.finish_own_calls()
             portal.call(upstream.drain)
         finally:
             portal.call(upstream.close)

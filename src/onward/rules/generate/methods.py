@@ -47,9 +47,10 @@ def routines(cases: Sequence[Case], graph: Graph) -> Iterator[Routine]:
     found: list[set[str]] = []
     for tools in sorted(common, key=lambda each: (-len(each), -len(runs[each])))[:_MOST_TRIED]:
         examples = list(runs[tools].values())[-_LATEST:]
-        if not any(set(tools) <= each for each in found) and (method := _method(examples, graph)):
-            found.append(set(tools))
-            yield Routine(method, len(runs[tools]), failures[tools])
+        with suppress(ValidationError):  # A name that the grammar cannot hold, such as a shell command's.
+            if not any(set(tools) <= each for each in found) and (method := _method(examples, graph)):
+                found.append(set(tools))
+                yield Routine(method, len(runs[tools]), failures[tools])
 
 
 def _episode(case: Case) -> int:
@@ -78,11 +79,7 @@ def _method(examples: list[Calls], graph: Graph) -> Method | None:
                 return None
             parameter = f"{tool}_{name}" if name in parameters else name
             parameters[parameter] = kind
-            with suppress(ValidationError):
-                bound[name] = Argument(argument=parameter)
-                sources[_column(columns[name])] = bound[name]
-        if bound.keys() != names:
-            return None
+            sources[_column(columns[name])] = bound[name] = Argument(argument=parameter)
         steps.append(MethodStep(tool=tool, arguments={name: bound[name] for name in names}))
         replies = [list(islice(walk(parsed(each.reply)), 500)) for each in calls]
         for seen, reply in zip(shown, replies, strict=True):
@@ -106,15 +103,12 @@ def _is_worth_one_call(steps: list[MethodStep], graph: Graph) -> bool:
     return all(step.tool in used or not graph.operator(step.tool).read_only for step in steps[:-1])
 
 
-def _named(steps: list[MethodStep], parameters: dict[str, JsonType]) -> Method | None:
+def _named(steps: list[MethodStep], parameters: dict[str, JsonType]) -> Method:
     tools = [step.tool for step in steps]
-    name = "_then_".join(tools).replace(".", "_")  # What is no tool's name, such as a shell command, makes no task.
-    try:
-        return Method(
-            tool=name if len(name) <= 64 else f"{name[:31]}__{name[-31:]}",
-            description=f"Calls {', then '.join(tools)}, and stops at the first that fails.",
-            parameters=parameters,
-            steps=tuple(steps),
-        )
-    except ValidationError:
-        return None
+    name = "_then_".join(tools).replace(".", "_")
+    return Method(
+        tool=name if len(name) <= 64 else f"{name[:31]}__{name[-31:]}",
+        description=f"Calls {', then '.join(tools)}, and stops at the first that fails.",
+        parameters=parameters,
+        steps=tuple(steps),
+    )

@@ -96,12 +96,14 @@ class Policy(Expression):
         return any(fnmatchcase(tool, each) for each in self.read_only)
 
     def lets_look_up(self, tool: str) -> bool:
-        """Not with a tool that it forbids all rules to touch."""
-        barred = (each.tool for each in self.forbidden if each.kind is None and each.argument is None)
-        return self.look_ups and not any(fnmatchcase(tool, each) for each in barred)
+        return self.look_ups and not self._bars(tool)
 
     def lets_planner_call(self, tool: str) -> bool:
-        return any(fnmatchcase(tool, each) for each in self.may_call)
+        return any(fnmatchcase(tool, each) for each in self.may_call) and not self._bars(tool)
+
+    def _bars(self, tool: str) -> bool:
+        """Whether it forbids all rules to touch the tool."""
+        return any(fnmatchcase(tool, each.tool) for each in self.forbidden if not (each.kind or each.argument))
 
     def with_error_pattern(self, pattern: str) -> "Policy":
         try:

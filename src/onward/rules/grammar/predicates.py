@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import Tag
+from pydantic import Tag, model_validator
 
-from onward.rules.grammar.paths import rewritten, values_at
+from onward.rules.grammar.paths import EACH, rewritten, values_at
 from onward.rules.grammar.terms import (
     Argument,
     CallContext,
@@ -16,11 +16,10 @@ from onward.rules.grammar.terms import (
     Name,
     Path,
     Term,
-    Value,
     aligned,
     by_key,
 )
-from onward.rules.grammar.values import UNKNOWN, equal, order, quoted
+from onward.rules.grammar.values import UNKNOWN, equal, order
 
 Relation = Literal[
     "equal to", "other than", "less than", "at most", "more than", "at least", "one of", "none of", "like", "unlike"
@@ -71,14 +70,6 @@ class Compare(Expression):
         if len(lefts) == len(rights) == 1:
             return related(lefts[0], self.must_be, rights[0])
         return every(related(left, self.must_be, right) for left, right in aligned(lefts, rights))
-
-    def finding(self, scene: CallContext) -> str:
-        """The values that made it false."""
-        for pair in aligned(self.left.values(scene), self.right.values(scene)):
-            if related(pair[0], self.must_be, pair[1]) is False:
-                sides = zip((self.left, self.right), pair, strict=True)
-                return " and ".join(f"{term} is {quoted(value)}" for term, value in sides if type(term) is not Value)
-        return ""
 
     def least_format(self) -> int:
         return 2 if self.must_be in ("like", "unlike") else 1
@@ -201,12 +192,19 @@ class ForEach(Expression):
         def alone(item: Any) -> CallContext:
             return CallContext(rewritten(scene.arguments, path, lambda _: [item]), scene.known)
 
-        path = self.for_each.removesuffix("[]")
+        path = self.for_each.removesuffix(EACH)
         lists = values_at(scene.arguments, path)
         return list(map(alone, lists[0])) if len(lists) == 1 and isinstance(lists[0], list) else []
 
     def reads(self) -> tuple[str, ...]:
         return (self.for_each,)
+
+    @model_validator(mode="after")
+    def _meets_each_item_once(self) -> Self:
+        items = self.for_each.removesuffix(EACH) + EACH
+        if any(isinstance(node, ForEach) and not node.for_each.startswith(items) for node in self.require.nodes()):
+            raise ValueError("A for_each within another must be about a list inside the outer one's items")
+        return self
 
     def clause(self, verb: str = "must be") -> str:
         return f"for each of `{self.for_each}`, {self.require.clause(verb)}"

@@ -192,9 +192,10 @@ class SplitArgument(OnArgument):
         return rewritten(arguments, self.argument, self.parts)
 
     def parts(self, value: Any) -> Any:
-        """A list that is written as JSON is left to `coerce`."""
-        is_plain = isinstance(value, str) and not value.lstrip().startswith(("[", "{"))
-        return [part.strip() for part in value.split(self.separator) if part.strip()] if is_plain else value
+        """A list that is written as JSON is left to `coerce`. It makes no empty list, which may mean "all"."""
+        if not isinstance(value, str) or value.lstrip().startswith(("[", "{")):
+            return value
+        return [part.strip() for part in value.split(self.separator) if part.strip()] or value
 
     def __str__(self) -> str:
         return f"In {self.tool}, a text in `{self.argument}` is split at each {json.dumps(self.separator)}."

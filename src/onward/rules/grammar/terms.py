@@ -16,6 +16,7 @@ from onward.rules.grammar.values import UNKNOWN, as_number, days_between, is_num
 Name = Annotated[str, StringConstraints(max_length=128, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
 Path = Annotated[str, StringConstraints(max_length=200, pattern=PATH)]
 _SLOT = re.compile(r"\{([^{}]+)\}")
+_MOST_LINKS = 1000
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class Field(Expression):
     def queries(self, scene: CallContext) -> list[FactQuery]:
         if isinstance(self.of, str):
             return _queries(located(scene.arguments, self.of), self.where, scene)
-        return _queries([(each, {}) for each in flat(self.of.values(scene))], self.where, scene)
+        return _queries([(each, {}) for each in _links(self.of, scene)], self.where, scene)
 
     def answer(self, query: FactQuery, scene: CallContext) -> Any:
         path = _filled(self.field, {**scene.arguments, **query.beside})
@@ -199,12 +200,17 @@ class ReplyOf(Expression):
 def _queries(things: list[tuple[Any, dict[str, Any]]], where: "Keys | None", scene: CallContext) -> list[FactQuery]:
     if not where:
         return [FactQuery(identity, beside, {}) for identity, beside in things]
-    rows = aligned(things, *(flat(term.values(scene)) for term in where.values()))
+    rows = aligned(things, *(_links(term, scene) for term in where.values()))
     unknown = FactQuery(UNKNOWN, {}, {})
     return [
         unknown if thing is UNKNOWN else FactQuery(thing[0], thing[1], dict(zip(where, keys, strict=True)))
         for thing, *keys in rows
     ]
+
+
+def _links(term: "Term", scene: CallContext) -> list[Any]:
+    """Values that name records. Each record may name many more, so a chain of them would grow without bound."""
+    return found if len(found := flat(term.values(scene))) <= _MOST_LINKS else [UNKNOWN]
 
 
 def _filled(path: str, arguments: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from onward.formats.secrets import map_texts
 from onward.formats.text import one_line
-from onward.rules.grammar.rules import RenameArgument, RenameTool, RepairRule
+from onward.rules.grammar.rules import RenameTool, RepairRule
 from onward.rules.graph.graph import Invocation
 from onward.servers.hooks.protocols import HookEvent, Json
 from onward.servers.hooks.shell import SimpleCommand, simple_commands
@@ -32,6 +32,7 @@ class FileToolCall:
     def __init__(self, tool: str, arguments: Json) -> None:
         self._hidden: dict[str, str] = {}
         self.invocations = [Invocation(tool, map_texts(arguments, self._hide))]
+        self.waits = [False]
 
     def rewritten(self, calls: Sequence[Invocation]) -> Json | None:
         """The client's arguments for the repaired calls. `None` if they cannot be written so."""
@@ -68,6 +69,8 @@ class ShellCall:
         self._arguments, self._line = arguments, str(arguments.get("command", ""))
         self._commands = simple_commands(self._line)
         self.invocations = [_invocation(each) for each in self._commands]
+        self.waits = [each.joiner not in ("", "|", "|&") for each in self._commands]
+        """For each, whether it runs after another command, which may install the program that was missing."""
 
     def rewritten(self, calls: Sequence[Invocation]) -> Json | None:
         """Only the name of a program or of an option is ever replaced. The result must read as `calls`."""
@@ -84,10 +87,13 @@ class ShellCall:
         return arguments if ShellCall(arguments).invocations == list(calls) else None
 
     def is_safe(self, repair: RepairRule) -> bool:
-        """Whether it keeps the line's meaning. `grep` once did for `rg`, but reads the next pattern otherwise."""
-        if isinstance(repair, RenameTool):
-            return repair.to.rstrip("0123456789.") == repair.tool
-        return isinstance(repair, RenameArgument) and repair.old.startswith("--") and repair.new.startswith("--")
+        """Whether it keeps any line's meaning, as a version of the same program does.
+
+        `grep` once did for `rg`, but reads the next pattern otherwise. An option that one subcommand lacks may be
+        another's own, or that of a script.
+        """
+        to = repair.to if isinstance(repair, RenameTool) else ""
+        return to.rstrip("0123456789.") == repair.tool and "/" not in to
 
     def outcomes(self, output: str, failed: bool | None) -> list[Outcome]:
         """For the commands that are known to have run. One fails only if it could not be run as written.

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from onward.rules.grammar.rules import RepairRule
+from onward.rules.graph.contents import APPROVED
 from onward.rules.graph.graph import Invocation
 from onward.rules.live.arbitration import Decision
 from onward.rules.rulebook import Rulebook
@@ -30,7 +31,9 @@ class HookSession:
 
     def _before(self, event: HookEvent, can_repair: bool) -> HookAnswer:
         call, decisions, arguments = seen(event), [], None
-        for asked in call.invocations:
+        for asked, waits in zip(call.invocations, call.waits, strict=True):
+            if waits:
+                self._episode.forget_failures()
             decisions.append(decision := self._episode.check(asked.tool, asked.arguments))
             if decision.refusal:
                 return HookAnswer(refusal=f"[Rulebook {self.rulebook.name}: {decision.refusal}]")
@@ -57,8 +60,9 @@ class HookSession:
         return Decision(call, reason="it was not checked")
 
     def _is_the_users(self, rule: RepairRule) -> bool:
-        """Whether they wrote it or approved it."""
-        return self.rulebook.rule(rule.id).stored.actor == "user"
+        """Whether they wrote it or approved it. To import a learned rule, or to roll back to it, is neither."""
+        entry = self.rulebook.rule(rule.id)
+        return not entry.learned or entry.reason == APPROVED
 
 
 def _unrepaired(decision: Decision, asked: Invocation) -> Decision:
