@@ -3,6 +3,7 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
@@ -189,3 +190,13 @@ def test_in_a_tool_node_a_persons_answer_reaches_no_call_but_the_one_that_asked(
             state = graph.invoke(Command(resume=waiting[0].value), on("a"))
     assert desk.done == [("withdraw", "withdraw")] * ("read_only" in policy)
     assert ("Call get_account yourself" in replies(state)[0]) == ("may_call" in policy)
+
+
+@pytest.mark.parametrize("own", [[], [{"name": "assign", "args": {"ticket_id": "A1"}, "id": "2"}]])
+def test_a_tool_node_makes_a_step_once_whether_or_not_the_agent_asks_for_it_at_the_same_time(desk, own):
+    desk.declare(requiring({"called": "assign", "same": {"account_id": "ticket_id"}}, "withdraw"), may_call=["assign"])
+    reply = AIMessage("", tool_calls=[*calling("withdraw", account_id="A1", amount=5).tool_calls, *own])
+    with Rulebook("test") as book:
+        graph = graph_of(RulesMiddleware(book).tool_node([desk.assign, withdraw]))
+        graph.invoke({"messages": [reply]}, on("a") | {"max_concurrency": 1})
+    assert desk.done == ["A1"]

@@ -16,6 +16,7 @@ from onward.servers.guard import Guard
 from tests.projects import cli, commit, survivors, wait_until, write
 from tests.rules.episodes import TICKET_METHOD, declare, limited, renamed, sentences, taught
 from tests.rules.test_arbitration import WITHIN_BALANCE, bank
+from tests.rules.test_grammar import requiring
 
 GUARD = [sys.executable, "-m", "onward", "guard", "--rulebook", "test"]
 
@@ -172,3 +173,21 @@ def test_a_call_that_waits_for_its_look_up_is_still_made_after_the_input_has_end
         bank(book, hint=True)
     with guarded(tmp_path / "log") as guard:
         assert b"amount" in guard.communicate(WITHDRAWAL)[0]
+
+
+@pytest.mark.parametrize("is_paying", [False, True])
+def test_the_planner_makes_no_step_beside_a_call_that_is_under_way(tmp_path, is_paying):
+    to_server, to_client = SimpleQueue(), SimpleQueue()
+    with Rulebook("test") as book:
+        declare(book, tmp_path, requiring({"called": "pay"}, "ship"), may_call=["pay"])
+        guard = Guard(book, to_server.put, to_client.put)
+        if is_paying:
+            guard.from_client(request("tools/call", name="pay").replace(b'"id": 7', b'"id": 6'))
+        guard.from_client(request("tools/call", name="ship"))
+        if is_paying:
+            assert b"First call pay()" in to_client.get(timeout=60)
+        paying = json.loads(to_server.get(timeout=60))
+        guard.from_server(json.dumps({"id": paying["id"], "result": {"content": []}}).encode())
+        guard.finish_own_calls()
+    later = [json.loads(to_server.get())["params"]["name"] for _ in range(to_server.qsize())]
+    assert (paying["params"]["name"], later) == ("pay", [] if is_paying else ["ship"])

@@ -30,7 +30,7 @@ def print_rulebooks(as_json: bool) -> None:
     elif rows:
         print_table(list(rows[0]), [list(map(str, row.values())) for row in rows])
     else:
-        say("There are no rulebooks yet. `onward guard` makes one, and so does `onward rules learn NAME --from FILE`.")
+        say("There are no rulebooks yet. `onward guard`, the hooks and `onward rules learn NAME --from FILE` make one.")
 
 
 def print_rules(entries: Sequence["RuleEntry"], as_json: bool, when_empty: str) -> None:

@@ -148,10 +148,11 @@ class RulesMiddleware(AgentMiddleware[Any, Any, Any]):
             return (yield replace(request, tool=tasks.starter(call.tool)))
         asked, sent = self._as_asked.pop(request.tool_call["id"], (call, call))
         asked = asked if sent == call else call  # A person may have edited it since.
+        reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), AIMessage(""))
         if own_graph:
-            decision = yield from _check_after_steps(episode, asked, request)
+            steps = episode.check_after_steps(asked, lambda: len(reply.tool_calls) <= 1)
+            decision = yield from _taking(steps, request)
         else:
-            reply = next((each for each in reversed(messages) if isinstance(each, AIMessage)), AIMessage(""))
             decision = episode.check(asked.tool, asked.arguments, tasks.steps_taken(reply, request.tool_call["id"]))
         if decision.call.tool != call.tool and not own_graph:
             decision = Decision(call)
@@ -195,10 +196,10 @@ def _with_call(request: ToolCallRequest, call: Invocation) -> ToolCallRequest:
     return replace(request, tool_call=other, tool=next(named, None))
 
 
-def _check_after_steps(
-    episode: Episode, asked: Invocation, request: ToolCallRequest
+def _taking(
+    steps: Generator[Invocation, tuple[str, bool | None], Decision], request: ToolCallRequest
 ) -> Generator[ToolCallRequest, Result, Decision]:
-    steps = episode.check_after_steps(asked)
+    """The look-ups and the planner's steps, as calls within the request's own."""
     try:
         step = next(steps)
         while True:

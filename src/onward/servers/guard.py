@@ -37,6 +37,8 @@ STATE_LOST = (
     "Set up again whatever earlier calls left in that session, and repeat the call."
 )
 _NOTE_KEY = "rulebook_note"
+_OWN = "onward-"
+"""How the ids of the guard's own requests begin."""
 _GRACE_SECONDS, _LOOK_UP_SECONDS, DRAIN_SECONDS = 2, 15, 30
 
 
@@ -89,18 +91,23 @@ class Guard:
         tool, arguments = params.get("name"), params.get("arguments") or {}
         if method != "tools/call" or not isinstance(tool, str) or not isinstance(arguments, dict):
             return request
+        was_alone = self._is_alone(key)
         self.finish_recording()
         asked = Invocation(tool, arguments)
         if self._episode.is_task(tool):
             work = partial(self._perform, request, asked)
         elif self._episode.step_before(asked):
-            work = partial(_relay, line, partial(self._verify, asked), self._to_server)
+            work = partial(_relay, line, partial(self._verify, asked, was_alone), self._to_server)
         else:
             return self._decided(self._episode.check(tool, arguments), request)
         self._cancelled[key] = threading.Event()
         self._workers = [*filter(threading.Thread.is_alive, self._workers), threading.Thread(target=work, daemon=True)]
         self._workers[-1].start()  # The client's other messages must not wait for it.
         return None
+
+    def _is_alone(self, key: object) -> bool:
+        """Whether no other request of the client's is under way."""
+        return all(each == key or str(each).startswith(_OWN) for each in [*self._awaited, *self._cancelled])
 
     def _decided(self, decision: Decision, request: Message) -> Message | None:
         if decision.refusal:
@@ -153,7 +160,7 @@ class Guard:
         if self._cancelled[request["id"]].is_set() or seconds == 0:
             raise ToolError("Cancelled.")
         meta = {key: each for key, each in as_object(request["params"].get("_meta")).items() if key != "progressToken"}
-        key, responses = f"onward-{secrets.token_hex(8)}", SimpleQueue[Message]()
+        key, responses = _OWN + secrets.token_hex(8), SimpleQueue[Message]()
         self._awaited[key] = responses.put
         params = _params(call) | ({"_meta": meta} if meta else {})
         self._to_server(as_line({"jsonrpc": "2.0", "id": key, "method": "tools/call", "params": params}))
@@ -168,7 +175,7 @@ class Guard:
             raise ToolError(undelivered or "The server wants more input for this step. Call it by itself.")
         return outcome
 
-    def _verify(self, asked: Invocation, request: Message) -> Message | None:
+    def _verify(self, asked: Invocation, was_alone: bool, request: Message) -> Message | None:
         """Make the look-ups that the rulebook wants first, and then treat the call as any other."""
         deadline = time.monotonic() + _LOOK_UP_SECONDS
 
@@ -183,7 +190,8 @@ class Guard:
                 raise
 
         try:
-            decision = drive(self._episode.check_after_steps(asked), send)
+            steps = self._episode.check_after_steps(asked, lambda: was_alone and self._is_alone(request["id"]))
+            decision = drive(steps, send)
         finally:
             is_cancelled = self._cancelled.pop(request["id"]).is_set()
         return None if is_cancelled else self._decided(decision, request)

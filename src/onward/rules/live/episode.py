@@ -96,10 +96,17 @@ class Episode:
                 return arbitration.step_before(contents, call, known, assessed, tried)
         return None
 
-    def check_after_steps(self, asked: Invocation) -> Generator[Invocation, tuple[str, bool | None], Decision]:
-        """`check`, for a caller that can make further calls. It yields each, and is sent its reply and `failed`."""
+    def check_after_steps(
+        self, asked: Invocation, is_alone: Callable[[], bool] = lambda: True
+    ) -> Generator[Invocation, tuple[str, bool | None], Decision]:
+        """`check`, for a caller that can make further calls. It yields each, and is sent its reply and `failed`.
+
+        `is_alone`: no other call is under way. One that is may be the very step, which must not be made twice.
+        """
         taken: list[StepTaken] = []
         while step := self.step_before(asked, [each.call for each in taken]):
+            if not (self._recorder.contents().may_look_up(step.tool) or is_alone()):
+                break
             decision = replace(self.check(step.tool, step.arguments), reason=f"the rulebook made it for {asked.tool}")
             reply, failed = decision.refusal or "", True
             if not decision.refusal:
