@@ -124,7 +124,7 @@ def install(name: str | None, *, undo: bool, dry_run: bool, hooks: Sequence[str]
     if not chosen:
         problem = f"There is no client {name!r}" if name is not None else "No coding client was found"
         raise UsageError(f"{problem}. Name one of {names}. For any other, see `onward mcp --help`.")
-    files, outcomes = _Files(dry_run), [Installation(each) for each in chosen]
+    files, outcomes = _ClientFiles(dry_run), [Installation(each) for each in chosen]
     for outcome in outcomes:
         client = outcome.client
         path, wanted = client.settings, ""
@@ -171,7 +171,7 @@ def describe(outcomes: Sequence[Installation], *, undo: bool, dry_run: bool, hoo
         yield "`onward install --undo` takes all this out again."
 
 
-class _Files:
+class _ClientFiles:
     """Writes whole or not at all, and remembers what it has made, so that undoing removes only that."""
 
     def __init__(self, dry_run: bool) -> None:
@@ -229,7 +229,7 @@ def _replace(path: Path, data: bytes) -> None:
         staged.replace(path)
 
 
-def _add_server(outcome: Installation, files: _Files) -> None:
+def _add_server(outcome: Installation, files: _ClientFiles) -> None:
     client, before = outcome.client, files.read(outcome.client.settings)
     decoded, place = to_text(before or b""), (client.table, "onward")
     settings = _settings(client, decoded.text)
@@ -249,7 +249,7 @@ def _add_server(outcome: Installation, files: _Files) -> None:
     outcome.changes.append((client.settings, change))
 
 
-def _remove_server(outcome: Installation, files: _Files) -> None:
+def _remove_server(outcome: Installation, files: _ClientFiles) -> None:
     client, before = outcome.client, files.read(outcome.client.settings)
     decoded, place = to_text(before or b""), (client.table, "onward")
     settings = _settings(client, decoded.text)
@@ -266,7 +266,7 @@ def _remove_server(outcome: Installation, files: _Files) -> None:
     outcome.changes.append((client.settings, "removes the server"))
 
 
-def _add_hooks(outcome: Installation, files: _Files, options: Sequence[str]) -> None:
+def _add_hooks(outcome: Installation, files: _ClientFiles, options: Sequence[str]) -> None:
     client = outcome.client
     if client.name == "opencode":
         _add_file(outcome, files, client.hooks, entries.plugin(options), "hooks")
@@ -294,7 +294,7 @@ def _add_hooks(outcome: Installation, files: _Files, options: Sequence[str]) -> 
         outcome.notes += filter(None, [_HOOK_NOTES.get(client.name)])
 
 
-def _remove_hooks(outcome: Installation, files: _Files) -> None:
+def _remove_hooks(outcome: Installation, files: _ClientFiles) -> None:
     path = outcome.client.hooks
     if outcome.client.name == "opencode":
         _remove_file(outcome, files, path, entries.plugin([]), "hooks")
@@ -318,7 +318,7 @@ def _remove_hooks(outcome: Installation, files: _Files) -> None:
         outcome.changes.append((path, "removes the hooks"))
 
 
-def _add_file(outcome: Installation, files: _Files, path: Path, data: bytes, what: str) -> None:
+def _add_file(outcome: Installation, files: _ClientFiles, path: Path, data: bytes, what: str) -> None:
     if (before := files.read(path)) == data:
         return
     if before is not None and not files.has_made(_digest(before)):
@@ -329,7 +329,7 @@ def _add_file(outcome: Installation, files: _Files, path: Path, data: bytes, wha
 
 
 def _remove_file(
-    outcome: Installation, files: _Files, path: Path, data: bytes, what: str, users: Sequence[str] = ()
+    outcome: Installation, files: _ClientFiles, path: Path, data: bytes, what: str, users: Sequence[str] = ()
 ) -> None:
     if (before := files.read(path)) is None:
         return
