@@ -56,6 +56,16 @@ def test_only_a_tool_that_is_known_to_be_read_only_is_called_to_verify(book, tmp
     assert (tools.calls, "`account_id` is 100" in reply) == (calls, calls == ["get_account"])
 
 
+def test_where_nobody_can_be_asked_a_look_up_needs_a_tool_that_the_client_has_allowed_before(book, tmp_path):
+    declare(book, tmp_path, WITHIN_BALANCE)
+    tools = bank(book, hint=True)
+    tools.episode = book.episode(background=False, past_approval=True)
+    tools.attempt("withdraw", account_id="A1", amount=5)
+    assert tools.calls == ["withdraw"]
+    tools.attempt("get_account", id="A2")
+    assert "`account_id` is 100" in tools.attempt("withdraw", account_id="A3", amount=500)
+
+
 @pytest.mark.parametrize("reply", ["Error: no such account", "Nothing here."])
 def test_a_look_up_that_shows_nothing_is_made_once_and_the_call_goes(book, tmp_path, reply):
     declare(book, tmp_path, WITHIN_BALANCE)

@@ -65,6 +65,7 @@ class Episode:
         """Successes that the state has yet to take in. Most calls meet no rule that asks about it."""
         self._read: list[RecordedCall] = []
         self._chars = 0
+        self._used: set[str] = set()
         earlier = recorder.store.calls(key, _MOST_CALLS)
         self._number = earlier[-1].number + 1 if earlier else int(not whole)
         is_masked = any(call.anonymous or MASK in call.reply or MASK in canonical(call.arguments) for call in earlier)
@@ -93,8 +94,14 @@ class Episode:
             if not self._needs_approval(asked, call, repairs, contents):
                 record = self._recorder.track_record(call)
                 assessed = arbitration.assess(contents, call, known, record, repaired=bool(repairs))
-                return arbitration.step_before(contents, call, known, assessed, tried)
+                step = arbitration.step_before(contents, call, known, assessed, tried)
+                return step if step and self._is_permitted(step.tool, contents) else None
         return None
+
+    def _is_permitted(self, tool: str, contents: Contents) -> bool:
+        """Past approval, a client's own permissions are out of sight. It may forbid a tool that it has never called."""
+        is_named = contents.policy.marks_read_only(tool) or contents.policy.lets_planner_call(tool)
+        return not self._past_approval or is_named or tool in self._used
 
     def check_after_steps(
         self, asked: Invocation, is_alone: Callable[[], bool] = lambda: True
@@ -297,6 +304,7 @@ class Episode:
     def _keep(self, call: RecordedCall) -> None:
         """A long episode forgets its older half. What is missing is then unknown, and blocks nothing."""
         self._unread.append(call)
+        self._used.add(call.tool)
         self._chars += _size(call)
         if len(self._read) + len(self._unread) > _MOST_CALLS or self._chars > _MOST_CHARS:
             calls = [*self._read, *self._unread]
