@@ -175,6 +175,7 @@ def test_a_wrapped_client_prepares_streams_and_names_what_it_cannot_bound(provid
     ("use", "said"),
     [
         (lambda: Memory(None, 10), "500 or more"),
+        (lambda: Memory(""), "name is empty"),
         (lambda: Memory(None, api="gemini"), "Choose from"),
         (lambda: Memory(None, store="."), "Cannot use"),
         (lambda: Memory(None).prepare("Hi."), "list of dicts"),
@@ -235,3 +236,59 @@ def test_any_history_and_summariser_make_valid_requests_that_fit(strict, api, ta
             }
         )
         assert strict.counts[-1] <= ceiling
+
+
+def test_any_callable_can_write_the_summaries():
+    class Summariser:
+        __call__ = staticmethod(faithful)
+
+    assert "Evidence" in Memory(Summariser(), 2000).prepare([TASK, *run("chat", 1, 5)])[0]["content"]
+
+
+def elsewhere(function, *arguments):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def test_a_user_who_has_only_begun_alike_does_not_recall_one_who_is_further_on():
+    memory = Memory(None, 4000)
+    for history in ([TASK], [TASK], [TASK, *run("chat", 1, 1)]):
+        memory.prepare(history)
+    assert "K7919" not in elsewhere(memory.recall, "vault1")
+
+
+def test_an_answer_from_the_conversation_that_came_between_never_reaches_the_model():
+    memory, history = Memory(None, 4000), [TASK, *run("chat", 1, 1)]
+    memory.prepare(history)
+    memory.prepare([TASK, *run("chat", 2, 2)])
+    function = {"name": "recall", "arguments": '{"query": "vault1 vault2"}'}
+    history.append({"role": "assistant", "tool_calls": [{"id": "r", "type": "function", "function": function}]})
+    history.append({"role": "tool", "tool_call_id": "r", "content": memory.recall("vault1 vault2")})
+    for later in ([], run("chat", 3, 3)):
+        assert re.findall(r"vault\d", memory.prepare(history + later)[4]["content"]) == ["vault1"]
+
+
+def test_memories_in_one_thread_each_recall_their_own_latest_history():
+    first, second = Memory(None), Memory(None)
+    for memory, number in ((first, 1), (first, 2), (second, 3)):
+        memory.prepare([TASK, *run("chat", number, number)])
+    assert re.findall(r"vault\d", first.recall("vault1 vault2 vault3")) == ["vault2"]
+
+
+def test_a_client_is_wrapped_by_one_memory_only():
+    memory, client = Memory(None), anthropic.Anthropic(api_key="none")
+    create = memory.wrap(client).messages.create
+    assert memory.wrap(client).messages.create is create
+    with pytest.raises(UsageError, match="another Memory"):
+        Memory(None).wrap(client)
+
+
+def test_calls_in_messages_of_their_own_leave_the_prompt_with_their_results():
+    history, memory = [TASK], Memory(None, 2500)
+    for number in range(1, 9):
+        asked, answered = step("anthropic", number, page(number, 900), "Short.")
+        first, second = asked["content"]
+        history += [asked | {"content": [first | {"input": {"text": page(0, 900)}}]}, asked | {"content": [second]}]
+        history.append(answered)
+        prompt = json.dumps(memory.prepare(history, TOOLS["anthropic"]))
+        assert re.findall(r'"id": "(\w+)', prompt) == re.findall(r'"tool_use_id": "(\w+)', prompt)

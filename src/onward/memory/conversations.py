@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from weakref import WeakValueDictionary
 
 from onward.errors import ToolError
+from onward.journal.records import ToolCall
 from onward.memory.compaction import Compactor
 from onward.memory.entries import Entry, as_blocks
 from onward.memory.histories import Histories, thread_name
@@ -70,24 +71,34 @@ class Conversations:
                 if len(self._indexes) > _MOST_INDEXES:
                     self._indexes.pop(0).close()
 
-    def with_pending_answers(self, thread: Thread) -> Thread:
+    def note_answer(self, thread: Thread, answer: str) -> None:
+        """`answer` is from `thread`, but the caller may have meant another conversation."""
+        for key in ("given", thread.current.key):
+            self._store.put(f"answer {answer}", key, {})
+
+    def with_own_answers(self, thread: Thread) -> Thread:
+        """Each result of `recall` that is pending, or is from another conversation, gives way to this one's."""
         steps = list(thread.steps)
         for at, step in enumerate(steps):
-            if any(PENDING in each.record.text for each in step.results):
+            calls = {call.call_id: call for call in step.reply.calls if call.name == RECALL} if step.reply else {}
+            wrong = [each for each in step.results if each.call_id in calls and self._is_wrong(step, each.record.text)]
+            if wrong:
                 asked = Thread(thread.system, [*steps[:at], step.unanswered()])
-                steps[at] = ThreadStep(step.number, step.digest, [self._answered(asked, step, e) for e in step.entries])
+                tokens = self._ceiling // 8 // len(step.results)
+                own = {each: self._answered(asked, calls[each.call_id or ""], each, tokens) for each in wrong}
+                steps[at] = ThreadStep(step.number, step.digest, [own.get(each, each) for each in step.entries])
         return replace(thread, steps=steps)
 
-    def _answered(self, asked: Thread, step: ThreadStep, entry: Entry) -> Entry:
-        calls = step.reply.calls if step.reply and entry.role == "tool" and PENDING in entry.record.text else ()
-        if not (call := next((each for each in calls if (each.call_id, each.name) == (entry.call_id, RECALL)), None)):
-            return entry
-        name, key = thread_name(asked), f"answer-{self._settings}-{step.key}-{call.arguments}"
+    def _is_wrong(self, step: ThreadStep, answer: str) -> bool:
+        return PENDING in answer or list(self._store.get(f"answer {answer}", ["given", step.key])) == ["given"]
+
+    def _answered(self, asked: Thread, call: ToolCall, result: Entry, tokens: int) -> Entry:
+        name, key = thread_name(asked), f"answer-{self._settings}-{asked.current.key}-{call.arguments}"
         if not (found := self._store.get(name, [key]).get(key)):
             given = read_recall_arguments(call.arguments)
-            text = given if isinstance(given, str) else self.recall(asked, *given, self._ceiling // 8 // len(calls))
-            self._store.put(name, key, found := {"text": text})
-        return replace(entry, blocks=as_blocks(found["text"]), rewritten=True)
+            found = {"text": given if isinstance(given, str) else self.recall(asked, *given, tokens)}
+            self._store.put(name, key, found)
+        return replace(result, blocks=as_blocks(found["text"]), rewritten=True)
 
     def close(self) -> None:
         with self._lock:

@@ -93,7 +93,7 @@ class AnthropicFormat(MessageFormat):
     """The results of a step, and what the user says next, share one message."""
 
     def read(self, messages: Sequence[Item], start: int = 0) -> Iterator[tuple[int, Entry]]:
-        for at, message in enumerate(messages[start:], start):
+        for at, message in _in_whole_replies(messages, start):
             role, blocks = message["role"], as_blocks(message["content"])
             if role == "assistant":
                 calls = tuple(_call(each["id"], each) for each in blocks if each.get("type") == "tool_use")
@@ -235,6 +235,17 @@ def detected(messages: Sequence[Item], tools: Sequence[Item]) -> MessageFormat:
     if any("parameters" in each for each in tools) or any("type" in each for each in messages):
         return RESPONSES
     return RESPONSES if kinds & {"input_text", "input_image", "input_file"} else CHAT
+
+
+def _in_whole_replies(messages: Sequence[Item], start: int) -> Iterator[tuple[int, Item]]:
+    """Anthropic takes the model's messages in a row as one. Apart, a call could leave the prompt without its result."""
+    for is_reply, run in groupby(enumerate(messages[start:], start), lambda each: each[1]["role"] == "assistant"):
+        placed = list(run)
+        if is_reply and len(placed) > 1:
+            blocks = [block for _, message in placed for block in as_blocks(message["content"])]
+            if any(each.get("type") == "tool_use" for each in blocks):
+                placed = [(placed[0][0], {"role": "assistant", "content": blocks})]
+        yield from placed
 
 
 def _call(call_id: str | None, call: Item) -> ToolCall:

@@ -4,21 +4,25 @@ The proxy answers `recall` itself. The client gets one reply, while the model ha
 records them. Replaying them in later prompts keeps the provider's cache and signed thinking valid.
 """
 
+import hashlib
+import re
 import threading
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, takewhile
+from typing import Any, NamedTuple
 
 from onward.errors import UsageError
-from onward.memory.entries import Entry
+from onward.memory.entries import Entry, as_blocks
 from onward.memory.formats import Item, MessageFormat
 from onward.memory.stores import ThreadStore
 from onward.memory.thread import StepReader, Thread, ThreadStep, first_step
 
 _MOST_HISTORIES = 64
 _MOST_BYTES = 256 << 20
+_RANDOM = re.compile(r"[A-Za-z0-9]{8}")
 
 
 class Unreadable(UsageError):
@@ -40,11 +44,20 @@ def thread_name(thread: Thread) -> str:
     return thread.steps[0].key
 
 
+class _Origin(NamedTuple):
+    """All that decides how messages are read into steps."""
+
+    form: MessageFormat
+    scope: str
+    system_key: str
+    """Empty unless a splice is bound to the system prompt."""
+
+
 @dataclass(frozen=True, eq=False)
 class _Seen:
     """A history as it was last sent, without the system prompt, which may have the date in it."""
 
-    origin: tuple[str, MessageFormat]
+    origin: _Origin
     messages: Sequence[Item]
     steps: Sequence[ThreadStep]
     replies: list[tuple[int, int]]
@@ -66,22 +79,37 @@ class Histories:
         self._seen: list[_Seen] = []
         """The latest first."""
 
-    def read(self, form: MessageFormat, messages: Sequence[Item], scope: str = "", size: int = 0) -> Thread:
+    def read(
+        self, form: MessageFormat, messages: Sequence[Item], scope: str = "", instructions: Any = None, size: int = 0
+    ) -> Thread:
         """Histories under another `scope` share nothing with it. It keeps `messages`, which take about `size` bytes."""
         with reading():
-            system = list(takewhile(lambda each: each[1].role == "system", form.read(messages)))
-            seen, prefill = self._read(form, messages[len(system) :], scope, size)
-        return Thread([entry for _, entry in system], seen.steps, prefill=prefill)
+            system = [entry for _, entry in takewhile(lambda each: each[1].role == "system", form.read(messages))]
+            key = _system_key(scope, system, instructions)
+            origin = _Origin(form, scope, key if self._store.get(key, ["bound"]) else "")
+            seen, prefill = self._read(origin, messages[len(system) :], size)
+        return Thread(system, seen.steps, prefill=prefill)
 
-    def splice(self, form: MessageFormat, thread: Thread, shown: Sequence[Item], true: Sequence[Item]) -> None:
+    def splice(
+        self,
+        form: MessageFormat,
+        thread: Thread,
+        scope: str,
+        instructions: Any,
+        shown: Sequence[Item],
+        true: Sequence[Item],
+    ) -> None:
         """The client has been `shown` a reply to `thread`, in place of the `true` messages."""
         if entries := form.entries(shown):
-            for key in _splice_keys(form, thread.current, entries[0]):
+            origin = _Origin(form, scope, _system_key(scope, thread.system, instructions))
+            for key in _splice_keys(origin, thread.current, entries[0]):
+                if origin.system_key in key:
+                    self._store.put(origin.system_key, "bound", {})
                 self._store.put(thread_name(thread), key, {"replaces": len(entries), "messages": list(true)})
 
-    def _read(self, form: MessageFormat, messages: Sequence[Item], scope: str, size: int) -> tuple[_Seen, list[Entry]]:
-        known, shared = self._closest((scope, form), messages)
-        reader, replies, start = StepReader([], first_step(seed=scope)), [], 0
+    def _read(self, origin: _Origin, messages: Sequence[Item], size: int) -> tuple[_Seen, list[Entry]]:
+        form, (known, shared) = origin.form, self._closest(origin, messages)
+        reader, replies, start = StepReader([], first_step(seed=origin.scope)), [], 0
         if known:
             *replies, (start, number) = known.replies[:shared]
             reader = StepReader(known.steps[: number - 1], known.steps[number - 1])
@@ -99,16 +127,16 @@ class Histories:
             step = reader.current
             name = name or step.key
             replies.append((at, step.number))
-            if splice := next(iter(self._store.get(name, _splice_keys(form, step, entry)).values()), None):
+            if splice := next(iter(self._store.get(name, _splice_keys(origin, step, entry)).values()), None):
                 reader.add(form.entries(splice["messages"]))
                 list(islice(rest, splice["replaces"] - 1))
             else:
                 reader.add([entry])
-        seen = _Seen((scope, form), messages, reader.steps(), replies, size)
+        seen = _Seen(origin, messages, reader.steps(), replies, size)
         self._remember(seen, known if known and shared == len(known.replies) else None)
         return seen, prefill
 
-    def _closest(self, origin: tuple[str, MessageFormat], messages: Sequence[Item]) -> tuple[_Seen | None, int]:
+    def _closest(self, origin: _Origin, messages: Sequence[Item]) -> tuple[_Seen | None, int]:
         closest, most = None, 0
         for each in self._seen:
             if each.origin == origin and len(each.replies) > most and (shared := each.shared_replies(messages)) > most:
@@ -124,10 +152,20 @@ class Histories:
                 self._seen = kept
 
 
-def _splice_keys(form: MessageFormat, step: ThreadStep, reply: Entry) -> list[str]:
-    """The ids of its calls tell a reply from all others, even if the client has since reworded the message before."""
-    before = step.start_key if reply.calls else step.key
-    return [f"splice-{before}-{label}" for label in form.labels(reply)]
+def _system_key(scope: str, system: Sequence[Entry], instructions: Any) -> str:
+    entries = (*system, Entry("system", as_blocks(instructions)))
+    return hashlib.sha256(b"".join([scope.encode(), *(each.identity for each in entries)])).hexdigest()
+
+
+def _splice_keys(origin: _Origin, step: ThreadStep, reply: Entry) -> list[str]:
+    """A random id tells a reply from all others, even if the client has since reworded what came before it.
+
+    Another user of the same key may well get the same words, or an id such as `call_0`. The hidden turns can quote
+    all that the model was shown, so such a reply is bound to that, with the system prompt.
+    """
+    is_unique = any(_RANDOM.search(str(call.call_id).replace(f"functions.{call.name}", "")) for call in reply.calls)
+    before = step.start_key if is_unique else f"{step.key}-{origin.system_key}"
+    return [f"splice-{before}-{label}" for label in origin.form.labels(reply)]
 
 
 def results_first(placed: Iterable[tuple[int, Entry]]) -> Iterator[tuple[int, Entry]]:

@@ -5,6 +5,7 @@ import copy
 import functools
 import inspect
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
@@ -39,8 +40,8 @@ _METHODS: dict[str, tuple[Api, str, str]] = {
     "beta.messages": ("anthropic", "messages", "system"),
 }
 """Where an SDK's client has a `create`: its API, and its arguments for the history and the system prompt."""
-_prepared: ContextVar[tuple[object, PromptView] | None] = ContextVar("prepared", default=None)
-"""The latest prompt of this thread or task, and a token of the `Memory` that made it."""
+_prepared: "ContextVar[Mapping[Memory, PromptView]]" = ContextVar("prepared")
+"""The latest prompt that each `Memory` has made in this thread or task."""
 
 
 class Memory:
@@ -73,7 +74,7 @@ class Memory:
             records = held.enter_context(closing(EncryptedStore(user_path(os.fspath(store)), Progress())))
         name = summariser.info.name if summariser else ""
         self._conversations = held.enter_context(closing(Conversations(records, context_tokens, name)))
-        self._api, self._token = api, object()
+        self._api, self._lock = api, threading.Lock()
         self._latest: PromptView | None = None
         self._is_shared = False
         """Whether a history has ever been other than the one before it, continued."""
@@ -105,20 +106,26 @@ class Memory:
             step: The step to read, or to search within.
             start: The character of that step from which to read.
         """
-        owner, view = _prepared.get() or (None, None)
-        if owner is not self._token and self._is_shared:
-            return PENDING
-        if (view := view if owner is self._token else self._latest) is None:
-            return "There are no earlier steps."
+        with self._lock:
+            view = _prepared.get({}).get(self) or (None if self._is_shared else self._latest)
+        if view is None:
+            return PENDING if self._is_shared else "There are no earlier steps."
         if isinstance(asked := read_recall_arguments({"query": query, "step": step, "start": start}), str):
             return asked
-        return self._conversations.recall(view.thread, *asked, view.result_tokens)
+        answer = self._conversations.recall(view.thread, *asked, view.result_tokens)
+        self._conversations.note_answer(view.thread, answer)
+        return answer
 
     def wrap(self, client: Client) -> Client:
         """Has an OpenAI or Anthropic client prepare each call's messages, for frameworks that take a client."""
         found = [(functools.reduce(_member, path.split("."), client), each) for path, each in _METHODS.items()]
         if not (resources := [(resource, each) for resource, each in found if hasattr(resource, "create")]):
             raise UsageError(f"wrap takes a client of OpenAI's or Anthropic's SDK, not this {type(client).__name__}.")
+        if (owner := _member(client, "_onward_memory")) is self:
+            return client
+        if owner:  # Both would see each history, and every later one would add a layer.
+            raise UsageError("This client is wrapped by another Memory. Share that Memory, or make a new client.")
+        vars(client)["_onward_memory"] = self
         for resource, (api, history, system) in resources:
             for name in ("create", "parse", *["stream"] * (api == "anthropic")):  # OpenAI's `stream` calls `create`.
                 if method := getattr(resource, name, None):
@@ -158,17 +165,19 @@ class Memory:
             if RECALL not in map(tool_name, schemas):
                 schemas.append(form.recall_tool())
             thread = self._conversations.histories.read(form, history)
-            thread = self._conversations.with_pending_answers(thread)
+            thread = self._conversations.with_own_answers(thread)
             view = self._conversations.view(thread, form.fixed_tokens(schemas, _plain(system)), self._compactor)
         self._conversations.keep(view)
         return form, view
 
     def _note(self, form: MessageFormat, view: PromptView) -> list[Any]:
         """Runs in the caller's own context. The caller gets copies, to which it may add cache marks."""
-        if last := self._latest and self._latest.thread.current:
-            self._is_shared |= [step.key for step in view.thread.since(last.number)[:1]] != [last.key]
-        self._latest = view
-        _prepared.set((self._token, view))
+        with self._lock:
+            if last := self._latest and self._latest.thread.current:
+                steps = view.thread.since(last.number)  # The same history twice may be two users who begin alike.
+                self._is_shared |= len(steps) < 2 or steps[0].key != last.key
+            self._latest = view
+        _prepared.set(weakref.WeakKeyDictionary({**_prepared.get({}), self: view}))
         return list(map(_plain, form.write(view.entries)))
 
 

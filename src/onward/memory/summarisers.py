@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from onward.config.settings import LEAST_CONTEXT_TOKENS, NO_MODEL, ModelSettings
@@ -28,9 +27,11 @@ def open_summariser(model: Any, context_tokens: int, held: ExitStack) -> Model |
     """From a name, a chat model, or a function from the prompt to the summary. It stays open as long as `held`."""
     if model is None or model == NO_MODEL:
         return None
+    if model == "":  # As from a variable that is not set. It would download the embedded model.
+        raise UsageError("The model's name is empty. Give one such as 'openai:gpt-4o-mini', or None for no summariser.")
     if inspect.iscoroutinefunction(model):
         raise UsageError("The function that summarises cannot be async. It runs in a thread, so use a sync client.")
-    if inspect.isroutine(model) or isinstance(model, partial):
+    if callable(model) and not isinstance(model, type) and not hasattr(model, "invoke"):
         return _FunctionModel(model)
     name, given = (model, None) if isinstance(model, str) else (None, model)
     return held.enter_context(open_model(ModelSettings(model=name), context_tokens, Progress(), given))

@@ -47,9 +47,21 @@ def test_an_error_that_comes_as_a_success_passes_through(provider, url):
         assert (reply.status_code, reply.text) == (200, body if isinstance(body, str) else json.dumps(body))
 
 
+def test_a_reply_whose_content_is_no_blocks_passes_through(provider, url):
+    provider.wants_markers = False
+    for body in ({"type": "message", "content": each} for each in (None, "Text.", [1])):
+        provider.script = [Raw(body)]
+        assert httpx2.post(f"{url}/v1/messages", json=HI | {"max_tokens": 9}).json() == body
+
+
 class Echo(BaseHTTPRequestHandler):
     def answer(self):
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode("latin-1")
+        if self.path.endswith("/missing"):
+            self.send_response(404)
+            self.end_headers()
+            self.wfile.write(b"Not found" if self.path.startswith("/v1") else b'{"error": "No such model"}')
+            return
         seen = {"method": self.command, "path": self.path, "headers": dict(self.headers), "body": sent}
         body = gzip.compress(json.dumps(seen).encode())
         self.send_response(404 if self.path.startswith("/models") else 418)
@@ -108,6 +120,12 @@ def test_what_the_proxy_does_not_know_passes_through_both_ways(echo):
 def test_the_upstream_is_a_base_url_as_an_sdk_takes_it(echo, base, path, reached):
     with running(echo + base) as url:
         assert httpx2.post(url + path, json=HI).json()["path"] == reached
+
+
+def test_a_bare_hosts_own_404_is_not_hidden_by_the_try_with_a_version(echo):
+    with running(echo) as url:
+        reply = httpx2.post(f"{url}/v1/missing")
+    assert (reply.status_code, reply.json()) == (404, {"error": "No such model"})
 
 
 def test_web_pages_and_oversized_requests_never_reach_the_provider(provider, url):

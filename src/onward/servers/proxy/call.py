@@ -76,7 +76,8 @@ class ProxiedCall:
             self._recall = RECALL if RECALL not in map(tool_name, self._tools) else f"onward_{RECALL}"
             answer = [each for each in map(body.get, ("response_format", "text", "output_config")) if each]
             counted = [*self._tools, *(body.get("functions") or ()), *answer, api.form.recall_tool(self._recall)]
-            self._fixed = api.form.fixed_tokens(counted, body.get(api.system))
+            self._instructions = body.get(api.system)
+            self._fixed = api.form.fixed_tokens(counted, self._instructions)
         # These replies cannot be continued by another round, so their prompts are bounded with no `recall`.
         self._may_recall = not (body.get("n") not in (None, 1) or body.get("background") or body.get("functions"))
         self._merger = api.merger(self._recall if self._may_recall else None, body)
@@ -119,7 +120,8 @@ class ProxiedCall:
         if not isinstance(messages, list) or self._body.get("conversation"):
             raise Unreadable("Its history is not in the request.")
         if not (previous := self._body.get("previous_response_id")):
-            return self._conversations.histories.read(self._api.form, messages, self._scope, len(self._request.content))
+            size = len(self._request.content)
+            return self._conversations.histories.read(self._api.form, messages, self._scope, self._instructions, size)
         if not (thread := self._context.chains.continued(self._scope, str(previous), messages)):
             raise Unreadable("Its previous response did not come through this proxy with this key.")
         return thread
@@ -230,7 +232,8 @@ class ProxiedCall:
     def _record(self, asked: Thread, hidden: list[Item], last: Thread, true: list[Item], merged: Body) -> None:
         """Before the client has the reply's end, since its next request may follow at once."""
         if len(hidden) > len(self._merger.messages(self._merger.rounds[-1])):
-            self._conversations.histories.splice(self._api.form, asked, self._merger.messages(merged), hidden)
+            shown = self._merger.messages(merged)
+            self._conversations.histories.splice(self._api.form, asked, self._scope, self._instructions, shown, hidden)
         if self._is_responses and self._body.get("store") is not False and not self._body.get("background"):
             self._context.chains.save(self._scope, str(merged.get("id")), last, true)
 

@@ -3,6 +3,8 @@
 The provider would put all of such a history before the model. So the proxy keeps each step once, and sends the prompt.
 """
 
+import hashlib
+import json
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -11,7 +13,7 @@ from dataclasses import replace
 from onward.memory.formats import RESPONSES, Item
 from onward.memory.histories import reading, results_first, thread_name
 from onward.memory.stores import ThreadStore
-from onward.memory.thread import Thread, as_steps
+from onward.memory.thread import Thread, ThreadStep, as_steps
 
 _MOST_IN_MEMORY = 64
 _Answered = tuple[Thread, Sequence[Item]]
@@ -34,17 +36,18 @@ class ResponseChains:
             return thread.continued(entry for _, entry in results_first(RESPONSES.read([*reply, *items])))
 
     def save(self, scope: str, response_id: str, thread: Thread, reply: Sequence[Item]) -> None:
-        name, unsaved = thread_name(thread), []
+        name, unsaved, parent = thread_name(thread), [], None
         for step in reversed(thread.steps[:-1]):
-            if self._store.get(name, [f"step-{step.end_key}"]):
+            if self._store.get(name, [key := _step_key(step)]):
+                parent = key
                 break
-            unsaved.append(step)
-        for step in reversed(unsaved):  # The earliest first, so that a step that is stored has all before it.
-            parent = step.start_key if step.number > 1 else None
-            self._store.put(name, f"step-{step.end_key}", {"parent": parent, "items": RESPONSES.write(step.entries)})
+            unsaved.append((key, step))
+        for key, step in reversed(unsaved):  # The earliest first, so that a step that is stored has all before it.
+            self._store.put(name, key, {"parent": parent, "items": RESPONSES.write(step.entries)})
+            parent = key
         record = {
             "thread": name,
-            "parent": thread.current.start_key if thread.current.number > 1 else None,
+            "parent": parent,
             "system": RESPONSES.write(thread.system),
             "items": RESPONSES.write([*thread.current.entries, *thread.prefill]),
             "reply": list(reply),
@@ -66,9 +69,14 @@ class ResponseChains:
             return None
         parts = [record]
         while parent := parts[-1]["parent"]:
-            if not (found := self._store.get(record["thread"], [f"step-{parent}"])):
+            if not (found := self._store.get(record["thread"], [parent])):
                 return None
             parts += found.values()
         entries = (entry for part in reversed(parts) for entry in RESPONSES.entries(part["items"]))
         thread = Thread([], as_steps(entries, seed=scope))
         return replace(thread, system=RESPONSES.entries(record["system"])), record["reply"]
+
+
+def _step_key(step: ThreadStep) -> str:
+    """With the ids and the reasoning, in which another user's steps differ even where all their words are the same."""
+    return f"step-{step.end_key}-{hashlib.sha256(json.dumps(RESPONSES.write(step.entries)).encode()).hexdigest()}"

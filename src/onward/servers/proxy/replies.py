@@ -80,6 +80,8 @@ class ChatMerger(ReplyMerger):
         super().__init__(recall, request)
         self._needs_gap = False
         self._ids: dict[int | None, str | None] = {}
+        self._unnamed: dict[int | None, Body] = {}
+        """The start of each call whose name is still to come."""
 
     def assembled(self, events: Iterable[Body]) -> Body:
         is_done = any(each.is_done for each in self._held)  # Some servers give no reason for finishing.
@@ -94,7 +96,7 @@ class ChatMerger(ReplyMerger):
 
     def merged(self) -> Body:
         last, *others = self.rounds[-1]["choices"]
-        message = {key: value for key, value in last["message"].items() if key != "tool_calls"}
+        message = {key: value for key, value in last["message"].items() if key != "tool_calls" or not value}
         for key in self._TEXTS:
             texts = [text for each in self.rounds if (text := each["choices"][0]["message"].get(key))]
             if texts and all(isinstance(text, str) for text in texts):
@@ -135,7 +137,11 @@ class ChatMerger(ReplyMerger):
             delta["content"], self._needs_gap = f"\n\n{delta['content']}", False
         pieces = []
         for piece in given.get("tool_calls") or ():
-            index, function = piece.get("index"), piece.get("function") or {}
+            piece = _continued(self._unnamed.pop(index := piece.get("index"), {}), piece)
+            function = piece.get("function") or {}
+            if index not in self._places and piece.get("type") in (None, "function") and not function.get("name"):
+                self._unnamed[index] = piece
+                continue
             # Gemini gives several calls the same index, or none.
             if index not in self._places or (function.get("name") and self._is_another(piece)):
                 self._place(index, is_hidden=self._is_recall(function))
@@ -160,7 +166,7 @@ class AnthropicMerger(ReplyMerger):
         return whole
 
     def messages(self, reply: Body) -> list[Item]:
-        return [{"role": "assistant", "content": reply["content"]}]
+        return [{"role": "assistant", "content": [{**block} for block in reply["content"]]}]
 
     def is_cut_off(self, reply: Body) -> bool:
         return reply.get("stop_reason") != "tool_use"
@@ -235,6 +241,8 @@ class ResponsesMerger(ReplyMerger):
         own = {"id": self.rounds[0].get("id")} if self.rounds else {}
         if response.get("tools"):
             own["tools"] = [each for each in response["tools"] if not self._is_recall(each, "function")]
+        if response.get("output"):
+            own["output"] = [each for each in response["output"] if not self._is_recall(each, "function_call")]
         if previous := self.request.get("previous_response_id"):
             own["previous_response_id"] = previous
         return response | own
@@ -250,6 +258,17 @@ def input_tokens(reply: Body) -> int:
 def output_tokens(reply: Body) -> int:
     usage = reply.get("usage") or {}
     return int(usage.get("completion_tokens") or usage.get("output_tokens") or 0)
+
+
+def _continued(start: Body, piece: Body) -> Body:
+    """Two pieces of a streamed call as one."""
+    if not start:
+        return piece
+    first, second = (each.get("function") or {} for each in (start, piece))
+    arguments = "".join(each.get("arguments") or "" for each in (first, second))
+    return (
+        piece | {key: value for key, value in start.items() if value} | {"function": second | {"arguments": arguments}}
+    )
 
 
 def _summed(first: Any, second: Any) -> Any:

@@ -23,7 +23,9 @@ from onward.servers.proxy.events import Body, encoded
 Headers = list[tuple[bytes, bytes]]
 _OF_ONE_CONNECTION = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 _OF_ONE_CONNECTION |= {b"proxy-authorization", b"proxy-connection", b"expect", b"host", b"content-length"}
-_IDENTIFYING = re.compile(r"auth|api.?key|subscription.key|virtual.key|^key$|organization|project|workspace", re.I)
+_IDENTIFYING = re.compile(
+    r"auth|api.?key|(subscription|virtual|access).key|^key$|(token|secret)$|organization|project|workspace", re.I
+)
 _SUMMARY_SECONDS = 300
 _ROUTING = ("model", "stream", "provider", "inference_geo", "storage_routing", "user", "safety_identifier")
 """Fields that say where a request may go, and for whom. The summary is of the same data."""
@@ -43,8 +45,10 @@ class ClientRequest:
 
     @cached_property
     def credentials(self) -> list[tuple[str, str]]:
+        """Cookies count only where there is no key, since those beside one come and go."""
         named = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in self.headers]
-        return sorted(each for each in (*named, *parse_qsl(self.query)) if _IDENTIFYING.search(each[0]))
+        keys = sorted(each for each in (*named, *parse_qsl(self.query)) if _IDENTIFYING.search(each[0]))
+        return keys or [each for each in named if each[0] == "cookie"]
 
     def with_body(self, body: Body, *, is_first: bool) -> "ClientRequest":
         """Only the first call that is made for a request may have its idempotency key."""
@@ -93,10 +97,14 @@ class Upstream:
         response = await self._send(request, self._adds_version)
         if response.status_code != 404 or self._has_path or self._url(request, True) == response.url:
             return response
-        await response.aclose()  # A bare host may be a base URL, as DeepSeek's is, or lack its /v1.
-        response = await self._send(request, True)
-        self._adds_version = response.is_success
-        return response
+        # A bare host may be a base URL, as DeepSeek's is, or lack its /v1.
+        raw = b"".join([chunk async for chunk in response.aiter_raw()])
+        again = await self._send(request, True)
+        self._adds_version |= again.is_success
+        if again.status_code != 404 or b'"error"' not in raw:
+            return again
+        await closed(again)  # The first answer came from the API itself, and may name an unknown model.
+        return httpx2.Response(404, headers=response.headers, stream=httpx2.ByteStream(raw), request=response.request)
 
     async def _send(self, request: ClientRequest, adds_version: bool) -> httpx2.Response:
         # Not by `build_request`, which would add the cookies that another key's replies have set.
