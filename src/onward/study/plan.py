@@ -387,6 +387,15 @@ class Plan:
             )
         return lines
 
+    def stakes(self) -> tuple[str, str] | None:
+        """What a keep takes at least, and the gain that it can prove, if the metric is a noisy cost."""
+        evidence = self.evidence
+        if self.provisional or not (evidence.noisy and evidence.scale.is_ratio):
+            return None
+        seconds = (self.keep_evaluations(evidence) + _VERIFYING_RUNS) * self.seconds + self.other_seconds
+        patience = Patience.of(_IDEA_SECONDS / (2 * self.seconds))
+        return duration(seconds), f"{smallest_gains(evidence, self.settings.error_rate, patience)[0]:.1%}"
+
     def _reach(self, patience: Patience) -> str:
         """What this run can find."""
         evidence = self.evidence

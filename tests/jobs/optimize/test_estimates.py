@@ -72,3 +72,11 @@ def test_the_chart_is_on_the_estimates_scale_whatever_the_final_measurement_read
     assert heights == sorted(heights)
     assert next((each.kind, each.bar) for each in chart.dots.values()) == ("inconclusive", (chart.y(101), chart.y(97)))
     assert str(experiments[1].estimate) == "+5.0% ±2.0"
+
+
+def test_against_a_clock_the_model_is_told_the_time_left_and_cannot_spend_it_on_pairs(sums):
+    model = ScriptedModel([edit("a", "1000", "9000")])
+    optimize(sums, model, experiments=1, max_time="1h", **NOISY)
+    (request,) = model.requests
+    assert "pairs" not in request.tools[0].parameters["properties"]
+    assert "are left for experiments" in request.messages[-1].text

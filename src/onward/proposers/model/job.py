@@ -44,7 +44,7 @@ _MOST_REFUSALS = 25
 _MOST_FOUND = 8
 _CONSIDERED, _LEADS = 30, 5
 _TINY_FILES, _TINY_BYTES = 20, 20_000
-_NEEDS = {"edits": "edits", "builds_on": "edits", "params": "params", "ranges": "params", "pairs": "noisy"}
+_NEEDS = {"edits": "edits", "builds_on": "edits", "params": "params", "ranges": "params", "pairs": "pairs"}
 _NEEDS |= {"scratch": "scratch", "learned": "scratch"}
 """An argument of `run_experiment` is shown only in a study that has a use for it, since each prompt pays for it."""
 
@@ -65,11 +65,14 @@ class ExperimentJob(Job):
             "scratch": has_scratch,
             "shell": has_scratch and scratch.has_shell,
             "provisional": study.plan.provisional,
+            # Against a clock, a model spends half of its time on proving trifles, which the pool does as it thinks.
+            "pairs": study.plan.evidence.noisy and not settings.max_time,
         }
         self.instructions = render(__package__, "instructions", **has)
         longest = duration(study.plan.longest_seconds)
+        stakes = study.plan.stakes() if has_scratch else None
         known = {"compares": study.plan.compares, "duets": study.plan.baseline.duet}
-        self.task = render(__package__, "task", settings=settings, longest=longest, **known)
+        self.task = render(__package__, "task", settings=settings, longest=longest, stakes=stakes, **known)
         self.correction = render(__package__, "correction")
         self.pause_seconds = study.plan.seconds + study.plan.other_seconds
 
