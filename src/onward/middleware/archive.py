@@ -48,6 +48,9 @@ class Archive:
         """The one under the last of `keys` that has one, in the store or `carried` by the thread."""
         return latest_opening(self._store, name, reversed(keys), carried)
 
+    def opening_in_journal(self, name: str, keys: Sequence[str]) -> Opening | None:
+        return latest_opening(self._journal, name, reversed(keys))
+
     def save(self, name: str, key: str, opening: Opening) -> None:
         self._store.put(name, key, opening.model_dump(mode="json"))
 

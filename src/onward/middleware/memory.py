@@ -101,6 +101,8 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
             raise UsageError(f'store must be a LangGraph store or "journal", not this {type(store).__name__}.')
         self._context_tokens, self._evict = context_tokens, evict and store is not None
         self._in_state = store is None
+        # With these settings the first release kept a thread's summary in the journal, and no marker points to it.
+        self._reads_journal = store is None and not evict
         self._fixed = 0
         held = ExitStack()
         weakref.finalize(self, held.close)
@@ -196,7 +198,10 @@ class MemoryMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _view(self, call: _Call, thread: GraphThread, ceiling: int) -> PromptView:
         """A stored opening is newer than the marker's if nothing was evicted, or the call after it failed."""
-        stored = self._archive.opening(_thread_name(), self._keys(call, thread), openings_in(call.state))
+        name, keys = _thread_name(), self._keys(call, thread)
+        stored = self._archive.opening(name, keys, openings_in(call.state))
+        if stored is None and self._reads_journal:
+            stored = self._archive.opening_in_journal(name, keys)
         opening = stored or (thread.marker.opening if thread.marker else Opening(ceiling=ceiling))
         return PromptView(thread, opening, call.fixed, repaired)
 
