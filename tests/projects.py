@@ -1,15 +1,19 @@
 """Small projects to optimise, and ways to look at what happened to them."""
 
+import io
 import os
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 
 import onward
+from onward.cli import main
 from onward.progress import Progress
 from onward.testing import ScriptedModel, call
 
@@ -117,6 +121,29 @@ def cli(*arguments, **options):
     with start(*arguments, stdin=subprocess.DEVNULL, **options) as process:
         stdout, stderr = process.communicate(timeout=300)
     return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+
+def cli_in_process(*arguments, cwd="."):
+    """Like `cli`, without the imports of a new process. It leaves this one's signals and garbage collector alone."""
+    streams, status = [io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2)], 0
+    with (
+        patch("sys.argv", ["onward", *map(str, arguments)]),
+        patch("onward.cli.signal"),
+        patch("onward.cli.gc"),
+        chdir(cwd),
+        redirect_stdout(streams[0]),
+        redirect_stderr(streams[1]),
+    ):
+        try:
+            main()
+        except SystemExit as leaving:
+            status = leaving.code or 0
+    return subprocess.CompletedProcess(arguments, status, *(each.buffer.getvalue().decode() for each in streams))
+
+
+def replace_in(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
 
 
 def wait_until(condition, seconds=60):

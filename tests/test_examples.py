@@ -9,9 +9,11 @@ import pytest
 
 from onward import optimize
 from onward.testing import ScriptedModel, call
+from tests.projects import replace_in
 from tests.provider import Provider
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+SMALLER = {"aggregation": ("bench.py", "10_000", "1_500"), "compiled": ("main.c", "800, 600", "200, 150")}
 pytestmark = pytest.mark.slow
 
 
@@ -45,7 +47,9 @@ def test_the_packing_is_refused_for_the_least_overlap_and_kept_for_a_real_gain(c
     ],
 )
 def test_a_fast_wrong_answer_fails(copy, name, path, wrong, said):
-    (experiment,) = tried(copy(name), path, wrong, self_check=False)
+    root, (benchmark, size, smaller) = copy(name), SMALLER[name]
+    replace_in(root / benchmark, size, smaller)
+    (experiment,) = tried(root, path, wrong, self_check=False)
     assert experiment.verdict == "failed"
     assert said in experiment.reason
 

@@ -15,7 +15,7 @@ from onward.flows import design
 from onward.flows.statistics import difference, mean_of
 from onward.testing import ScriptedModel
 from tests.flows.models import SUMS, adding, adds, director, executor, flow_file, flow_of, prompts
-from tests.projects import cli
+from tests.projects import cli, cli_in_process
 
 IN_WORDS, BY_PROGRAM = adds("AnswerGenerate", "Review", "Format"), adds("Programmer", "Review", "Format")
 
@@ -194,12 +194,14 @@ def test_from_the_command_line_one_flow_is_designed_shown_and_run_on_a_second_pr
     )
     assert (done.returncode, "single call       100% (34% to 100%)" in done.stdout) == (0, True)
     assert cli("show").stdout == done.stdout
-    assert cli("flow", "show", "s.yaml").stdout.endswith("n1  AnswerGenerate\nn2  Review\nn3  Format\n")
+    assert cli_in_process("flow", "show", "s.yaml").stdout.endswith("n1  AnswerGenerate\nn2  Review\nn3  Format\n")
     second = ["--model", "anthropic:claude-sonnet-4-6", "--base-url", provider.url]
     done = cli("flow", "run", "s.yaml", "What is 2 plus 2?", *second, env=os.environ | {"ANTHROPIC_API_KEY": "none"})
     assert done.stdout == "5\n"
     assert (
-        json.loads(cli("flow", "eval", "s.yaml", "--data", "sums.csv", "--json", *first).stdout)["better_buy"]
+        json.loads(cli_in_process("flow", "eval", "s.yaml", "--data", "sums.csv", "--json", *first).stdout)[
+            "better_buy"
+        ]
         == "single call"
     )
 

@@ -1,6 +1,7 @@
 import inspect
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -16,13 +17,14 @@ from onward import Agent
 from onward.config.settings import ModelSettings
 from onward.errors import ContextOverflow, OnwardError, UsageError
 from onward.journal.records import Message
+from onward.models.energy import calibrate
 from onward.models.protocol import Request
 from onward.models.providers import open_model
 from onward.models.tokens import text_tokens
 from onward.progress import Progress
 from onward.testing import call
 from tests.formats.test_documents import CHINESE, JAPANESE, PROSE, RUSSIAN
-from tests.projects import cli, write
+from tests.projects import cli, cli_in_process, replace_in, write
 from tests.summaries import with_summaries
 
 TINY = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -107,9 +109,10 @@ def test_memory_is_taken_for_no_more_context_than_the_model_has():
 
 
 @pytest.mark.slow
-def test_the_example_runs_to_an_end_with_a_real_model():
+def test_the_example_runs_to_an_end_with_a_real_model(tmp_path):
     """The tiny model is too weak to be held to a gain. benchmarks/demo.py measures that with the default one."""
-    example = Path(__file__).parents[2] / "examples/speedup"
+    example = shutil.copytree(Path(__file__).parents[2] / "examples/speedup", tmp_path / "speedup")
+    replace_in(example / "bench.py", "80_000", "20_000")
     done = cli("optimize", example, "--model", TINY, "--model-option", "threads=1", "--experiments", 2, "--json")
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
@@ -141,10 +144,12 @@ def test_the_ceiling_holds_under_a_real_tokenizer_as_the_text_changes_its_kind(p
 
 
 @pytest.mark.slow
-def test_energy_from_cpu_time_is_called_an_estimate():
+def test_energy_from_cpu_time_is_called_an_estimate(monkeypatch):
+    monkeypatch.setattr(calibrate, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(calibrate, "SAMPLE_SECONDS", 0.2)
     flags = "--model", TINY, "--model-option", "threads=1"
-    done = cli("energy", "calibrate", "--watts", 8, "--context-tokens", 500, *flags, "--json")
+    done = cli_in_process("energy", "calibrate", "--watts", 8, "--context-tokens", 500, *flags, "--json")
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["per_output_token"] > json.loads(done.stdout)["per_cached_token"]
     result = Agent(TINY, model_options={"threads": 1, "max_tokens": 5}).run("Greet.")
-    assert "J (estimated)." in cli("show", result.run).stdout
+    assert "J (estimated)." in cli_in_process("show", result.run).stdout

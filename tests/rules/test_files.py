@@ -4,7 +4,7 @@ import pytest
 
 from onward import Rulebook
 from onward.errors import UsageError
-from tests.projects import cli
+from tests.projects import cli, cli_in_process
 from tests.rules.episodes import TICKET_METHOD, declare, limited, renamed, saved, sentences
 from tests.rules.test_governance import defaulted
 from tests.rules.test_learning import KINDS
@@ -72,7 +72,7 @@ def test_a_team_learns_reviews_and_undoes_from_the_command_line(tmp_path):
     log = saved(tmp_path / "log.jsonl", [*renamed(), *limited(), *defaulted("remove", "force", True)])
 
     def rules(*arguments):
-        done = cli("rules", *arguments)
+        done = cli_in_process("rules", *arguments)
         assert (done.returncode, done.stderr) == (0, "")
         return json.loads(done.stdout) if "--json" in arguments else done.stdout
 
@@ -113,6 +113,6 @@ def test_the_users_pattern_marks_errors(tmp_path):
 )
 def test_wrong_usage_is_one_sentence_and_leaves_no_rulebook(tmp_path, arguments, problem):
     (tmp_path / "notes.txt").write_text("Hello.\n")
-    done = cli("rules", *arguments, cwd=tmp_path)
+    done = cli_in_process("rules", *arguments, cwd=tmp_path)
     assert (done.returncode, problem in done.stderr, done.stderr.count("\n")) == (2, True, 1)
-    assert cli("rules", "list", "--json").stdout == "[]\n"
+    assert cli_in_process("rules", "list", "--json").stdout == "[]\n"

@@ -10,7 +10,7 @@ from onward.jobs.fix.draft import WorkingCopy
 from onward.journal.runs import Journal
 from onward.study.commands import programs
 from onward.testing import ScriptedModel, call
-from tests.projects import PYTHON, Recorder, as_flags, cli, commit, fingerprint, git, verdicts, write
+from tests.projects import PYTHON, Recorder, as_flags, cli, cli_in_process, commit, fingerprint, git, verdicts, write
 from tests.summaries import with_summaries
 
 TASK = "mean() of two numbers is too large."
@@ -58,10 +58,10 @@ def test_the_command_ends_in_a_patch_and_only_apply_touches_the_files(repo, prov
     found = json.loads(done.stdout)
     assert (found["fixed"], found["failed_before"], found["files"]) == (True, True, ["stats.py"])
     assert fingerprint(repo) == before
-    assert json.loads(cli("show", "--json", cwd=repo).stdout) == found
-    assert "Divide by the count" in cli("show", cwd=repo).stdout
-    assert "+    return sum(values) / len(values)\n" in cli("diff", cwd=repo).stdout
-    assert cli("apply", "--branch", "mended", cwd=repo).returncode == 0
+    assert json.loads(cli_in_process("show", "--json", cwd=repo).stdout) == found
+    assert "Divide by the count" in cli_in_process("show", cwd=repo).stdout
+    assert "+    return sum(values) / len(values)\n" in cli_in_process("diff", cwd=repo).stdout
+    assert cli_in_process("apply", "--branch", "mended", cwd=repo).returncode == 0
     assert git(repo, "log", "-1", "--format=%s", "mended") == "Divide by the count\n"
     assert onward.resume(found["run"]).steps == 2
 

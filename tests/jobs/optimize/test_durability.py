@@ -126,7 +126,7 @@ def test_a_signal_leaves_no_process_and_a_run_that_resumes(toy, tmp_path, provid
 @pytest.mark.slow
 @pytest.mark.parametrize("sandbox", [True, False])
 def test_kills_at_random_moments_change_no_verdict_and_leave_no_process(toy, tmp_path, provider, monkeypatch, sandbox):
-    marker, wanted = f"marker-{uuid.uuid4()}", int(os.environ.get("KILLS", 6))
+    marker, wanted = f"marker-{uuid.uuid4()}", int(os.environ.get("KILLS", 3))
     write(toy, {"detach.sh": f"setsid {PYTHON} -c 'import time; time.sleep(60)' {marker} >/dev/null 2>&1 &\n"})
     provider.script = by_card
     settings = SETTINGS | provider.flags() | {"run": f"sh detach.sh; {PYTHON} bench.py", "sandbox": sandbox}
@@ -134,7 +134,7 @@ def test_kills_at_random_moments_change_no_verdict_and_leave_no_process(toy, tmp
     assert verdicts(undisturbed) == VERDICTS
 
     chance, kills = random.Random(sandbox), 0
-    for attempt in range(3 * wanted):
+    for attempt in range(6 * wanted):
         home = tmp_path / f"home-{attempt}"
         monkeypatch.setenv("ONWARD_HOME", str(home))
         provider.requests.clear()

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from onward.formats.table import as_table
-from tests.projects import cli, optimize, solver
+from tests.projects import cli, cli_in_process, optimize, solver
 
 FORMULAS = ["=1+1", "+1", "-1+1", "@SUM(A1)", "\t=1", " \r\n=1", "＝1", "a;=1", 'a,"=1', "a\n=1", "\ufeff=1"]
 
@@ -25,11 +25,11 @@ def test_a_run_is_exported_in_each_format(toy, tmp_path):
     first, second = csv.DictReader(io.StringIO(cli("export", cwd=toy).stdout))
     assert (first["value"], first["param.n"], first["hypothesis"]) == ("-5.0", "-2", "'=cmd|é more")
     assert (second["source"], second["parent"]) == ("sampler", "1")
-    assert cli("export", report.run, "--out", tmp_path / "a.TSV").returncode == 0
+    assert cli_in_process("export", report.run, "--out", tmp_path / "a.TSV").returncode == 0
     assert (tmp_path / "a.TSV").read_text().startswith("number\tverdict\tvalue\tparam.n\t")
-    line = json.loads(cli("export", report.run, "--format", "jsonl").stdout.splitlines()[0])
+    line = json.loads(cli_in_process("export", report.run, "--format", "jsonl").stdout.splitlines()[0])
     assert (line["hypothesis"], line["params"]) == ("=cmd|é\nmore", {"n": -2})
-    assert cli("export", report.run, "--out", tmp_path / "a.xlsx").returncode == 2
-    assert cli("export", report.run, "--out", tmp_path / "a.TSV").returncode == 0
+    assert cli_in_process("export", report.run, "--out", tmp_path / "a.xlsx").returncode == 2
+    assert cli_in_process("export", report.run, "--out", tmp_path / "a.TSV").returncode == 0
     (tmp_path / "results.tsv").write_text("commit\tval_bpb\n")
-    assert "no earlier export" in cli("export", report.run, "--out", tmp_path / "results.tsv").stderr
+    assert "no earlier export" in cli_in_process("export", report.run, "--out", tmp_path / "results.tsv").stderr

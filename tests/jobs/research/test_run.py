@@ -9,7 +9,7 @@ from onward.errors import Paused, UsageError
 from onward.journal.runs import Journal
 from onward.testing import ScriptedModel, call
 from tests.formats.test_documents import PROSE, RUSSIAN, pdf
-from tests.projects import Recorder, as_flags, cli, write
+from tests.projects import Recorder, as_flags, cli, cli_in_process, write
 from tests.site import Page, Site
 from tests.summaries import with_summaries
 
@@ -53,10 +53,10 @@ def test_the_command_answers_with_a_confirmed_quotation(docs, provider):
         f'In 1994 [1].\n\nQuotations, each found in its source:\n  [1] log.md (Plant log)\n      "{FACT}"'
     )
     assert "32 documents in 3 files, 3 newly read" in done.stderr
-    shown = json.loads(cli("show", "--json").stdout)
+    shown = json.loads(cli_in_process("show", "--json").stdout)
     assert (shown["complete"], shown["steps"], shown["usage"]["input_tokens"]) == (True, 3, provider.totals["input"])
-    assert json.loads(cli("resume", "--json").stdout) == shown
-    assert "has no patch" in cli("diff", shown["run"]).stderr
+    assert json.loads(cli_in_process("resume", "--json").stdout) == shown
+    assert "has no patch" in cli_in_process("diff", shown["run"]).stderr
 
 
 def test_a_visit_gives_the_passages_for_its_goal_and_repeats_go_on(docs):
