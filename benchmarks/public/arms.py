@@ -20,7 +20,8 @@ The project is the current folder. Only changes to `{edit}` count.
 `{run}` is the benchmark: it prints the seconds, and the variable ONWARD_SEED picks its inputs. \
 `{check}` must pass.
 
-You have {minutes} minutes, and the files are taken as they stand then. Use the time: the larger the speed-up, the better.
+You have {minutes} minutes, and the files are taken as they stand then. \
+Use the time: the larger the speed-up, the better.
 Before it is up, write the speed-up that you claim, with its 95% interval, to claim.json, \
 as in {{"speed_up": 1.25, "low": 1.2, "high": 1.3}}.
 """

@@ -93,6 +93,7 @@ def test_only_source_that_the_project_owns_is_editable(tmp_path):
         *("tests/test_core.py", "pkg/test_a.py", "pkg/test_b.py", "conftest.py", "setup.py", "benchmarks/speed.py"),
         *("pkg/_vendor/six.py", "third_party/z.py", "pkg/copied.py", "pkg/a_pb2.py", "build/lib/core.py"),
         *("web/app.js", "web/a.min.js", "web/node_modules/x/index.js", "web/vite.config.js", "web/[id].test.js"),
+        *("_example/a.py", "fuzzer/a.py", "scripts/release.py"),
         *("docs/conf.py", "examples/a.py", "data/a.py", "pkg/table.csv", "README.md", "deploy.sh", "page.js"),
         *("pkg/ignored.py", "pkg/env/pyvenv.cfg", "pkg/env/lib/x.py", "pkg/fast.c", "pkg/inner/x.py"),
     ]

@@ -335,3 +335,9 @@ def test_the_timed_work_is_told_from_a_set_up_that_takes_a_hundred_times_as_long
 
     found = split([stack("before", 2000), timed := stack("timed", 20)], lambda _: True, is_whole=False)
     assert (found.measured, found.by) == ([timed], "clock")
+
+
+def test_a_call_into_c_that_sets_off_collections_is_not_taken_for_them(project):
+    library = "import ast\n\ndef search(_):\n    for _ in range(30): ast.parse('x = [a.b(c)]\\n' * 300)\n"
+    with started(write(project, {"library.py": f"{library}prepare, SECONDS = int, 1\n"})) as study:
+        assert profiled(study)["search"].lines[0].into == "ast.parse"

@@ -45,7 +45,9 @@ _SAYS_GENERATED = re.compile(
 )
 _HEADER = re.compile(r'''(?:\s+|(?:#|//|--).*|(?s:/\*.*?\*/|""".*?"""))*''')
 _TOOLING = re.compile(r"(^|/)(\.|(setup\.py|versioneer\.py|build\.(rs|zig)|gulpfile\.js|[^/]+\.config\.\w+)$)")
-_ASIDE = re.compile(r"(?i)(docs?|examples?|demos?|samples?|data(sets?)?|inputs?|corpus|assets|static)/")
+_ASIDE = re.compile(
+    r"(?i)_?(docs?|examples?|demos?|samples?|data(sets?)?|inputs?|corpus|assets|static|scripts|(oss)?fuzz(ers?|ing)?)/"
+)
 _SCATTERED = ("**/tests", "**/__tests__", "**/testdata", "**/test_*", "**/*_test.*", "**/*.test.*", "**/*.spec.*")
 _SCATTERED_PRODUCTS = ("**/*_pb2*.py", "**/*.pb.*", "**/*.d.ts", "**/node_modules")
 

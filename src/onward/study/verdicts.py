@@ -44,7 +44,8 @@ def _reason(decision: KeepDecision, estimate: Estimate, rule: KeepRule, falls: b
     if decision.is_spoiled:
         return f"usually {said}, but in {pairs} some runs were so bad that its mean is worse"
     if estimate.low < estimate.high:
-        said += f" (95% interval: {change(estimate.low)} to {change(estimate.high)}; {pairs})"
+        source = "95% interval" if estimate.pairs > 1 else "going by earlier noise"
+        said += f" ({source}: {change(estimate.low)} to {change(estimate.high)}; {pairs})"
     elif estimate.pairs > 1:
         said += f" in each of {pairs}"
     if decision.verdict == "inconclusive" and decision.estimate.interval()[0] > rule.min_gain:

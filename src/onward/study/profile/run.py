@@ -280,7 +280,7 @@ class Profiler:
         if run.tool == "callgrind" and self._mode == "time":
             yield "Instructions leave out cache misses and waiting. Where perf may sample, Onward profiles time."
         if run.tool == "python" and not is_memory:
-            yield "Sampling slows plain Python, so lines that spend their time in C may weigh up to twice as much."
+            yield "Sampling slows plain Python and not C. The shares are corrected for that, roughly."
         if cost is None or cost.resource == "size":
             yield "The metric may not depend on this time."
 

@@ -14,7 +14,7 @@ import marshal
 import os
 import sys
 import time
-from time import monotonic, sleep
+from time import monotonic, sleep, thread_time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _LEAST_INTERVAL, _LEAST_PAUSE = 0.0002, 0.001
-_DEEPEST = 200
+_DEEPEST, _MOST_SLOWDOWN = 200, 8
 _TRACED_FRAMES = 12
 _CLOCKS = ("perf_counter", "monotonic", "process_time", "thread_time", "time")
 _ENDINGS = ("RETURN_VALUE", "RETURN_CONST", "RAISE", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE")
@@ -93,18 +93,38 @@ def _collecting(phase: str, info: object) -> None:
     """A sample that falls due while garbage is collected is taken here."""
 
 
-def _look_for_signals_at_every_line() -> None:
+def _plain_python_seconds() -> float:
+    seen: dict[int, int] = {}
+
+    def step(number: int) -> int:
+        if isinstance(number, int):
+            seen[number & 7] = number
+        return number
+
+    def once() -> float:
+        started = thread_time()
+        for number in range(1000):
+            step(number)
+        return thread_time() - started
+
+    return min(once(), once(), once())
+
+
+def _look_for_signals_at_every_line() -> float:
     """Python does so only after calls and at the ends of loops, so `return x in items` would be charged to its caller.
 
-    The C function that looks for them serves as the tracer. Plain Python then runs at about half its speed.
+    The C function that looks for them serves as the tracer. Returns how much slower plain Python then runs.
     """
     try:
         from ctypes import pythonapi
 
         if sys.version_info >= (3, 10) and sys.implementation.name == "cpython":
+            before = _plain_python_seconds()
             pythonapi.PyEval_SetTrace(pythonapi.PyErr_CheckSignals, None)
+            return min(max(_plain_python_seconds() / before, 1), _MOST_SLOWDOWN) if before else 1
     except (ImportError, AttributeError):
         pass
+    return 1
 
 
 def _alarm() -> Callable[[float], object]:
@@ -141,7 +161,7 @@ class _Time:
         self._flows: dict[int, _Flow] = {}
         self._codes: list[CodeType] = []  # So that their ids are not used again.
         self._ring = _alarm()
-        _look_for_signals_at_every_line()
+        self._slowdown = _look_for_signals_at_every_line()
         self._used = {self._main: self._cpu(self._main) or 0.0}
         self._last = self._signalled = monotonic()
         self._idle, self._taken = 0, [0, 0]
@@ -192,7 +212,12 @@ class _Time:
             return 0
         seconds, self._used[thread] = used - self._used.get(thread, 0), used
         if seconds > 0:
-            self._samples.append((monotonic(), seconds, self._stack(frame)))
+            # The tracer does not slow a call into C. A signal that meets a long one is late, or at a collection.
+            is_collecting = frame.f_code is _collecting.__code__
+            traced = min(seconds, 2 * self._interval) if thread == self._main and not is_collecting else 0
+            if is_collecting and frame.f_locals.get("phase") == "start":  # The time was the allocating call's.
+                frame = frame.f_back or frame
+            self._samples.append((monotonic(), seconds - traced + traced / self._slowdown, self._stack(frame)))
         return max(seconds, 0)
 
     def save(self) -> None:
