@@ -259,7 +259,13 @@ class FinalMeasurement:
 
     @property
     def _effort(self) -> Effort:
-        return Effort.at(self.plan.seconds, self.plan.dollars)
+        return Effort.at(self._seconds, self.plan.dollars)
+
+    @cached_property
+    def _seconds(self) -> float:
+        """For one evaluation. A patch that searches for a better score may take far longer than the original."""
+        runs = [each.details.elapsed for each in self._runs_of(self.tree)[:FEWEST_PAIRS]]
+        return max(self.plan.seconds, median(runs or [0]))
 
     @property
     def _error_rate(self) -> float:
@@ -315,7 +321,7 @@ class FinalMeasurement:
             more = evaluations - 2 * HOLDOUT_PAIRS
             seconds, dollars = seconds + more * holdout.seconds, dollars + more * holdout.cost_usd
         else:
-            seconds, dollars = (evaluations + 2) * plan.seconds + plan.other_seconds, evaluations * plan.dollars
+            seconds, dollars = (evaluations + 2) * self._seconds + plan.other_seconds, evaluations * plan.dollars
         return seconds <= budget.seconds_left and dollars <= max(budget.dollars_left, 0)
 
     def _passing(self, stage: Callable[["FinalMeasurement"], T], by_holdout: bool = False) -> T:

@@ -4,6 +4,7 @@ import time
 import pytest
 
 import onward
+from onward.study.final_rule import Effort
 from onward.testing import ScriptedModel
 from tests.projects import PYTHON, Recorder, cli, edit, optimize, solver, verdicts, write
 
@@ -199,3 +200,11 @@ def test_a_cap_that_nothing_draws_on_does_not_make_a_run_endless(toy):
     progress = Recorder()
     optimize(toy, ScriptedModel([solver(1)]), max_cost=5, target=1, progress=progress)
     assert any("up to 30 experiments" in note for note in progress.notes)
+
+
+def test_the_final_measurement_goes_by_the_time_of_a_patch_that_is_slower_than_the_original(toy, monkeypatch):
+    seconds, at = [], Effort.at
+    monkeypatch.setattr(Effort, "at", lambda *costs: seconds.append(costs[0]) or at(*costs))
+    slow = edit("solver.py", "COST = 100", "import time\ntime.sleep(0.3)\nCOST = 50")
+    assert optimize(toy, [slow], experiments=1, check=None, max_slowdown=100).best == 50
+    assert min(seconds) >= 0.3
