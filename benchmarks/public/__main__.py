@@ -3,7 +3,8 @@
 python -m benchmarks.public DIR --agent 'COMMAND THAT READS ITS TASK FROM STDIN' --model '--model PROVIDER:NAME'
 
 Arms run one at a time. What is finished stays in DIR, so the same command goes on after an interruption.
-`python` must have pytest, and `node`, `npm` and `onward` must be on the PATH. The agent runs unconfined.
+`python` must have pytest, and `node`, `npm` and `onward` must be on the PATH. The agent runs unconfined, so keep it
+from reading the rest of DIR, which has the other arms' results and the held-out inputs.
 """
 
 import argparse

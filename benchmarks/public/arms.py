@@ -59,5 +59,6 @@ def optimize(project, *flags):
     """Runs `onward optimize`, applies its patch, and returns its report, which is also saved beside the project."""
     printed = subprocess.run(["onward", "optimize", "--json", *flags], cwd=project, stdout=subprocess.PIPE, check=True)
     project.with_name("report.json").write_bytes(printed.stdout)
-    subprocess.run(["onward", "apply"], cwd=project, capture_output=True)  # It fails if there is no patch.
-    return json.loads(printed.stdout)
+    if (report := json.loads(printed.stdout))["gain"]:
+        subprocess.run(["onward", "apply"], cwd=project, stdout=subprocess.DEVNULL, check=True)
+    return report

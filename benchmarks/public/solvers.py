@@ -82,7 +82,9 @@ def python(folder, *arguments, timeout=180):
         done = subprocess.run(["python", *arguments], cwd=folder, capture_output=True, text=True, timeout=timeout)
     except subprocess.TimeoutExpired:
         return None, "a time-out"
-    return (None, done.stderr.strip().rpartition("\n")[2]) if done.returncode else (done.stdout.splitlines()[-1:], None)
+    if done.returncode:
+        return None, done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+    return done.stdout.splitlines()[-1:], None
 
 
 def runs_here(checkout, task, size):

@@ -57,6 +57,7 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1, profil
     kept = list(islice(older, _KEPT if scale > 0.5 else 0))[::-1]
     pooled = (each for each in state.pooled.values() if each.targets and each.number < latest[0].number)
     hopes = heapq.nlargest(int(_POOLED * scale), pooled, key=share_gained)
+    is_profiled = plan.cost and plan.cost.resource != "size"  # Else the metric is not what a profile shows.
     under_way = [each for each in state.under_way if each.source != "sampler"][-max(int(_UNDER_WAY * scale), 1) :]
     return render(
         __package__,
@@ -73,7 +74,7 @@ def card(plan: Plan, state: StudyState, ledger: Ledger, scale: float = 1, profil
         most=plan.most_experiments and plan.most_experiments + state.proposed - state.counted,
         tally=", ".join(f"{count} {verdict}" for verdict, count in sorted(state.verdicts.items())),
         profile=for_card(profiles, scale),
-        outlook=outlook(profiles, state.ideas) if scale >= 1 and not state.branch else None,
+        outlook=outlook(profiles, state.ideas) if scale >= 1 and is_profiled and not state.branch else None,
         small=f"{SMALL_GAIN:.0%}",
         percent=percent,
         notes=clip(state.notes, max(int(_NOTES_CHARS * scale), 200), head=1),

@@ -264,8 +264,8 @@ class FinalMeasurement:
     @cached_property
     def _seconds(self) -> float:
         """For one evaluation. A patch that searches for a better score may take far longer than the original."""
-        runs = [each.details.elapsed for each in self._runs_of(self.tree)[:FEWEST_PAIRS]]
-        return max(self.plan.seconds, median(runs or [0]))
+        first = next((each.details.elapsed for each in self._runs_of(self.state.incumbent) if not each.failure), 0)
+        return first if first > 2 * self.plan.seconds else self.plan.seconds
 
     @property
     def _error_rate(self) -> float:

@@ -14,7 +14,6 @@ from onward.study.facts import POOL
 SMALL_GAIN = 0.05
 _SMALLEST_STAGE, _MOST_STAGES, _COVERED = 0.08, 5, 0.75
 _CUTS = (0.4, 0.55, 0.7, 0.85)
-_REMEMBERED = 60
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Outlook:
 
 def outlook(profiles: Sequence[Profile], ideas: Sequence[Experiment]) -> Outlook:
     found = max((stages(each.functions) for each in profiles), key=len, default=[])
-    measured = [each for each in ideas[-_REMEMBERED:] if each.estimate and each.targets and each.source != POOL]
+    measured = [each for each in ideas if each.estimate and each.targets and each.source != POOL]
     small = [share_gained(each) < SMALL_GAIN for each in measured]
     in_a_row = len(list(takewhile(bool, reversed(small))))
     if not (found and in_a_row):

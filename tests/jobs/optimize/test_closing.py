@@ -205,6 +205,6 @@ def test_a_cap_that_nothing_draws_on_does_not_make_a_run_endless(toy):
 def test_the_final_measurement_goes_by_the_time_of_a_patch_that_is_slower_than_the_original(toy, monkeypatch):
     seconds, at = [], Effort.at
     monkeypatch.setattr(Effort, "at", lambda *costs: seconds.append(costs[0]) or at(*costs))
-    slow = edit("solver.py", "COST = 100", "import time\ntime.sleep(0.3)\nCOST = 50")
+    slow = edit("solver.py", "COST = 100", "import time\ntime.sleep(1)\nCOST = 50")
     assert optimize(toy, [slow], experiments=1, check=None, max_slowdown=100).best == 50
-    assert min(seconds) >= 0.3
+    assert min(seconds) >= 1

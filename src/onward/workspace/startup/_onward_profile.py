@@ -14,7 +14,7 @@ import marshal
 import os
 import sys
 import time
-from time import monotonic, sleep, thread_time
+from time import monotonic, process_time, sleep
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -102,10 +102,10 @@ def _plain_python_seconds() -> float:
         return number
 
     def once() -> float:
-        started = thread_time()
+        started = process_time()
         for number in range(1000):
             step(number)
-        return thread_time() - started
+        return process_time() - started
 
     return min(once(), once(), once())
 
