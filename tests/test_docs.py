@@ -14,7 +14,7 @@ from tests.projects import write
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 OF_OTHER_TOOLS = {"--benchmark_out", "--no-run", "--benchmark-json", "--export-json", "--help", "--num_processes"}
-OF_OTHER_TOOLS |= {"--predictable", "--test"}
+OF_OTHER_TOOLS |= {"--predictable", "--tag", "--tags", "--test"}
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z_-]+")
 
 

@@ -138,7 +138,7 @@ def test_a_call_waits_for_its_look_up_and_other_messages_do_not(tmp_path, amount
     asked = request("tools/call", name="withdraw", arguments={"account_id": "A1", "amount": amount}).replace(b" ", b"")
     other = json.dumps({"method": "notifications/cancelled", "params": {"requestId": 7 if is_cancelled else 8}})
     with Rulebook("test") as book:
-        declare(book, tmp_path, WITHIN_BALANCE)
+        declare(book, tmp_path, WITHIN_BALANCE, read_only=["get_*"])
         bank(book, hint=True)
         guard = Guard(book, to_server.put, to_client.put)
         guard.from_client(asked)
@@ -158,7 +158,7 @@ def test_a_call_goes_unverified_if_its_look_up_gets_no_answer(tmp_path, monkeypa
     monkeypatch.setattr("onward.servers.guard._LOOK_UP_SECONDS", 1)
     to_server, to_client = SimpleQueue(), SimpleQueue()
     with Rulebook("test") as book:
-        declare(book, tmp_path, WITHIN_BALANCE)
+        declare(book, tmp_path, WITHIN_BALANCE, read_only=["get_*"])
         bank(book, hint=True)
         guard = Guard(book, to_server.put, to_client.put)
         guard.from_client(WITHDRAWAL)
@@ -169,7 +169,7 @@ def test_a_call_goes_unverified_if_its_look_up_gets_no_answer(tmp_path, monkeypa
 
 def test_a_call_that_waits_for_its_look_up_is_still_made_after_the_input_has_ended(tmp_path):
     with Rulebook("test") as book:
-        declare(book, tmp_path, WITHIN_BALANCE)
+        declare(book, tmp_path, WITHIN_BALANCE, read_only=["get_*"])
         bank(book, hint=True)
     with guarded(tmp_path / "log") as guard:
         assert b"amount" in guard.communicate(WITHDRAWAL)[0]
