@@ -341,3 +341,13 @@ def test_a_call_into_c_that_sets_off_collections_is_not_taken_for_them(project):
     library = "import ast\n\ndef search(_):\n    for _ in range(30): ast.parse('x = [a.b(c)]\\n' * 300)\n"
     with started(write(project, {"library.py": f"{library}prepare, SECONDS = int, 1\n"})) as study:
         assert profiled(study)["search"].lines[0].into == "ast.parse"
+
+
+def test_memory_that_is_held_to_the_end_is_seen_however_short_the_run(project):
+    files = {
+        "library.py": "def hold():\n    return bytes(10**7)\n",
+        "bench.py": "import os, sys, library\nprint('METRIC heap_mb=10', flush=True)\n"
+        "sys.setswitchinterval(100)\nheld = library.hold()\nos._exit(0)\n",
+    }
+    with started(write(project, files), metric="heap_mb") as study:
+        assert profiled(study)["hold"].own > 0.9

@@ -385,6 +385,7 @@ class _Memory:
         def frame(path: str, line: int) -> int:
             return self._report.frame(path if path.startswith("<") else os.path.abspath(path), "", 0, line)
 
+        self.look()  # On a busy machine, a short run may end before our thread has had a turn.
         held, self._held = self._held, None
         stacks = [
             (0, size, [frame(*place) for place in trace])
